@@ -1,0 +1,64 @@
+"""Finite Bayesian neural networks: sampled fast, and set beside the theories that describe them.
+
+The names in `__all__` are public, as are those that `bfl.data` and `bfl.activations` export.
+Every other module may move.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bayesnet_fl import activations, data
+    from bayesnet_fl.evaluation import agreement, compare
+    from bayesnet_fl.fit import ConvergenceWarning, Diagnostics, Estimate, Fit, Prediction
+    from bayesnet_fl.networks import MLP, Network
+    from bayesnet_fl.sampling import sample
+    from bayesnet_fl.storage import load
+    from bayesnet_fl.theory import exact, kernel_adaptation, kernel_scaling, nngp, tune
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "MLP",
+    "ConvergenceWarning",
+    "Diagnostics",
+    "Estimate",
+    "Fit",
+    "Network",
+    "Prediction",
+    "activations",
+    "agreement",
+    "compare",
+    "data",
+    "exact",
+    "kernel_adaptation",
+    "kernel_scaling",
+    "load",
+    "nngp",
+    "sample",
+    "tune",
+]
+
+# Loaded on first use: JAX takes seconds to import, and `bayesnet-fl --help` needs none of it.
+_NAMESPACES = ("activations", "data")
+_EXPORTS = {
+    "evaluation": ("agreement", "compare"),
+    "fit": ("ConvergenceWarning", "Diagnostics", "Estimate", "Fit", "Prediction"),
+    "networks": ("MLP", "Network"),
+    "sampling": ("sample",),
+    "storage": ("load",),
+    "theory": ("exact", "kernel_adaptation", "kernel_scaling", "nngp", "tune"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _NAMESPACES:
+        return import_module(f"{__name__}.{name}")
+    for module, names in _EXPORTS.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,116 @@
+"""Checks of users' arguments. Each error names the argument, what arrived and the remedy."""
+
+import math
+import numbers
+import os
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+
+def as_finite_array(name: str, values: Any) -> np.ndarray:
+    """Return a float64 copy, so that later edits by the caller cannot change a fit."""
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind in "cmM" or values is None:
+            raise TypeError(f"got {'None' if values is None else array.dtype}")
+        array = np.array(array, dtype=np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"`{name}` must be a rectangular array of real numbers: {error}.") from None
+    if np.ma.is_masked(values):
+        array[np.ma.getmaskarray(values)] = np.nan
+    if array.ndim == 0:
+        raise ValueError(f"`{name}` must be an array with one row per point, not a single number.")
+    rows = np.unique(np.nonzero(~np.isfinite(array))[0])
+    if rows.size:
+        raise ValueError(
+            f"`{name}` is NaN or infinite in {rows.size} of {len(array)} rows, first in row "
+            f"{rows[0]}. Drop those rows, or fill them in."
+        )
+    return array
+
+
+def as_inputs(name: str, X: Any, *, like: np.ndarray | None = None) -> np.ndarray:
+    """Return inputs of shape (points, features), with as many features as `like`."""
+    array = as_finite_array(name, X)
+    if array.ndim != 2:
+        raise ValueError(
+            f"`{name}` must have shape (points, features), not {array.shape}. Reshape it: "
+            f"`{name}.reshape(-1, 1)` for one feature, `{name}.reshape(1, -1)` for one point."
+        )
+    if array.size == 0:
+        raise ValueError(f"`{name}` has shape {array.shape}; it needs a row and a column at least.")
+    if like is not None and array.shape[1] != like.shape[1]:
+        raise ValueError(
+            f"`{name}` has {array.shape[1]} features, but the training inputs have "
+            f"{like.shape[1]}. Pass the same columns in the same order."
+        )
+    return array
+
+
+def as_labels(name: str, y: Any, points: int, *, like: np.ndarray | None = None) -> np.ndarray:
+    """Return labels of shape (points,) or (points, outputs), with the outputs of `like`."""
+    array = as_finite_array(name, y)
+    if array.ndim > 2 or 0 in array.shape[1:]:
+        raise ValueError(
+            f"`{name}` must have shape (points,) or (points, outputs), not {array.shape}."
+        )
+    if len(array) != points:
+        raise ValueError(
+            f"`{name}` has {len(array)} rows for {points} inputs. Give one row of labels per input."
+        )
+    if like is not None and array.shape[1:] != like.shape[1:]:
+        raise ValueError(
+            f"`{name}` has shape {array.shape}, but the training labels call for "
+            f"{(points, *like.shape[1:])}. Reshape it to match."
+        )
+    return array
+
+
+def as_count(name: str, value: Any, minimum: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"`{name}` must be a whole number, not {value!r}.")
+    if int(value) < minimum:
+        raise ValueError(f"`{name}` must be at least {minimum}, not {value}.")
+    return int(value)
+
+
+def as_seed(value: Any) -> int:
+    seed = as_count("seed", value, minimum=0)
+    if seed >= 2**32:
+        raise ValueError(f"`seed` must be below 2**32, not {seed}.")
+    return seed
+
+
+def as_number(name: str, value: Any) -> float:
+    is_scalar_array = getattr(value, "shape", None) == () and value.dtype.kind in "fiu"
+    if isinstance(value, bool) or not (isinstance(value, numbers.Real) or is_scalar_array):
+        raise TypeError(f"`{name}` must be a number, not {value!r}.")
+    if not math.isfinite(value):
+        raise ValueError(f"`{name}` must be finite, not {value}.")
+    return float(value)
+
+
+def as_positive(name: str, value: Any) -> float:
+    number = as_number(name, value)
+    if number <= 0:
+        raise ValueError(f"`{name}` must be above 0, not {value}.")
+    return number
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"`{name}` must be one of {', '.join(choices)}; got {value!r}.")
+
+
+def check_memory(needed_bytes: float, work: str, remedy: str) -> None:
+    """Refuse work that cannot fit in the machine's memory, where the system tells its size."""
+    if "SC_PHYS_PAGES" not in getattr(os, "sysconf_names", ()):
+        return
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if needed_bytes > installed:
+        raise ValueError(
+            f"{work} needs about {needed_bytes / 1e9:,.0f} GB of memory, and this machine has "
+            f"{installed / 1e9:,.0f} GB. {remedy}"
+        )

@@ -1,0 +1,111 @@
+"""Inputs and labels that travel together, with an optional test set."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, replace
+
+import numpy as np
+
+from bayesnet_fl.checks import as_count, as_inputs, as_labels, as_seed
+from bayesnet_fl.data.scaling import Scaling
+
+Transform = Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Data:
+    """A data set. Its methods return new ones.
+
+    Attributes:
+        X: Training inputs, (points, features).
+        y: Training labels, (points,) or (points, outputs).
+        X_test: Test inputs, or None.
+        y_test: Test labels, or None.
+        feature_names: One name per column of `X`; x1, x2, … unless given.
+        target_name: What the labels are.
+        shared_scale: Whether all columns have the same unit, as pixels do. `standardized` then
+            divides them by one overall standard deviation.
+        scaling: What `standardized` applied, or None.
+        notes: What the reader of a file assumed or left out, in plain sentences.
+    """
+
+    X: np.ndarray
+    y: np.ndarray
+    X_test: np.ndarray | None = None
+    y_test: np.ndarray | None = None
+    feature_names: tuple[str, ...] = ()
+    _: KW_ONLY
+    target_name: str = "y"
+    shared_scale: bool = False
+    scaling: Scaling | None = None
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        X = as_inputs("X", self.X)
+        y = as_labels("y", self.y, len(X))
+        if (self.X_test is None) != (self.y_test is None):
+            raise ValueError("Give both `X_test` and `y_test`, or neither.")
+        names = tuple(map(str, self.feature_names))
+        names = names or tuple(f"x{column + 1}" for column in range(X.shape[1]))
+        if len(names) != X.shape[1]:
+            raise ValueError(f"`feature_names` has {len(names)} names for {X.shape[1]} columns.")
+        vars(self).update(X=X, y=y, feature_names=names)
+        if self.X_test is not None:
+            X_test = as_inputs("X_test", self.X_test, like=X)
+            y_test = as_labels("y_test", self.y_test, len(X_test), like=y)
+            vars(self).update(X_test=X_test, y_test=y_test)
+
+    def split(self, n_train: int, n_test: int | None = None, seed: int = 0) -> "Data":
+        """Shuffle all rows, an earlier test set included, and deal them into training and test.
+
+        Args:
+            n_train: Training rows.
+            n_test: Test rows; by default all the others.
+            seed: Seed of the shuffle. The training rows do not depend on `n_test`.
+        """
+        X, y = self.X, self.y
+        if self.X_test is not None and self.y_test is not None:
+            X, y = np.concatenate([X, self.X_test]), np.concatenate([y, self.y_test])
+        n_train = as_count("n_train", n_train)
+        n_test = max(len(X) - n_train, 1) if n_test is None else as_count("n_test", n_test)
+        if n_train + n_test > len(X):
+            raise ValueError(
+                f"`n_train` = {n_train} and `n_test` = {n_test} need {n_train + n_test} rows, but "
+                f"the data have {len(X)}. Ask for fewer."
+            )
+        # RandomState's stream is frozen, so a seed names the same split on every NumPy.
+        order = np.random.RandomState(as_seed(seed)).permutation(len(X))
+        train, test = order[:n_train], order[n_train : n_train + n_test]
+        return replace(self, X=X[train], y=y[train], X_test=X[test], y_test=y[test])
+
+    def standardized(self) -> "Data":
+        """Centre and scale inputs and labels, by the training rows' statistics alone.
+
+        A constant column is only centred. A nearly constant one is divided by its largest
+        excursion. `unstandardized` undoes it all.
+        """
+        original = self.unstandardized()
+        scaling = Scaling.of(original.X, original.y, shared_scale=self.shared_scale)
+        return original._transformed(scaling.scale_inputs, scaling.scale_labels, scaling)
+
+    def unstandardized(self) -> "Data":
+        """Return the data in their original units."""
+        if self.scaling is None:
+            return self
+        return self._transformed(self.scaling.restore_inputs, self.scaling.restore_labels, None)
+
+    def _transformed(self, inputs: Transform, labels: Transform, scaling: Scaling | None) -> "Data":
+        return replace(
+            self,
+            X=inputs(self.X),
+            y=labels(self.y),
+            X_test=None if self.X_test is None else inputs(self.X_test),
+            y_test=None if self.y_test is None else labels(self.y_test),
+            scaling=scaling,
+        )
+
+    def __repr__(self) -> str:
+        n_test = 0 if self.X_test is None else len(self.X_test)
+        return (
+            f"Data({len(self.X)} training and {n_test} test rows, {self.X.shape[1]} features, "
+            f"target {self.target_name!r}{', standardised' if self.scaling else ''})"
+        )

@@ -1,0 +1,57 @@
+"""The shift and scale that standardise a data set, and their inverse."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+# A column is nearly constant if fewer than this share of its rows leave its usual value.
+RARE_SHARE = 0.05
+# Variation below this share of a column's size is rounding error.
+ROUNDING = 1e-13
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """standardised = (original − mean) / scale, for each input column and each output."""
+
+    x_mean: np.ndarray
+    x_scale: np.ndarray
+    y_mean: np.ndarray
+    y_scale: np.ndarray
+
+    @classmethod
+    def of(cls, X: np.ndarray, y: np.ndarray, *, shared_scale: bool) -> "Scaling":
+        x_mean = X.mean(axis=0)
+        if shared_scale:
+            overall = np.sqrt(np.mean(X.var(axis=0)))
+            x_scale = np.full(X.shape[1], _unless_rounding(overall, X.ravel()))
+        else:
+            x_scale = _unless_rounding(_column_spread(X), X)
+        return cls(x_mean, x_scale, np.asarray(y.mean(axis=0)), _unless_rounding(y.std(axis=0), y))
+
+    def scale_inputs(self, X: np.ndarray) -> np.ndarray:
+        return (X - self.x_mean) / self.x_scale
+
+    def scale_labels(self, y: np.ndarray) -> np.ndarray:
+        return (y - self.y_mean) / self.y_scale
+
+    def restore_inputs(self, X: np.ndarray) -> np.ndarray:
+        return X * self.x_scale + self.x_mean
+
+    def restore_labels(self, y: np.ndarray) -> np.ndarray:
+        return y * self.y_scale + self.y_mean
+
+
+def _column_spread(X: np.ndarray) -> np.ndarray:
+    """The standard deviation; for a nearly constant column, its largest excursion.
+
+    Such a column's deviation is tiny because its excursions are rare, not because they are
+    small. Dividing by it would make those rows outliers.
+    """
+    excursions = np.abs(X - np.median(X, axis=0))
+    nearly_constant = np.mean(excursions > 0, axis=0) < RARE_SHARE
+    return np.where(nearly_constant, excursions.max(axis=0), X.std(axis=0))
+
+
+def _unless_rounding(spread: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return np.where(spread > ROUNDING * np.abs(values).max(axis=0), spread, 1.0)
