@@ -8,13 +8,13 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-import charset_normalizer
+import chardet
 
 from bayesnet_fl.data.numerals import is_number
 
 # In order of preference: a comma may be a decimal mark, and a space part of a name.
 SEPARATORS = "\t;|, "
-ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+ENCODINGS = ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-32"]
 
 
 class Row(NamedTuple):
@@ -24,6 +24,11 @@ class Row(NamedTuple):
     @property
     def filled(self) -> list[str]:
         return list(filter(None, self.cells))
+
+    @property
+    def extent(self) -> int:
+        """The number of cells, without empty ones at the end."""
+        return next(end for end in range(len(self.cells), 0, -1) if self.cells[end - 1])
 
 
 def read_rows(path: Path) -> tuple[list[Row], str]:
@@ -48,20 +53,19 @@ def _read_text(path: Path) -> str:
         raise ValueError("the gzip file is damaged. Download or compress it again.") from None
     except OSError as error:
         raise ValueError(f"cannot open the file ({error.strerror}). Check the path.") from None
-    # Digits and separators look like noise to the detector, so its limit on noise is lifted.
-    text = charset_normalizer.from_bytes(raw, cp_isolation=ENCODINGS, threshold=100).best()
-    if text is None or re.search(r"[\x00-\x08]", str(text)):
+    encoding = chardet.detect(raw, include_encodings=ENCODINGS, max_bytes=len(raw) + 1)["encoding"]
+    if encoding is None:
         raise ValueError(
             "this is not a text table (Excel, Parquet and zip files are not read). "
             "Save it as CSV, in UTF-8."
         )
-    # Old DOS programs end a file with Ctrl-Z.
-    return str(text).lstrip("\ufeff").rstrip("\x1a")
+    # A replaced byte can mar a name, but never passes as a number.
+    return raw.decode(encoding, errors="replace")
 
 
 def _split(lines: list[str], separator: str) -> list[Row]:
     if separator == " ":
-        lines = [" ".join(line.replace("\t", " ").strip().split(" ")) for line in lines]
+        lines = [line.replace("\t", " ").strip() for line in lines]
     reader = csv.reader((f"{line}\n" for line in lines), delimiter=separator, skipinitialspace=True)
     rows, start = [], 1
     try:
@@ -79,6 +83,14 @@ def _fit(sample: list[str], separator: str) -> tuple[int, float]:
         rows = [row for row in _split(sample, separator) if len(row.cells) > 1]
     except ValueError:
         return 0, 0
-    shares = [sum(map(is_number, row.filled)) / len(row.filled) for row in rows]
-    widths = Counter(len(row.cells) for row, share in zip(rows, shares, strict=True) if share == 1)
-    return (max(widths.values()), 0) if widths else (0, sum(shares))
+    # "0,5 200" is two numbers with a space between them, not 0 and 5200.
+    counts = [
+        sum(is_number(cell) and not (separator == "," and " " in cell) for cell in row.cells)
+        for row in rows
+    ]
+    shares = [count / len(row.filled) for row, count in zip(rows, counts, strict=True)]
+    clean = [row for row, share in zip(rows, shares, strict=True) if share == 1]
+    if not clean:
+        return 0, sum(shares)
+    widths, extents = Counter(len(row.cells) for row in clean), Counter(row.extent for row in clean)
+    return max(*widths.values(), *extents.values()), 0

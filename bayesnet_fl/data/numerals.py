@@ -43,27 +43,29 @@ def to_numbers(
     by_point, by_comma = np.isfinite(point), np.isfinite(comma)
     if (unreadable := ~by_point & ~by_comma).any():
         row, column = np.argwhere(unreadable[codes])[0]
-        if not cells[row, column]:
-            raise ValueError(f"{place(row, column)} is empty. Fill it in, or delete the row.")
         remedy = "Put a plain number there, or delete the row."
         if unreadable[codes[:, column]].all():
-            remedy = "Text and date columns are not read: delete it, or code it as numbers."
+            remedy = "The column holds no plain numbers: delete it, or write it as numbers."
+        if not cells[row, column]:
+            raise ValueError(f"{place(row, column)} is empty. {remedy}")
         raise ValueError(f"{first(unreadable)}, which is not a finite number. {remedy}")
     if not by_point.all() and not by_comma.all():
         raise ValueError(
-            f"{first(~by_point)} with a decimal comma, but {first(~by_comma)} with a decimal "
-            "point. Use one decimal mark throughout."
+            f"{first(~by_point)}, but {first(~by_comma)}. These need different decimal marks: "
+            "use one throughout."
         )
     if by_point.all() and by_comma.all() and (differs := point != comma).any():
-        # 1.234 is a thousand only in tables from places with decimal commas.
+        # 1.234 is a plain decimal, unless the table looks like a European spreadsheet's.
         marked = differs[codes]
-        among_integers = separator != "," and (marked.any(axis=0) & ~marked.all(axis=0)).any()
+        among_integers = separator not in ", " and (marked.any(axis=0) & ~marked.all(axis=0)).any()
         if separator == ";" or among_integers or any("," in text for text in texts):
             raise ValueError(
                 f"{first(differs)}, and no cell shows whether that mark is for decimals or "
                 "thousands. Remove thousands marks, or add a 0 to the end of that decimal."
             )
-    notes = [] if by_point.all() else ["Commas in numbers were read as decimal marks."]
+    notes = []
+    if not by_point.all() and any("," in text for text in texts):
+        notes.append("Commas in numbers were read as decimal marks.")
     pattern, values = (POINT, point) if by_point.all() else (COMMA, comma)
     for text, value in zip(texts, values, strict=True):
         if abs(value) >= 1000 and (match := pattern.fullmatch(text)) and match["mark"]:

@@ -4,6 +4,7 @@ import difflib
 import os
 import re
 from collections import Counter
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -38,12 +39,12 @@ def read_table(path: str | os.PathLike[str], target: str | int | None = None) ->
 
 def _read(path: Path, target: str | int | None) -> Data:
     rows, separator = read_rows(path)
-    if not rows:
+    if not any(re.search(r"\w", cell) for row in rows for cell in row.cells):
         raise ValueError("the file is empty. Give a table with one row per point.")
     header, body, notes = _find_header(rows)
     names, cells, columns = _grid(header, body)
-    if header and re.fullmatch(r"(Unnamed: 0)?", names[0]) and _is_index(cells[:, 0]):
-        notes.append("The first column has no name, so it was left out as a row index.")
+    while header and names and _is_index(names[0], cells[:, 0]):
+        notes.append(f"Column {columns[0] + 1} has no name, so it was left out as a row index.")
         names, cells, columns = names[1:], cells[:, 1:], columns[1:]
     if len(names) < 2:
         raise ValueError(
@@ -74,7 +75,7 @@ def _find_header(rows: list[Row]) -> tuple[Row | None, list[Row], list[str]]:
     """Return the header, the rows of data and notes. No row of bare numbers counts as a title."""
     width = Counter(len(row.filled) for row in reversed(rows[-50:])).most_common(1)[0][0]
     start = 0
-    while start + 1 < len(rows) and _is_title(rows[start], rows[start + 1], width):
+    while start + 1 < len(rows) and _is_title(rows[start], rows[start + 1 : start + 50], width):
         start += 1
     top, *body = rows[start:]
     notes = []
@@ -88,34 +89,43 @@ def _find_header(rows: list[Row]) -> tuple[Row | None, list[Row], list[str]]:
         return None, [top, *body], notes
     if any(map(is_number, top.cells)):
         notes.append(f"Line {top.line} was read as the header, although it holds numbers.")
-    # NumPy writes its header as a comment.
-    first = top.cells[0].removeprefix("#").strip()
-    cells = top.cells[1:] if top.cells[0] == "#" and len(top.filled) > width else None
-    return Row(top.line, cells or [first or top.cells[0], *top.cells[1:]]), body, notes
+    # NumPy writes its header as a comment. A lone "#" may also be a column's name.
+    first, *others = top.cells
+    if first == "#" and len(top.filled) > width:
+        return Row(top.line, others), body, notes
+    return Row(top.line, [first.removeprefix("# ").strip(), *others]), body, notes
 
 
-def _is_title(row: Row, below: Row, width: int) -> bool:
-    if not any(map(is_name, row.cells)):
+def _is_title(row: Row, below: list[Row], width: int) -> bool:
+    size, remark = len(row.filled), row.cells[0].startswith("#")
+    numbers = sum(map(is_number, row.filled))
+    if not any(map(is_name, row.cells)) or (size == width and numbers > 1 and not remark):
         return False
-    size = len(row.filled) - (row.cells[0] == "#" and len(row.filled) != width)
-    remark = row.cells[0].startswith("#")
-    if all(map(is_name, below.filled)) and not is_number(below.filled[0]):
-        return size != width or remark or below.line > row.line + 1 or ":" in row.cells[0]
-    return (remark and size != width) or (size == 1 < width and bool(row.cells[0]))
+    worded = takewhile(lambda other: any(map(is_name, other.cells)), below)
+    apart = below[0].line > row.line + 1
+    if any(len(other.filled) > 1 and all(map(is_name, other.filled)) for other in worded):
+        # A header is still to come. A row that could be one itself must be set off from it.
+        return size != width or remark or apart or ":" in row.cells[0]
+    if remark:
+        return size - (row.cells[0] == "#" and size > width) != width
+    # One name right above "1,5" may head a single column with decimal commas.
+    return size == 1 < width and (apart or width > 2)
 
 
 def _is_header(row: Row, below: Row) -> bool:
     numbers = [cell for cell in row.filled if is_number(cell)]
-    counting = [str(column) for column in range(len(numbers))]
     if not any(map(is_name, row.cells)):
         # pandas numbers unnamed columns from 0.
+        counting = row.filled == [str(column) for column in range(len(numbers))]
+        indexed = not row.cells[0] and bool(below.cells[0])
         decimals = len(numbers) > 2 and not all(cell.isdecimal() for cell in below.filled)
-        return row.filled == counting and (decimals or (not row.cells[0] and bool(below.cells[0])))
+        return counting and (indexed or decimals)
     if len(numbers) < len(row.filled) / 2:
         return True
-    # Years or wavelengths may name columns; other numbers suggest data with a bad cell.
-    steps = np.diff([float(cell) if cell.isdecimal() else np.nan for cell in numbers])
-    return len(steps) > 0 and bool(np.all(steps == steps[0]) and steps[0] > 0)
+    # Positions, years or wavelengths may name columns; other numbers suggest a bad row of data.
+    values: list[float] = [float(cell) if cell.isdecimal() else np.nan for cell in numbers]
+    steps = set(np.diff(values))
+    return len(steps) == 1 and values[1] > values[0] and not 0 < values[0] < 100
 
 
 def _grid(header: Row | None, body: list[Row]) -> tuple[list[str], np.ndarray, list[int]]:
@@ -123,13 +133,12 @@ def _grid(header: Row | None, body: list[Row]) -> tuple[list[str], np.ndarray, l
     rows = [header, *body] if header else body
     usual = Counter(len(row.cells) for row in body).most_common(1)[0][0]
     model = header or next(row for row in body if len(row.cells) == usual)
-    needed = max(column for column, cell in enumerate(model.cells) if cell) + 1
-    width = max(len(model.cells), needed)
+    needed, width = model.extent, len(model.cells)
     for row in body:
-        if len(row.cells) < needed or any(row.cells[width:]):
+        if len(row.cells) < needed or row.extent > width:
             raise ValueError(
-                f"line {row.line} has {len(row.cells)} cells, but line {model.line} has "
-                f"{needed}. Give every row one cell per column, quote names that contain the "
+                f"line {row.line} ends at column {row.extent}, but line {model.line} at column "
+                f"{needed}. Give every row one cell per column, quote cells that contain the "
                 "separator, and delete lines that are not part of the table."
             )
     grid = np.array([(row.cells + [""] * width)[:width] for row in rows], dtype=object)
@@ -140,8 +149,10 @@ def _grid(header: Row | None, body: list[Row]) -> tuple[list[str], np.ndarray, l
     return [""] * len(columns), grid, columns
 
 
-def _is_index(cells: np.ndarray) -> bool:
-    return all(cell.isdecimal() for cell in cells) or all(map(is_name, cells))
+def _is_index(name: str, cells: np.ndarray) -> bool:
+    # Each round trip through pandas adds an "Unnamed: 0".
+    unnamed = bool(re.fullmatch(r"(Unnamed: 0(\.\d+)?)?", name))
+    return unnamed and (all(cell.isdecimal() for cell in cells) or all(map(is_name, cells)))
 
 
 def _find_target(names: list[str], target: str | int | None) -> int:
