@@ -1,0 +1,110 @@
+"""A user's own activation, averaged by quadrature."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from bayesnet_fl.activations.base import Activation
+
+ORDERS = 256
+# Horner's rule runs in blocks of orders, so that a gradient stores one kernel per block.
+BLOCK = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Custom(Activation):
+    """Mehler's formula: ⟨φφ⟩ = Σₖ aₖ(q₁) aₖ(q₂) ρᵏ, with aₖ(q) Hermite coefficients of φ(√q z).
+
+    That takes one quadrature per input, not one per pair of inputs. The last even and the last
+    odd term take up all that the series leaves out, so that variances come out whole and the
+    kernel stays positive semidefinite.
+    """
+
+    function: Callable[[Array], Array]
+
+    def __call__(self, h: Array) -> Array:
+        return jnp.asarray(self.function(h), h.dtype)
+
+    def average(self, q1: Array, q2: Array, c: Array) -> Array:
+        deviation1, deviation2 = _floored_root(q1), _floored_root(q2)
+        rho = c / (deviation1 * deviation2)
+        rho = rho + jax.lax.stop_gradient(jnp.clip(rho, -1, 1) - rho)
+
+        @jax.checkpoint
+        def add_block(total: Array, block: tuple[Array, Array]) -> tuple[Array, None]:
+            for order in reversed(range(BLOCK)):
+                total = total * rho + block[0][order] * block[1][order]
+            return total, None
+
+        blocks = tuple(
+            self._coefficients(deviation).reshape(-1, BLOCK, *deviation.shape)
+            for deviation in (deviation1, deviation2)
+        )
+        return jax.lax.scan(add_block, jnp.zeros_like(rho), blocks, reverse=True)[0]
+
+    def unresolved_share(self, q: Array) -> Array:
+        """The share of ⟨φ²⟩ beyond the series' last order, which bounds its relative error."""
+        power = self._coefficients(_floored_root(q)) ** 2
+        return power[-2:].sum(axis=0) / power.sum(axis=0)
+
+    def _coefficients(self, deviation: Array) -> Array:
+        """(ORDERS, *deviation.shape)."""
+        nodes, weights, hermite = (jnp.asarray(table, deviation.dtype) for table in _rule())
+        h = deviation.reshape(-1, 1) * nodes.reshape(1, -1)
+        right, left = self(h), self(-h)
+        by_parity = []
+        for parity, part in enumerate([(right + left) / 2, (right - left) / 2]):
+            resolved = hermite[parity::2] @ part.T
+            rest = part**2 @ weights - jnp.sum(resolved**2, axis=0)
+            last = jnp.where(rest > 0, jnp.sqrt(jnp.where(rest > 0, rest, 1)), 0)
+            by_parity.append(jnp.concatenate([resolved, last[None]]))
+        return jnp.stack(by_parity, axis=1).reshape(ORDERS, *deviation.shape)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Custom) and other.function is self.function
+
+    def __hash__(self) -> int:
+        return id(self.function)
+
+
+def check_elementwise(function: Callable[[Array], Array]) -> None:
+    remedy = "Write it with `jax.numpy`, acting on each element alone."
+    probe = jnp.linspace(-2.0, 3.0, 6).reshape(2, 3)
+    try:
+        whole = jax.jit(lambda h: jnp.asarray(function(h)))(probe)
+        corner = jnp.asarray(function(probe[1:, 2:]))
+    except Exception as error:
+        raise TypeError(f"JAX cannot trace `activation`. {remedy}") from error
+    if isinstance(whole, jax.core.Tracer):
+        return
+    if whole.shape != probe.shape or not np.allclose(whole[1:, 2:], corner, 1e-4, equal_nan=True):
+        raise ValueError(f"`activation` is not elementwise. {remedy}")
+    if not np.isfinite(whole).all():
+        raise ValueError("`activation` must be finite for every real input, negative ones too.")
+
+
+def _floored_root(q: Array) -> Array:
+    """√q, kept off zero so that correlations and their gradients exist at a zero input."""
+    return jnp.sqrt(jnp.maximum(q, jnp.finfo(q.dtype).eps ** 2))
+
+
+@cache
+def _rule() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Nodes z > 0, their half-normal weights, and the weighted orthonormal Hermite polynomials.
+
+    Gauss-Legendre panels start at zero, where activations have their kinks, and are finest there.
+    """
+    edges = np.concatenate([[0], np.geomspace(0.004, 0.25, 4), np.arange(0.5, 12.1, 0.25)])
+    unit_nodes, unit_weights = np.polynomial.legendre.leggauss(12)
+    half_widths = np.diff(edges)[:, None] / 2
+    z = (edges[:-1, None] + half_widths * (unit_nodes + 1)).ravel()
+    weights = (half_widths * unit_weights).ravel() * np.sqrt(2 / np.pi) * np.exp(-z * z / 2)
+    hermite = [weights, weights * z]
+    for k in range(1, ORDERS - 3):
+        hermite.append((z * hermite[k] - np.sqrt(k) * hermite[k - 1]) / np.sqrt(k + 1))
+    return z, weights, np.array(hermite)

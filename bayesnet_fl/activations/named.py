@@ -1,0 +1,151 @@
+"""The seven named activations and their Gaussian averages."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from bayesnet_fl.activations.base import Activation
+from bayesnet_fl.checks import as_number
+
+
+@dataclass(frozen=True)
+class Linear(Activation):
+    def __call__(self, h: Array) -> Array:
+        return h
+
+    def average(self, q1: Array, q2: Array, c: Array) -> Array:
+        return c
+
+
+@dataclass(frozen=True)
+class Erf(Activation):
+    """⟨φφ⟩ = (2/π) arcsin(2c/√((1 + 2q₁)(1 + 2q₂))) (Williams, 1997)."""
+
+    def __call__(self, h: Array) -> Array:
+        return jax.lax.erf(h)
+
+    def average(self, q1: Array, q2: Array, c: Array) -> Array:
+        # As an arctangent, it keeps a finite slope where the arcsine's argument rounds to 1.
+        adjacent = jnp.sqrt(1 + 2 * (q1 + q2) + 4 * _determinant(q1, q2, c))
+        return 2 / np.pi * jnp.arctan(2 * c / adjacent)
+
+
+@dataclass(frozen=True)
+class Tanh(Activation):
+    """tanh(h) = E[erf(h/(√2 k))] for k from Kolmogorov's distribution (Stefanski, 1991).
+
+    Quadrature over k turns the average into a sum of erf averages. Unlike quadrature over h, it
+    is equally accurate at every variance.
+    """
+
+    def __call__(self, h: Array) -> Array:
+        return jnp.tanh(h)
+
+    def average(self, q1: Array, q2: Array, c: Array) -> Array:
+        slopes, weights = (jnp.asarray(values, c.dtype) for values in _tanh_as_erfs())
+
+        @jax.checkpoint
+        def add_pair(total: Array, pair: Array) -> tuple[Array, None]:
+            i, j = jnp.divmod(pair, len(slopes))
+            a, b = slopes[i], slopes[j]
+            term = Erf().average(a * a * q1, b * b * q2, a * b * c)
+            return total + weights[i] * weights[j] * term, None
+
+        return jax.lax.scan(add_pair, jnp.zeros_like(c), jnp.arange(len(slopes) ** 2))[0]
+
+
+@dataclass(frozen=True, repr=False)
+class LeakyRelu(Activation):
+    """⟨φφ⟩ = a·c + (1 − a)² √(q₁q₂) J(ρ) for slope a and correlation ρ (Cho and Saul, 2009)."""
+
+    slope: float
+
+    def __call__(self, h: Array) -> Array:
+        return jnp.where(h > 0, h, self.slope * h)
+
+    def average(self, q1: Array, q2: Array, c: Array) -> Array:
+        nonzero = (q1 > 0) & (q2 > 0)
+        norm = jnp.sqrt(jnp.where(q1 > 0, q1, 1)) * jnp.sqrt(jnp.where(q2 > 0, q2, 1))
+        rectified = jnp.where(nonzero, norm * _arc_cosine(c / norm), 0)
+        return self.slope * c + (1 - self.slope) ** 2 * rectified
+
+    def __repr__(self) -> str:
+        return f"leaky_relu({self.slope})"
+
+
+@dataclass(frozen=True)
+class Gelu(Activation):
+    """h·G(h), with G the normal distribution function; averaged by Tsuchida et al. (2021)."""
+
+    def __call__(self, h: Array) -> Array:
+        return jax.nn.gelu(h, approximate=False)
+
+    def average(self, q1: Array, q2: Array, c: Array) -> Array:
+        square = 1 + q1 + q2 + _determinant(q1, q2, c)
+        root = jnp.sqrt(square)
+        rational = (c * c + q1 * q2 * square) / ((1 + q1) * (1 + q2) * root)
+        return c / 4 + (rational + c * jnp.arctan(c / root)) / (2 * np.pi)
+
+
+@dataclass(frozen=True)
+class Sin(Activation):
+    """⟨φφ⟩ = exp(−(q₁ + q₂)/2) sinh c."""
+
+    def __call__(self, h: Array) -> Array:
+        return jnp.sin(h)
+
+    def average(self, q1: Array, q2: Array, c: Array) -> Array:
+        mean_variance = (q1 + q2) / 2
+        return (jnp.expm1(c - mean_variance) - jnp.expm1(-c - mean_variance)) / 2
+
+
+NAMED: dict[str, Activation] = {
+    "linear": Linear(),
+    "erf": Erf(),
+    "tanh": Tanh(),
+    "relu": LeakyRelu(0.0),
+    "leaky_relu": LeakyRelu(0.01),
+    "gelu": Gelu(),
+    "sin": Sin(),
+}
+
+
+def leaky_relu(slope: float) -> Activation:
+    """Return the activation that is h for h > 0, and `slope`·h otherwise."""
+    return LeakyRelu(as_number("slope", slope))
+
+
+def _determinant(q1: Array, q2: Array, c: Array) -> Array:
+    """q₁q₂ − c², with rounding below zero taken out of the value but not of the gradient."""
+    determinant = q1 * q2 - c * c
+    return determinant - jax.lax.stop_gradient(jnp.minimum(determinant, 0))
+
+
+@jax.custom_jvp
+def _arc_cosine(rho: Array) -> Array:
+    """J(ρ) = (√(1 − ρ²) + (π − arccos ρ) ρ)/(2π)."""
+    rho = jnp.clip(rho, -1, 1)
+    return (jnp.sqrt((1 - rho) * (1 + rho)) + jnp.arccos(-rho) * rho) / (2 * np.pi)
+
+
+@_arc_cosine.defjvp
+def _arc_cosine_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    # The two terms' slopes are infinite at ρ = ±1, but cancel.
+    (rho,), (change,) = primals, tangents
+    return _arc_cosine(rho), jnp.arccos(-jnp.clip(rho, -1, 1)) / (2 * np.pi) * change
+
+
+@cache
+def _tanh_as_erfs(terms: int = 10) -> tuple[np.ndarray, np.ndarray]:
+    """Slopes a and weights w with |Σ w erf(a h) − tanh h| < 2e-8: a Gauss rule in ln k."""
+    from scipy.stats import kstwobign
+
+    k = np.linspace(0.15, 5, 1000)
+    mass, log_k = kstwobign.pdf(k), np.log(k)
+    polynomials, _ = np.linalg.qr(np.sqrt(mass)[:, None] * np.vander(log_k, terms, increasing=True))
+    nodes, vectors = np.linalg.eigh(polynomials.T @ (log_k[:, None] * polynomials))
+    return np.exp(-nodes) / np.sqrt(2), vectors[0] ** 2

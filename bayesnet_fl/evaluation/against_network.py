@@ -1,0 +1,86 @@
+"""Which theory predicts the sampled network best."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesnet_fl.checks import as_inputs, as_positive
+from bayesnet_fl.evaluation.fits import check_comparable
+from bayesnet_fl.fit import Fit
+
+
+def agreement(
+    fits: Mapping[str, Fit], X_test: Any, *, reference: str = "network", tolerance: float = 0.05
+) -> pd.DataFrame:
+    """Measure how far each fit is from a reference fit.
+
+    Args:
+        fits: Fits of the same training data, by name.
+        X_test: Inputs at which the predictions are compared.
+        reference: The name of the fit that the others should match.
+        tolerance: The largest `mean_error` that counts as agreement.
+
+    Returns:
+        One row per other fit, in the order given. `mean_error`, `var_error` and `kernel_error` are
+        the relative Euclidean distances of the predictive means, the variances and the last hidden
+        kernel. `mean_floor`, `var_floor` and `kernel_floor` are the distances that Monte Carlo
+        error alone would give. `converged` holds if both fits did. The `verdict` is "agrees" if
+        error ≤ tolerance and floor ≤ tolerance/2, "differs" if error² > tolerance² + (3·floor)²,
+        and "unresolved" otherwise, or if a fit has not converged.
+    """
+    check_comparable(fits)
+    tolerance = as_positive("tolerance", tolerance)
+    if reference not in fits:
+        raise ValueError(
+            f"`reference` is {reference!r}, but the fits are {', '.join(map(repr, fits))}. Name one."
+        )
+    if len(fits) == 1:
+        raise ValueError("`fits` holds only the reference. Add a fit to set beside it.")
+    inputs = as_inputs("X_test", X_test, like=fits[reference].problem.X)
+
+    expected = _estimates(fits[reference], inputs)
+    rows = {}
+    for name, fit in fits.items():
+        if name == reference:
+            continue
+        row: dict[str, Any] = {}
+        for quantity, (value, error) in _estimates(fit, inputs).items():
+            target, target_error = expected[quantity]
+            row[f"{quantity}_error"] = _relative(np.linalg.norm(value - target), target)
+            row[f"{quantity}_floor"] = _relative(np.hypot(error, target_error), target)
+        converged = fit.diagnostics.converged and fits[reference].diagnostics.converged
+        verdict = mean_verdict(row["mean_error"], row["mean_floor"], tolerance)
+        rows[name] = row | {
+            "verdict": verdict if converged else "unresolved",
+            "converged": converged,
+        }
+    return pd.DataFrame.from_dict(rows, orient="index")
+
+
+def mean_verdict(error: float, floor: float, tolerance: float) -> str:
+    # Monte Carlo error is nearly orthogonal to the true difference, so the two add in squares.
+    if error > np.hypot(tolerance, 3 * floor):
+        return "differs"
+    return "agrees" if error <= tolerance and floor <= tolerance / 2 else "unresolved"
+
+
+def _estimates(fit: Fit, X: np.ndarray) -> dict[str, tuple[np.ndarray, float]]:
+    """Each quantity, with the norm of its Monte Carlo error."""
+    prediction = fit.predict(X)
+    # The target's offset is arbitrary, and would make every relative distance look small.
+    offset = 0.0 if fit.scaling is None else fit.scaling.y_mean
+    fit.problem.check_kernels_fit()
+    return {
+        "mean": (prediction.mean - offset, float(np.linalg.norm(prediction.mean_se))),
+        "var": (prediction.var, float(np.linalg.norm(prediction.var_se))),
+        "kernel": fit._hidden_kernel(len(fit.net.widths) - 1),
+    }
+
+
+def _relative(distance: Any, target: np.ndarray) -> float:
+    size = np.linalg.norm(target)
+    if size == 0:
+        return 0.0 if distance == 0 else np.inf
+    return float(distance / size)

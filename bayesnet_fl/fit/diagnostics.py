@@ -1,0 +1,36 @@
+"""Whether a fit can be trusted."""
+
+import warnings
+from dataclasses import dataclass
+
+
+class ConvergenceWarning(UserWarning):
+    """A fit or a search did not converge, so its numbers may be wrong."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diagnostics:
+    """How a fit was reached.
+
+    Attributes:
+        converged: Whether every check passed. If not, `messages` says why.
+        r_hat: The worst rank-normalised split R-hat: infinite if it cannot be computed, and None
+            for a deterministic fit.
+        ess: The least bulk effective sample size; None for a deterministic fit.
+        divergences: Divergent trajectories after warm-up.
+        messages: Problems and remarks, in plain sentences.
+        seconds: Wall time of "warmup" (compilation included) and of "sampling". A deterministic
+            fit's time is all under "sampling".
+    """
+
+    converged: bool = True
+    r_hat: float | None = None
+    ess: float | None = None
+    divergences: int = 0
+    messages: tuple[str, ...] = ()
+    seconds: dict[str, float]
+
+    def warn_if_unconverged(self, fitter: str) -> None:
+        if not self.converged:
+            message = f"`{fitter}` did not converge. {' '.join(self.messages)}"
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)

@@ -1,0 +1,1 @@
+"""Gaussian algebra that knows nothing of networks."""

@@ -1,0 +1,63 @@
+"""Gaussian-process conditioning, in float64.
+
+A = C + κI,   a = A⁻¹y,   mean = C*·a,   var = C** − C* A⁻¹ C*ᵀ
+"""
+
+import numpy as np
+from scipy.linalg import LinAlgError, cho_solve, cholesky, solve_triangular
+
+
+def singular_kernel_error(noise: float) -> ValueError:
+    return ValueError(
+        f"`noise` = {noise:g} is too small for this kernel, which is singular to rounding error "
+        "(repeated rows, or more points than a linear network has features). Raise `noise`, or "
+        "standardise the data."
+    )
+
+
+class GaussianProcess:
+    """A process with training kernel C, conditioned on labels y of shape (points, outputs)."""
+
+    def __init__(self, kernel: np.ndarray, y: np.ndarray, noise: float) -> None:
+        covariance = kernel + noise * np.eye(len(kernel))
+        try:
+            # No jitter: it would change κ, and with it the model being tested.
+            self._root = cholesky(covariance, lower=True)
+        except LinAlgError:
+            raise singular_kernel_error(noise) from None
+        rounding = 4 * len(kernel) * np.finfo(float).eps
+        if np.any(np.diag(self._root) ** 2 < rounding * np.diag(covariance)):
+            raise singular_kernel_error(noise)
+        self._y = y
+        self.a = self.solve(y)
+
+    def solve(self, right: np.ndarray) -> np.ndarray:
+        return cho_solve((self._root, True), right)
+
+    def whiten(self, right: np.ndarray) -> np.ndarray:
+        return solve_triangular(self._root, right, lower=True)
+
+    def log_evidence(self) -> float:
+        points, outputs = self._y.shape
+        log_det = 2 * np.sum(np.log(np.diag(self._root)))
+        misfit = np.sum(self._y * self.a)
+        return float(-(misfit + outputs * (log_det + points * np.log(2 * np.pi))) / 2)
+
+    def sensitivity(self) -> np.ndarray:
+        """B = aaᵀ − outputs·A⁻¹: twice the log evidence's gradient in the kernel."""
+        return self.a @ self.a.T - self._y.shape[1] * self.solve(np.eye(len(self._y)))
+
+    def predict(self, cross: np.ndarray, diagonal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Means (new, outputs) and variances (new,), from C* (new × training) and diag C**."""
+        explained = np.sum(self.whiten(cross.T) ** 2, axis=0)
+        return cross @ self.a, np.maximum(diagonal - explained, 0)
+
+    def draw(
+        self, cross: np.ndarray, kernel: np.ndarray, n: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Joint draws (n, new, outputs), from C* and the whole of C**."""
+        whitened = self.whiten(cross.T)
+        # The covariance is singular on a fine grid, where a Cholesky factor would need jitter.
+        variances, directions = np.linalg.eigh(kernel - whitened.T @ whitened)
+        root = directions * np.sqrt(np.maximum(variances, 0))
+        return cross @ self.a + root @ rng.standard_normal((n, len(cross), self._y.shape[1]))

@@ -1,0 +1,243 @@
+"""What all architectures share: the settings, the readout, the two models and the kernel."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax import Array
+from jax.typing import ArrayLike
+
+from bayesnet_fl.activations.base import Activation
+from bayesnet_fl.activations.custom import Custom, check_elementwise
+from bayesnet_fl.activations.named import NAMED
+from bayesnet_fl.checks import as_count, as_number, check_choice
+from bayesnet_fl.gaussian.readout import Readout
+
+VARIANCES = ("g_in", "g_hidden", "g_out", "g_bias", "noise")
+
+
+@dataclass(frozen=True)
+class Network(ABC):
+    """An immutable description of a network's prior. Every `g` and `noise` is a variance.
+
+    An architecture supplies `hidden_layers` and `hidden_kernels`. A network is a JAX pytree whose
+    leaves are its variances, so changing them compiles nothing anew.
+
+    Attributes:
+        width: Neurons in each hidden layer, or a tuple with one number per layer.
+        depth: Hidden layers. By default 1, or the length of the `width` tuple.
+        activation: linear, erf, tanh, relu, leaky_relu, gelu, sin, or an elementwise JAX function.
+        g_in: First-layer weights have variance g_in/features.
+        g_hidden: Later hidden weights have variance g_hidden/fan-in.
+        g_out: Readout weights have variance g_out/N, for N neurons in the last hidden layer.
+        g_bias: Variance of every bias, the readout's included. At 0 there are no biases.
+        noise: Variance of the label noise.
+        parameterization: "standard", or "mean_field" for a readout variance of g_out/N².
+    """
+
+    width: int | tuple[int, ...]
+    _: KW_ONLY
+    depth: int | None = None
+    activation: str | Callable[[Array], Array] = "erf"
+    g_in: float = 1.0
+    g_hidden: float = 1.0
+    g_out: float = 1.0
+    g_bias: float = 0.0
+    noise: float = 0.01
+    parameterization: str = "standard"
+
+    # The site whose second-to-last axis meets the inputs' features.
+    INPUT_SITE: ClassVar[str] = "w_1"
+
+    def __post_init__(self) -> None:
+        check_choice("parameterization", self.parameterization, ("standard", "mean_field"))
+        width, depth = _checked_shape(self.width, self.depth)
+        variances = {name: _checked_variance(name, getattr(self, name)) for name in VARIANCES}
+        vars(self).update(
+            variances,
+            width=width,
+            depth=depth,
+            _phi=_checked_activation(self.activation),
+            # Settled here, because it decides which sites exist, and under `jit` g_bias is traced.
+            _has_bias=not isinstance(variances["g_bias"], float) or variances["g_bias"] > 0,
+        )
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
+
+    @abstractmethod
+    def hidden_layers(self, X: Array) -> list[Array]:
+        """Sample the hidden weights as unit-normal NumPyro sites; return each layer's φ(h)."""
+
+    @abstractmethod
+    def hidden_kernels(self, X1: Array, X2: Array) -> list[Array]:
+        """Return each hidden layer's ⟨φφᵀ⟩ at infinite width."""
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        """The neurons in each hidden layer."""
+        return self.width if isinstance(self.width, tuple) else (self.width,) * (self.depth or 1)
+
+    @property
+    def phi(self) -> Activation:
+        return vars(self)["_phi"]
+
+    @property
+    def has_bias(self) -> bool:
+        return vars(self)["_has_bias"]
+
+    @property
+    def readout_gain(self) -> float:
+        """N times the variance of a readout weight: g_out, or g_out/N in the mean field."""
+        return self.g_out / self.widths[-1] if self.parameterization == "mean_field" else self.g_out
+
+    def replace(self, **changes: Any) -> Self:
+        """Return a copy with some settings changed."""
+        known = [field.name for field in fields(self)]
+        if unknown := sorted(set(changes) - set(known)):
+            raise TypeError(f"A network has no `{unknown[0]}`. It has {', '.join(known)}.")
+        if np.ndim(changes.get("width")) == 1:
+            changes.setdefault("depth", None)
+        return replace(self, **changes)
+
+    def model(
+        self, X: ArrayLike, y: ArrayLike | None = None, *, outputs: int | None = None
+    ) -> None:
+        """The NumPyro model over all weights, with the labels at site "y".
+
+        Weights and biases are sampled as unit normals and scaled afterwards.
+
+        Args:
+            X: Inputs, (points, features).
+            y: Labels, (points,) or (points, outputs), or None to sample them.
+            outputs: The labels' columns when `y` is None; by default they are (points,).
+        """
+        inputs, labels, outputs = _model_data(X, y, outputs)
+        hidden = self.hidden_layers(inputs)[-1]
+        f = self._dense("out", hidden, outputs or 1, self.readout_gain)
+        f = f[:, 0] if outputs is None else f
+        numpyro.sample("y", dist.Normal(f, jnp.sqrt(self.noise)).to_event(f.ndim), obs=labels)
+
+    def collapsed_model(
+        self, X: ArrayLike, y: ArrayLike | None = None, *, outputs: int | None = None
+    ) -> None:
+        """The same model as `model`, with the readout's weights and bias integrated out."""
+        inputs, labels, outputs = _model_data(X, y, outputs)
+        readout = Readout(
+            self.hidden_layers(inputs)[-1],
+            self.readout_gain,
+            self.noise,
+            g_bias=self.g_bias if self.has_bias else None,
+            outputs=outputs,
+        )
+        numpyro.sample("y", readout, obs=labels)
+
+    def kernel(self, X1: ArrayLike, X2: ArrayLike | None = None) -> Array:
+        """The NNGP kernel of the noiseless output, g_out·⟨φφᵀ⟩ + g_bias: (len(X1), len(X2)).
+
+        A pure JAX function in the caller's precision, differentiable in inputs and variances.
+        """
+        first = _input_matrix("X1", X1)
+        second = first if X2 is None else _input_matrix("X2", X2)
+        if first.shape[1] != second.shape[1]:
+            raise ValueError(f"`X1` has {first.shape[1]} features, but `X2` has {second.shape[1]}.")
+        return _output_kernel(self, first, second)
+
+    def _dense(self, layer: object, inputs: Array, neurons: int, gain: float) -> Array:
+        """One dense layer, with sites w_<layer> and b_<layer>."""
+        fan_in = inputs.shape[-1]
+        weights = _unit_normal(f"w_{layer}", (fan_in, neurons))
+        h = inputs @ weights * jnp.sqrt(gain / fan_in)
+        if self.has_bias:
+            h += jnp.sqrt(self.g_bias) * _unit_normal(f"b_{layer}", (neurons,))[None]
+        return h
+
+    def _flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
+        settings = dict(vars(self))
+        leaves = [settings.pop(name) for name in VARIANCES]
+        return leaves, tuple(settings.items())
+
+    @classmethod
+    def _unflatten(cls, settings: tuple[Any, ...], leaves: Any) -> Self:
+        net = object.__new__(cls)
+        vars(net).update(settings, **dict(zip(VARIANCES, leaves, strict=True)))
+        return net
+
+
+@jax.jit
+def _output_kernel(net: Network, X1: Array, X2: Array) -> Array:
+    return net.readout_gain * net.hidden_kernels(X1, X2)[-1] + net.g_bias
+
+
+def _unit_normal(site: str, shape: tuple[int, ...]) -> Array:
+    return jnp.asarray(numpyro.sample(site, dist.Normal().expand(shape).to_event(len(shape))))
+
+
+def _input_matrix(name: str, X: Any) -> Array:
+    inputs = jnp.asarray(X)
+    if inputs.ndim != 2:
+        raise ValueError(f"`{name}` must have shape (points, features), not {inputs.shape}.")
+    return inputs if jnp.issubdtype(inputs.dtype, jnp.floating) else inputs.astype(float)
+
+
+def _model_data(X: Any, y: Any, outputs: int | None) -> tuple[Array, Array | None, int | None]:
+    inputs = _input_matrix("X", X)
+    if y is None:
+        return inputs, None, None if outputs is None else as_count("outputs", outputs)
+    labels = jnp.asarray(y)
+    if labels.ndim not in (1, 2) or len(labels) != len(inputs):
+        raise ValueError(
+            f"`y` must have shape ({len(inputs)},) or ({len(inputs)}, outputs), not {labels.shape}."
+        )
+    return inputs, labels, None if labels.ndim == 1 else math.prod(labels.shape[1:])
+
+
+def _checked_shape(width: Any, depth: Any) -> tuple[int | tuple[int, ...], int]:
+    depth = None if depth is None else as_count("depth", depth)
+    if np.ndim(width) != 1:
+        return as_count("width", width), depth or 1
+    widths = tuple(as_count("width", neurons) for neurons in width)
+    if not widths:
+        raise ValueError("`width` is empty, but a network needs at least one hidden layer.")
+    if depth not in (None, len(widths)):
+        raise ValueError(
+            f"`width` lists {len(widths)} layers, but `depth` is {depth}. Leave `depth` out."
+        )
+    return widths, len(widths)
+
+
+def _checked_variance(name: str, value: Any) -> Any:
+    if isinstance(value, jax.core.Tracer):
+        return value
+    if isinstance(value, dist.Distribution):
+        raise TypeError(
+            f"`{name}` must be a number, not a distribution. Use `bfl.tune` to fit it to the data."
+        )
+    variance = as_number(name, value)
+    may_vanish = name in ("g_bias", "noise")
+    if variance < 0 or (variance == 0 and not may_vanish):
+        bound = "at least 0" if may_vanish else "above 0"
+        raise ValueError(f"`{name}` is a variance, so it must be {bound}, not {variance:g}.")
+    return variance
+
+
+def _checked_activation(activation: Any) -> Activation:
+    if isinstance(activation, Activation):
+        return activation
+    if callable(activation):
+        check_elementwise(activation)
+        return Custom(activation)
+    if isinstance(activation, str) and activation in NAMED:
+        return NAMED[activation]
+    raise ValueError(
+        f"Unknown `activation` {activation!r}. Use one of {', '.join(NAMED)}, or in Python an "
+        "elementwise JAX function."
+    )

@@ -1,0 +1,58 @@
+"""A network as plain JSON values, and back."""
+
+from dataclasses import fields
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from bayesnet_fl.activations.named import LeakyRelu
+from bayesnet_fl.networks.base import Network
+from bayesnet_fl.networks.mlp import MLP
+from bayesnet_fl.runtime import double_precision
+
+ARCHITECTURES: dict[str, type[Network]] = {"MLP": MLP}
+# A Python activation is not stored. Its values here let a wrong substitute be recognised.
+PROBE = (-4.0, -1.0, -0.3, 0.0, 0.2, 0.7, 1.5, 5.0)
+
+
+def describe(net: Network) -> dict[str, Any]:
+    settings = {field.name: getattr(net, field.name) for field in fields(net)}
+    settings["width"] = np.array(net.width).tolist()
+    if isinstance(net.activation, LeakyRelu):
+        settings["activation"] = {"leaky_relu": net.activation.slope}
+    elif not isinstance(net.activation, str):
+        settings["activation"] = {"values": _probe(net)}
+    return {"architecture": type(net).__name__, **settings}
+
+
+def rebuild(description: dict[str, Any], supplied: Network | None) -> Network:
+    """Return the described network. One that the user supplies must match the description."""
+    settings = dict(description)
+    name, activation = settings.pop("architecture"), settings["activation"]
+    is_python = isinstance(activation, dict) and "values" in activation
+    if supplied is None:
+        if is_python or name not in ARCHITECTURES:
+            raise ValueError(
+                "This fit's network uses Python code of its own, which files do not hold. Pass "
+                "the same network: `bfl.load(path, net=...)`."
+            )
+        if isinstance(activation, dict):
+            settings["activation"] = LeakyRelu(activation["leaky_relu"])
+        return ARCHITECTURES[name](**settings)
+
+    if not isinstance(supplied, Network):
+        raise TypeError(f"`net` must be a network, not {type(supplied).__name__}.")
+    given = describe(supplied)
+    if is_python and np.allclose(_probe(supplied), activation["values"], rtol=1e-5, atol=1e-7):
+        given["activation"] = activation
+    if different := [key for key in description if given.get(key) != description[key]]:
+        raise ValueError(
+            f"`net` is not the network that was fitted: it differs in {', '.join(different)}."
+        )
+    return supplied
+
+
+@double_precision()
+def _probe(net: Network) -> list[float]:
+    return np.asarray(net.phi(jnp.array(PROBE))).tolist()

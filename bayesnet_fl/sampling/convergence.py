@@ -1,0 +1,91 @@
+"""R-hat, effective sample size and Monte Carlo error, for many quantities at once.
+
+The definitions are those of Vehtari et al. (2021), as in ArviZ. They are put together from
+NumPyro's vectorised pieces because they run on every test point while sampling goes on.
+Draws have shape (chains, draws, …) throughout.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpyro.diagnostics import effective_sample_size, gelman_rubin
+from scipy.special import ndtri
+from scipy.stats import rankdata
+
+FEWEST_DRAWS = 4
+BLOCK_NUMBERS = 2**20
+
+
+class Mixing(NamedTuple):
+    """The worst R-hat and the least bulk effective sample size."""
+
+    r_hat: float
+    ess: float
+
+
+UNMIXED = Mixing(np.inf, 0.0)
+
+
+def mixing(*quantities: np.ndarray) -> Mixing:
+    """Judge all quantities, but for those that never vary, such as an odd network's f(0)."""
+    r_hats, sizes = [], []
+    for draws in quantities:
+        if draws.shape[1] < FEWEST_DRAWS or not np.isfinite(draws).all():
+            return UNMIXED
+        for block in _column_blocks(draws):
+            halves = _split(block[..., np.ptp(block, axis=(0, 1)) > 0])
+            if halves.size == 0:
+                continue
+            if not np.ptp(halves, axis=1).any(axis=0).all():
+                return UNMIXED
+            bulk = _normal_scores(halves)
+            folded = _normal_scores(np.abs(halves - np.median(halves, axis=(0, 1))))
+            # Two values, equally far from their median, fold into one.
+            with np.errstate(divide="ignore", invalid="ignore"):
+                r_hats.append(np.fmax(gelman_rubin(bulk), gelman_rubin(folded)).max())
+            sizes.append(_ess(bulk).min())
+    return Mixing(float(max(r_hats)), float(min(sizes))) if sizes else UNMIXED
+
+
+def mean_error(draws: np.ndarray) -> np.ndarray:
+    """The standard error of each quantity's mean; infinite if there are too few draws to tell."""
+    if draws.shape[1] < FEWEST_DRAWS:
+        return np.full(draws.shape[2:], np.inf)
+    errors = []
+    for block in _column_blocks(draws):
+        error = block.std(axis=(0, 1), ddof=1)
+        varies = np.ptp(block, axis=(0, 1)) > 0
+        if varies.any():
+            error[varies] /= np.sqrt(_ess(_split(block[..., varies] / error[varies])))
+        errors.append(error)
+    return np.concatenate(errors).reshape(draws.shape[2:])
+
+
+def _column_blocks(draws: np.ndarray) -> Iterator[np.ndarray]:
+    columns = draws.reshape(*draws.shape[:2], -1)
+    size = max(1, BLOCK_NUMBERS // (draws.shape[0] * draws.shape[1]))
+    for start in range(0, columns.shape[2], size):
+        yield columns[..., start : start + size].astype(float)
+
+
+def _split(draws: np.ndarray) -> np.ndarray:
+    half = draws.shape[1] // 2
+    return np.concatenate([draws[:, :half], draws[:, -half:]])
+
+
+def _normal_scores(draws: np.ndarray) -> np.ndarray:
+    total = draws.shape[0] * draws.shape[1]
+    ranks = rankdata(np.ascontiguousarray(draws.reshape(total, -1).T), axis=1)
+    # Ranks are whole or half numbers, so a small table replaces most calls of the quantile.
+    scores = ndtri((np.arange(2, 2 * total + 1) / 2 - 3 / 8) / (total + 1 / 4))
+    return scores[(2 * ranks).astype(int) - 2].T.reshape(draws.shape)
+
+
+def _ess(draws: np.ndarray) -> np.ndarray:
+    total = draws.shape[0] * draws.shape[1]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        size = effective_sample_size(draws)
+    # Anticorrelated draws can make the estimate huge or negative; ArviZ caps it here too.
+    ceiling = total * max(np.log10(total), 1)
+    return np.where(np.isnan(size), 1, np.where(size > 0, np.minimum(size, ceiling), ceiling))

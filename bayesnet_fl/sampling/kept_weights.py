@@ -1,0 +1,73 @@
+"""Averages over kept hidden weights, {site: (chains, draws, …)}, computed in float64."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from bayesnet_fl.fit.base import KernelEstimate
+from bayesnet_fl.networks import Network
+from bayesnet_fl.networks.finite import Weights, activity
+from bayesnet_fl.runtime import double_precision
+
+BATCHES = 16
+
+
+def one_by_one(weights: Weights) -> list[dict[str, np.ndarray]]:
+    """Each draw's weights, chain after chain."""
+    chains, draws = next(iter(weights.values())).shape[:2]
+    if draws == 0:
+        raise ValueError(
+            "This fit kept no weights, so it can only predict at its `X_test`. Sample again with "
+            "a larger `keep`."
+        )
+    return [{site: w[index] for site, w in weights.items()} for index in np.ndindex(chains, draws)]
+
+
+def in_float64(weights: Weights) -> dict[str, Array]:
+    return {site: w.astype(jnp.float64) for site, w in weights.items()}
+
+
+def batch_kernels(
+    net: Network, weights: Weights, X1: np.ndarray, X2: np.ndarray | None, layer: int = -1
+) -> Iterator[tuple[float, np.ndarray, np.ndarray]]:
+    """Yield, for batches of consecutive draws: their share, φ₁φ₂ᵀ/N, and the diagonal of φ₁φ₁ᵀ/N.
+
+    Batches are long against the autocorrelation, so their spread measures the Monte Carlo error.
+    """
+    draws = one_by_one(weights)
+    for batch in np.array_split(np.arange(len(draws)), min(BATCHES, len(draws))):
+        with double_precision():
+            sums = np.zeros((len(X1), len(X1 if X2 is None else X2))), np.zeros(len(X1))
+            for index in batch:
+                sums = _add_draw(sums, net, draws[index], X1, X2, layer)
+        yield len(batch) / len(draws), *(np.asarray(total) / len(batch) for total in sums)
+
+
+def mean_kernel(net: Network, weights: Weights, X: np.ndarray, layer: int) -> KernelEstimate:
+    """The mean of φφᵀ/N, with its error by batch means."""
+    mean, mean_square, batches = np.zeros((len(X), len(X))), 0.0, 0
+    for share, kernel, _ in batch_kernels(net, weights, X, None, layer):
+        mean += share * kernel
+        mean_square += share * np.sum(kernel**2)
+        batches += 1
+    spread = max(mean_square - np.sum(mean**2), 0.0)
+    return KernelEstimate(mean, float(np.sqrt(spread / (batches - 1))) if batches > 1 else np.inf)
+
+
+@partial(jax.jit, static_argnames="layer")
+def _add_draw(
+    sums: tuple[Array, Array],
+    net: Network,
+    weights: Weights,
+    X1: Array,
+    X2: Array | None,
+    layer: int,
+) -> tuple[Array, Array]:
+    weights = in_float64(weights)
+    first = activity(net, weights, X1)[layer]
+    second = first if X2 is None else activity(net, weights, X2)[layer]
+    return sums[0] + first @ second.T / first.shape[1], sums[1] + jnp.mean(first**2, axis=1)

@@ -1,0 +1,111 @@
+"""Kernel adaptation in a linear network.
+
+Write the prior kernel as K = EEᵀ, with E of full column rank. The adapted kernel is C = ESEᵀ, where
+S is the covariance of a neuron's whitened weights in the span of the training inputs. It maximises
+
+    ℓ(C) − (N/2)(tr S − ln det S),   so that   S⁻¹ = I − EᵀBE/N.
+
+This holds for a singular K too. Outside the span the weights keep their prior.
+"""
+
+import time
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import orth
+
+from bayesnet_fl.fit.problem import Problem
+from bayesnet_fl.gaussian.process import GaussianProcess
+from bayesnet_fl.networks import Network
+from bayesnet_fl.theory.kernel_fit import KernelFit, solved
+
+TOLERANCE, MOST_ITERATIONS = 1e-10, 2000
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class AdaptationFit(KernelFit):
+    """What both solvers' fits share."""
+
+    @property
+    def _gain(self) -> float:
+        return self.net.readout_gain
+
+    @property
+    def readout_norm(self) -> float:
+        """Q = g_out (1 + tr(BC)/(N·outputs)), the mean given the adapted kernel C."""
+        pull = np.sum(self._process.sensitivity() * self._gain * self.hidden_kernel())
+        return self._gain * float(1 + pull / (self.net.widths[0] * self.problem.outputs))
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class LinearAdaptationFit(AdaptationFit):
+    """`basis` spans the training inputs' features, and `covariance` is S in that basis."""
+
+    KIND = "kernel_adaptation_linear"
+
+    basis: np.ndarray
+    covariance: np.ndarray
+
+    def _last_kernel(self, X1: np.ndarray, X2: np.ndarray) -> np.ndarray:
+        return self._adapted(X1) @ _features(self.net, X2).T
+
+    def _last_diagonal(self, X: np.ndarray) -> np.ndarray:
+        return np.sum(self._adapted(X) * _features(self.net, X), axis=1)
+
+    def _adapted(self, X: np.ndarray) -> np.ndarray:
+        features = _features(self.net, X)
+        inside = features @ self.basis
+        return features + (inside @ self.covariance - inside) @ self.basis.T
+
+
+class _Solution(NamedTuple):
+    covariance: np.ndarray
+    action: float
+    change: float
+
+
+def adapt_linear(problem: Problem) -> LinearAdaptationFit:
+    started = time.perf_counter()
+    problem.check_kernels_fit(copies=12)
+    net, features = problem.net, _features(problem.net, problem.X)
+    basis = orth(features.T)
+    E = np.sqrt(net.readout_gain) * features @ basis
+    # The action can have a second maximum where the labels are fitted, far from the prior's scale.
+    # The iteration only climbs, so it starts from both sides.
+    slopes = np.linalg.lstsq(E, problem.label_matrix, rcond=1e-4)[0]
+    identity = np.eye(basis.shape[1])
+    starts = identity, identity + slopes @ slopes.T / net.widths[0]
+    best = max((_climb(problem, E, start) for start in starts), key=lambda found: found.action)
+    converged = best.change < TOLERANCE
+    messages = [] if converged else [f"The kernel still changed by {best.change:.1e} per step."]
+    diagnostics = solved(started, *messages, converged=converged)
+    return LinearAdaptationFit(
+        problem=problem, diagnostics=diagnostics, basis=basis, covariance=best.covariance
+    )
+
+
+def _climb(problem: Problem, E: np.ndarray, S: np.ndarray) -> _Solution:
+    """Maximise a lower bound that touches the action, again and again. S stays positive definite.
+
+    With m = SEᵀa, the next S solves  S′ (N·I + outputs·EᵀA⁻¹E) S′ = N·S + mmᵀ.
+    """
+    net, neurons, identity = problem.net, problem.net.widths[0], np.eye(len(S))
+    for _ in range(MOST_ITERATIONS):
+        process = GaussianProcess(E @ S @ E.T + net.g_bias, problem.label_matrix, net.noise)
+        m, whitened = S @ (E.T @ process.a), process.whiten(E)
+        root = np.linalg.cholesky(identity + problem.outputs / neurons * whitened.T @ whitened)
+        values, vectors = np.linalg.eigh(root.T @ (S + m @ m.T / neurons) @ root)
+        half = np.linalg.solve(root.T, vectors * values**0.25)
+        S, previous = half @ half.T, S
+        change = float(np.linalg.norm(S - previous) / max(np.linalg.norm(S), 1e-300))
+        if change < TOLERANCE:
+            break
+    prior = -neurons / 2 * (np.trace(S) - np.linalg.slogdet(S).logabsdet)
+    return _Solution(S, process.log_evidence() + prior, change)
+
+
+def _features(net: Network, X: np.ndarray) -> np.ndarray:
+    """Rows whose inner products are the first layer's kernel; the bias is one more input."""
+    bias = np.full((len(X), 1), np.sqrt(net.g_bias))
+    return np.hstack([X * np.sqrt(net.g_in / X.shape[1]), bias])

@@ -1,0 +1,74 @@
+"""A theory that yields a kernel, and predicts with its Gaussian process."""
+
+import time
+from abc import abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from bayesnet_fl.checks import check_memory
+from bayesnet_fl.fit import Diagnostics, Fit
+from bayesnet_fl.fit.base import KernelEstimate
+from bayesnet_fl.fit.prediction import Mixture
+from bayesnet_fl.gaussian.process import GaussianProcess
+from bayesnet_fl.networks.infinite import prior_diagonal, prior_kernel
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class KernelFit(Fit):
+    """The output kernel is C = gain·H + g_bias. Unless overridden, H is the NNGP's ⟨φφᵀ⟩."""
+
+    @property
+    @abstractmethod
+    def _gain(self) -> float: ...
+
+    def _last_kernel(self, X1: np.ndarray, X2: np.ndarray) -> np.ndarray:
+        return prior_kernel(self.net, X1, X2)
+
+    def _last_diagonal(self, X: np.ndarray) -> np.ndarray:
+        return prior_diagonal(self.net, X)
+
+    def _hidden_kernel(self, layer: int) -> KernelEstimate:
+        if layer == len(self.net.widths) - 1:
+            return KernelEstimate(self._last_kernel(self.problem.X, self.problem.X))
+        return KernelEstimate(prior_kernel(self.net, self.problem.X, self.problem.X, layer))
+
+    def output_kernel(self) -> np.ndarray:
+        return self._output(self.hidden_kernel())
+
+    def _output(self, hidden: np.ndarray) -> np.ndarray:
+        return self._gain * hidden + self.net.g_bias
+
+    @cached_property
+    def _process(self) -> GaussianProcess:
+        return GaussianProcess(self.output_kernel(), self.problem.label_matrix, self.net.noise)
+
+    def conditioned(self, started: float) -> Self:
+        """Condition now, so that a singular kernel fails in the fitter and its time counts."""
+        _ = self._process
+        self.diagnostics.seconds["sampling"] = time.perf_counter() - started
+        return self
+
+    def _mixture(self, X: np.ndarray) -> Mixture:
+        self._check_cross_kernels_fit(X, copies=4)
+        cross = self._output(self._last_kernel(X, self.problem.X))
+        return Mixture.gaussian(*self._process.predict(cross, self._output(self._last_diagonal(X))))
+
+    def _draw(self, X: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
+        cross, own = (self._output(self._last_kernel(X, other)) for other in (self.problem.X, X))
+        return self._process.draw(cross, own, n, rng)
+
+    def _check_cross_kernels_fit(self, X: np.ndarray, copies: int) -> None:
+        check_memory(
+            8 * copies * len(X) * len(self.problem.X),
+            f"Predicting {len(X):,} rows from {len(self.problem.X):,} training points",
+            "Predict fewer rows at a time.",
+        )
+
+
+def solved(started: float, *messages: str, converged: bool = True) -> Diagnostics:
+    """The diagnostics of a deterministic solver that began at `started`."""
+    seconds = {"warmup": 0.0, "sampling": time.perf_counter() - started}
+    return Diagnostics(converged=converged, messages=messages, seconds=seconds)

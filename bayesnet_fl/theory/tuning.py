@@ -1,0 +1,154 @@
+"""Choosing a network's variances by the NNGP's evidence."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy.optimize import minimize
+
+from bayesnet_fl.checks import check_choice
+from bayesnet_fl.fit import ConvergenceWarning
+from bayesnet_fl.fit.problem import Problem
+from bayesnet_fl.gaussian.process import GaussianProcess
+from bayesnet_fl.networks import Network
+from bayesnet_fl.networks.base import VARIANCES
+from bayesnet_fl.runtime import double_precision, one_blas_thread
+
+# The search range of each variance, in multiples of its natural size.
+RANGES = {
+    "g_in": (1e-3, 1e3),
+    "g_hidden": (1e-2, 1e2),
+    "g_out": (1e-4, 1e4),
+    "g_bias": (1e-6, 1e3),
+    "noise": (1e-6, 1e1),
+}
+# The evidence often has one peak that calls the labels signal, and one that calls them noise.
+STARTING_NOISES = (0.03, 0.5)
+
+
+@dataclass(frozen=True)
+class Tuned:
+    net: Network
+    messages: tuple[str, ...]
+
+
+def tune(
+    net: Network, X: Any, y: Any, *, parameters: Sequence[str] | None = None, theory: str = "nngp"
+) -> Network:
+    """Return the network whose variances give the labels the highest evidence.
+
+    Warns with `ConvergenceWarning` if the search fails or ends at the edge of its range.
+
+    Args:
+        net: The network, which also gives one starting point.
+        X: Training inputs, (points, features).
+        y: Labels, (points,) or (points, outputs).
+        parameters: Which of g_in, g_hidden, g_out, g_bias and noise to tune. By default, all that
+            the network uses: not one that is 0, nor g_hidden at depth 1.
+        theory: Whose evidence; "nngp".
+    """
+    problem = Problem.checked(net, X, y)
+    check_choice("theory", theory, ("nngp",))
+    if parameters is None:
+        names = [name for name in tunable_variances(net) if getattr(net, name) > 0]
+    else:
+        names = [parameters] if isinstance(parameters, str) else list(dict.fromkeys(parameters))
+    for name in names:
+        check_choice("parameters", name, VARIANCES)
+    tuned = maximise_evidence(problem, [name for name in names if name in tunable_variances(net)])
+    for message in tuned.messages:
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    return tuned.net
+
+
+def tunable_variances(net: Network) -> list[str]:
+    return [name for name in VARIANCES if name != "g_hidden" or len(net.widths) > 1]
+
+
+def maximise_evidence(
+    problem: Problem, names: Sequence[str], least_noise: float = RANGES["noise"][0]
+) -> Tuned:
+    """L-BFGS-B in the logarithms of `names`. `least_noise` is relative to the labels' power."""
+    if not names:
+        return Tuned(problem.net, ())
+    problem.check_kernels_fit(copies=12 * len(problem.net.widths))
+    sizes, ranges = _natural_sizes(problem), RANGES | {"noise": (least_noise, RANGES["noise"][1])}
+    bounds = np.log([np.multiply(ranges[name], sizes[name]) for name in names])
+    starts = [[getattr(problem.net, name) or 0.1 * sizes[name] for name in names]]
+    for noise in STARTING_NOISES:
+        start = [sizes[name] * {"noise": noise, "g_bias": 0.1}.get(name, 1) for name in names]
+        if not any(np.allclose(start, other) for other in starts):
+            starts.append(start)
+
+    loss = partial(_loss, problem=problem, names=tuple(names))
+    with double_precision(), one_blas_thread:
+        results = [
+            minimize(loss, np.clip(np.log(start), *bounds.T), jac=True, bounds=bounds, tol=1e-10)
+            for start in starts
+        ]
+    best = min(results, key=lambda result: result.fun)
+    if best.fun >= _UNUSABLE:
+        raise ValueError(
+            "The evidence cannot be computed at any starting point: the kernel is singular or "
+            "overflows. Standardise the data, or raise `noise`."
+        )
+
+    values = dict(zip(names, np.exp(best.x).tolist(), strict=True))
+    at_low, at_high = np.isclose(best.x, bounds.T, rtol=0, atol=1e-6)
+    messages = [
+        f"Tuning left `{name}` at {values[name]:.3g}, the {'lower' if low else 'upper'} end of its "
+        "range; the evidence still rises beyond it."
+        for name, low, high in zip(names, at_low, at_high, strict=True)
+        # A vanishing bias is a clear answer: the data need none.
+        if high or (low and name != "g_bias")
+    ]
+    if np.any(np.abs(best.jac[~(at_low | at_high)]) > 1e-3):
+        messages.append("Tuning stopped short of a maximum of the evidence.")
+    return Tuned(problem.net.replace(**values), tuple(messages))
+
+
+# Finite, because an infinite loss ends L-BFGS-B's line search instead of shortening its step.
+_UNUSABLE = 1e10
+
+
+def _loss(logs: np.ndarray, problem: Problem, names: tuple[str, ...]) -> tuple[float, np.ndarray]:
+    """Minus the log evidence per label, and its gradient."""
+    y = problem.label_matrix
+    covariance = np.asarray(_covariance(logs, problem.net, problem.X, names))
+    try:
+        process = GaussianProcess(covariance, y, 0.0)
+    except ValueError:
+        return _UNUSABLE, np.zeros_like(logs)
+    gradient = _pull_back(logs, problem.net, problem.X, names, process.sensitivity() / 2)
+    return -process.log_evidence() / y.size, -np.asarray(gradient) / y.size
+
+
+@partial(jax.jit, static_argnames="names")
+def _covariance(logs: Array, net: Network, X: Array, names: tuple[str, ...]) -> Array:
+    leaves = {name: getattr(net, name) for name in VARIANCES}
+    leaves |= dict(zip(names, jnp.exp(logs), strict=True))
+    trial = jax.tree.unflatten(jax.tree.structure(net), [leaves[name] for name in VARIANCES])
+    return trial.kernel(X) + trial.noise * jnp.eye(len(X))
+
+
+@partial(jax.jit, static_argnames="names")
+def _pull_back(logs: Array, net: Network, X: Array, names: tuple[str, ...], slope: Array) -> Array:
+    return jax.grad(lambda logs: jnp.sum(slope * _covariance(logs, net, X, names)))(logs)
+
+
+def _natural_sizes(problem: Problem) -> dict[str, float]:
+    """The variances that give preactivations of size 1, and outputs of the labels' size."""
+    inputs, labels = (float(np.mean(values**2)) or 1.0 for values in (problem.X, problem.y))
+    return {
+        "g_in": 1 / inputs,
+        "g_hidden": 1.0,
+        "g_out": labels * problem.net.g_out / problem.net.readout_gain,
+        "g_bias": labels**0.5,  # Between the sizes of a hidden bias and the readout's.
+        "noise": labels,
+    }
