@@ -6,15 +6,19 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
+import jax
 import numpy as np
+from jax import Array
 
 from bayesnet_fl.runtime import double_precision
 from bayesnet_fl.sampling import transitions
+from bayesnet_fl.sampling.blocks import first_rows, scan_first
 from bayesnet_fl.sampling.progress import Progress
 from bayesnet_fl.sampling.target import Target, Tilt
-from bayesnet_fl.sampling.transitions import Move, Randomness
+from bayesnet_fl.sampling.transitions import Move, Randomness, State
 
 # A quarter turn of the prior's rotation gives an independent draw of every direction that the
 # data leave alone, and of its square.
@@ -24,6 +28,10 @@ MOST_STEPS = 1024
 # Varying the step breaks resonances, and lets a chain leave a stiff spot.
 STEP_JITTER = 0.25
 
+# A block is kept small in memory, and short enough for the time limit and Ctrl-C to act soon.
+LARGEST_BLOCK, BLOCK_NUMBERS, BLOCK_STEPS = 32, 2**17, 256
+
+Transition = Callable[..., tuple[State, Move]]
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -32,7 +40,7 @@ Result = TypeVar("Result")
 class Method:
     """A transition, the model that it samples, and the acceptance rate that its step is tuned to."""
 
-    transition: Callable[..., tuple[transitions.State, Move]]
+    transition: Transition
     collapsed: bool
     acceptance: float
 
@@ -56,6 +64,7 @@ class Chain:
     ) -> None:
         self.target, self.method, self.rng, self.step_size = target, method, rng, step_size
         self._tilt = Tilt()
+        self._block_size = min(max(BLOCK_NUMBERS // target.size, 1), LARGEST_BLOCK)
         self.state = transitions.initial_state(target, self._tilt, position)[0]
 
     def fork(self) -> "Chain":
@@ -69,18 +78,38 @@ class Chain:
         self.state, value = transitions.initial_state(self.target, tilt, self.state.position)
         return float(value)
 
-    def uniforms(self, size: int) -> np.ndarray:
-        return self.rng.random(size, dtype=self.target.dtype)
+    def uniforms(self, count: int, size: int) -> np.ndarray:
+        """A block's worth of rows, of which the first `count` are random."""
+        block = np.empty((self._block_size, size), self.target.dtype)
+        self.rng.random(dtype=block.dtype, out=block[:count])
+        return block
 
-    def move(self, most_steps: int = MOST_STEPS) -> Move:
+    def move(self, most_steps: int = MOST_STEPS) -> float:
+        """Make one move, and return its acceptance probability."""
+        return float(self.advance(1, most_steps)[0].acceptance_rate[0])
+
+    def advance(self, most_moves: int, most_steps: int = MOST_STEPS) -> tuple[Move, Array]:
+        """Make a block of moves. Returns them, and the positions reached, padded with zeros."""
         steps = min(round(TRAJECTORY_LENGTH / self.step_size), most_steps)
-        step_size = self.step_size * self.rng.uniform(1 - STEP_JITTER, 1 + STEP_JITTER)
-        key = self.rng.integers(2**32, size=2, dtype=np.uint32)
-        random = Randomness(self.uniforms(self.target.size), key)
-        self.state, move = self.method.transition(
-            self.target, self._tilt, self.state, random, step_size, steps
+        count = min(most_moves, self._block_size, max(BLOCK_STEPS // steps, 1))
+        jitter = self.rng.uniform(1 - STEP_JITTER, 1 + STEP_JITTER, self._block_size)
+        keys = self.rng.integers(2**32, size=(self._block_size, 2), dtype=np.uint32)
+        rows = Randomness(self.uniforms(count, self.target.size), keys), self.step_size * jitter
+        self.state, (moves, positions) = _advance(
+            self.method.transition, self.target, self._tilt, self.state, rows, steps, count
         )
-        return Move(float(move.acceptance_rate), bool(move.diverging), int(move.n_steps))
+        return first_rows(count, moves), positions
+
+
+@partial(jax.jit, static_argnames="transition")
+def _advance(
+    transition: Transition, target: Target, tilt: Tilt, state: State, rows: Any, steps: int, count: int
+) -> tuple[State, tuple[Move, Array]]:
+    def body(state: State, row: Any) -> tuple[State, tuple[Move, Array]]:
+        state, move = transition(target, tilt, state, *row, steps)
+        return state, (move, state.position)
+
+    return scan_first(count, body, state, rows)
 
 
 @dataclass

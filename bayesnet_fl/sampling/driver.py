@@ -54,26 +54,32 @@ class _Trace:
 
     def __init__(self, chain: Chain, observe: Observer, keep: int) -> None:
         self._chain, self._observe, self._keep = chain, observe, keep
-        self.records: dict[str, list[object]] = defaultdict(list)
+        self.records: dict[str, list[np.ndarray]] = defaultdict(list)
         self.draws = self.gradients = 0
         self._kept: list[np.ndarray] = []
-        self._stride = 1
+        self.stride = 1
 
     def extend(self, draws: int, team: Team) -> None:
         while self.draws < draws and not (team.out_of_time and self.draws > 0):
-            move = self._chain.move()
-            for name, value in (move._asdict() | self._observe(self._chain)).items():
-                self.records[name].append(value)
-            if self._keep and self.draws % self._stride == 0:
-                self._kept.append(np.array(self._chain.state.position))
-                if len(self._kept) > self._keep:
-                    self._kept, self._stride = self._kept[::2], 2 * self._stride
-            self.draws += 1
-            self.gradients += move.n_steps
-            team.progress.advance()
+            moves, positions = self._chain.advance(draws - self.draws)
+            count = len(moves.n_steps)
+            record = moves._asdict() | self._observe(self._chain, positions, count)
+            for name, values in record.items():
+                self.records[name].append(values)
+            for position in np.asarray(positions)[:count]:
+                self._count_draw(position)
+            self.gradients += int(moves.n_steps.sum())
+            team.progress.advance(count)
+
+    def _count_draw(self, position: np.ndarray) -> None:
+        if self._keep and self.draws % self.stride == 0:
+            self._kept.append(position.copy())
+            if len(self._kept) > self._keep:
+                self._kept, self.stride = self._kept[::2], 2 * self.stride
+        self.draws += 1
 
     def positions(self, draws: int, stride: int) -> np.ndarray:
-        kept = self._kept[:: stride // self._stride][: math.ceil(draws / stride)]
+        kept = self._kept[:: stride // self.stride][: math.ceil(draws / stride)]
         return np.array(kept, self._chain.target.dtype).reshape(-1, self._chain.target.size)
 
 
@@ -86,7 +92,7 @@ def draw(chains: list[Chain], observe: Observer, goal: Goal, team: Team) -> Draw
         team.map(partial(_Trace.extend, draws=wanted, team=team), traces)
         draws = min(trace.draws for trace in traces)
         records = {
-            name: np.array([trace.records[name][:draws] for trace in traces])
+            name: np.array([np.concatenate(trace.records[name])[:draws] for trace in traces])
             for name in traces[0].records
         }
         affordable = draws * MOST_GRADIENTS // max(trace.gradients for trace in traces)
@@ -106,7 +112,7 @@ def draw(chains: list[Chain], observe: Observer, goal: Goal, team: Team) -> Draw
     if not goal.is_met(state) and not _frozen(records):
         limit = "the time limit" if team.out_of_time else "the limit on draws or gradients"
         problems.append(f"Sampling stopped at {limit}, after {draws:,} draws per chain.")
-    stride = max(trace._stride for trace in traces)
+    stride = max(trace.stride for trace in traces)
     positions = np.array([trace.positions(draws, stride) for trace in traces])
     return Draws(records, positions, state, tuple(problems))
 

@@ -6,11 +6,13 @@ across the gap, and the work that it does weighs one side against the other (Jar
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
+from scipy.integrate import cumulative_trapezoid
 
 from bayesnet_fl.sampling.chain import Chain, Team
-from bayesnet_fl.sampling.step_size import CAUTIOUS, StepTuner
+from bayesnet_fl.sampling.step_size import follow
 from bayesnet_fl.sampling.target import Target, Tilt, log_likelihood
 
 # The starts differ at least by this factor on the output, either way.
@@ -18,7 +20,7 @@ LEAST_GAIN = 4.0
 # A side is left only for one that is measured to be this many nats more probable. The measurement
 # exceeds the truth by m nats with probability below exp(−m).
 DECISIVE = 8.0
-CROSSING_MOVES = (300, 1200)
+CROSSING_MOVES = (500, 2500)
 
 
 def starting_scales(target: Target, chains: int, rng: np.random.Generator) -> np.ndarray:
@@ -55,7 +57,7 @@ def leave_false_modes(chains: list[Chain], recent: Sequence[np.ndarray], team: T
         apart = np.abs(levels - levels[:, None]) > 3 * (spreads + spreads[:, None]) + 1
         if not apart[low, high]:
             break
-        winner = _heavier(chains, levels, low, high, team)
+        winner = _heavier(chains, levels, spreads, low, high, team)
         if winner is None:
             return False
         loser = low + high - winner
@@ -65,34 +67,46 @@ def leave_false_modes(chains: list[Chain], recent: Sequence[np.ndarray], team: T
     return True
 
 
-def _heavier(chains: list[Chain], levels: np.ndarray, a: int, b: int, team: Team) -> int | None:
+def _heavier(
+    chains: list[Chain], levels: np.ndarray, spreads: np.ndarray, low: int, high: int, team: Team
+) -> int | None:
     for moves in CROSSING_MOVES:
         team.progress.stage("weighing two modes", 2 * moves)
-        trips = [
-            (chains[start].fork(), np.linspace(levels[start], levels[end], moves + 1))
-            for start, end in ((a, b), (b, a))
-        ]
-        towards_b, towards_a = team.map(lambda trip: log_mass_ratio(*trip, team), trips)
-        if max(towards_a, towards_b) > DECISIVE:
-            return a if towards_a > towards_b else b
+        upwards = springs(levels[[low, high]], spreads[[low, high]], moves)
+        trips = [(chains[low].fork(), upwards), (chains[high].fork(), upwards[::-1])]
+        gain_up, gain_down = team.map(lambda trip: log_mass_ratio(*trip, team), trips)
+        if max(gain_up, gain_down) > DECISIVE:
+            return high if gain_up > gain_down else low
     return None
 
 
-def log_mass_ratio(chain: Chain, anchors: np.ndarray, team: Team) -> float:
-    """Drag the log-likelihood along `anchors`; estimate ln(mass at the end / mass at the start).
+def springs(levels: np.ndarray, spreads: np.ndarray, count: int) -> list[Tilt]:
+    """A path of springs between two log-likelihoods, in steps of equal size against their slack.
+
+    The slack is small enough to flatten a barrier about as high, in nats, as the gap is wide. Near
+    either end it shrinks to that mode's spread, since a narrow mode has steep walls.
+    """
+    gap = levels[1] - levels[0]
+    offsets = gap * (1 - np.cos(np.linspace(0, np.pi, 2000))) / 2
+    near_ends = np.minimum(spreads[0] + offsets / 10, spreads[1] + (gap - offsets) / 10)
+    slack = np.clip(near_ends, 0.05, np.sqrt(gap / 8))
+    length = cumulative_trapezoid(1 / slack, offsets, initial=0)
+    stops = np.linspace(0, length[-1], count)
+    anchors, slacks = (np.interp(stops, length, v).tolist() for v in (levels[0] + offsets, slack))
+    return [Tilt(stiffness=s**-2, anchor=a) for a, s in zip(anchors, slacks, strict=True)]
+
+
+def log_mass_ratio(chain: Chain, path: list[Tilt], team: Team) -> float:
+    """Drag a chain along `path`, and estimate ln(mass at the end / mass at the start).
 
     Friction makes the estimate too low on average, which errs on the side of staying.
     """
-    # Stiff enough to flatten a barrier that is about as high, in nats, as the gap is wide.
-    stiffness = 8 / abs(anchors[-1] - anchors[0])
-    tuner, gain = StepTuner(chain, CAUTIOUS), 0.0
-    previous = anchors[0]
-    for anchor in [previous] * 10 + anchors[1:].tolist():
+    gain = 0.0
+    for previous, spring in pairwise([path[0]] * 10 + path):
         if team.out_of_time:
             return -np.inf
-        level = chain.tilt(Tilt(stiffness=float(stiffness), anchor=float(anchor)))
-        gain += stiffness / 2 * ((level - previous) ** 2 - (level - anchor) ** 2)
-        tuner.update(chain.move().acceptance_rate)
+        level = chain.tilt(spring)
+        gain += previous.energy(level) - spring.energy(level)
+        follow(chain, chain.move())
         team.progress.advance()
-        previous = anchor
     return gain

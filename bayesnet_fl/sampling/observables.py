@@ -9,6 +9,7 @@ from jax import Array
 
 from bayesnet_fl.gaussian.readout import ReadoutPosterior, log_marginal
 from bayesnet_fl.networks.finite import activity, readout_features
+from bayesnet_fl.sampling.blocks import first_rows, scan_first
 from bayesnet_fl.sampling.chain import Chain
 from bayesnet_fl.sampling.target import Target
 from bayesnet_fl.sampling.transitions import unit_normals
@@ -19,7 +20,7 @@ MONITORS = ("collapsed_log_likelihood", "kernel_trace", "label_overlap", "weight
 
 
 class Observer:
-    """Measures a chain's present draw, with predictions if there are test inputs.
+    """Measures a chain's draws, with predictions if there are test inputs.
 
     The test inputs may have more columns than the target's. The weights for those lie outside the
     training span, and are drawn from the prior each time.
@@ -36,15 +37,22 @@ class Observer:
             outside = test_inputs.shape[1] - first[-2]
             self._random_numbers += outside * math.prod(first) // first[-2]
 
-    def __call__(self, chain: Chain) -> dict[str, np.ndarray]:
-        uniforms = chain.uniforms(self._random_numbers)
-        record = _observe(chain.target, chain.state.position, self._test_inputs, uniforms)
-        return {name: np.array(value) for name, value in record.items()}
+    def __call__(self, chain: Chain, positions: Array, count: int) -> dict[str, np.ndarray]:
+        """Measure the first `count` positions of a block."""
+        rows = positions, chain.uniforms(count, self._random_numbers)
+        return first_rows(count, _observe_block(chain.target, self._test_inputs, rows, count))
+
+
+@jax.jit
+def _observe_block(
+    target: Target, test_inputs: Array | None, rows: tuple[Array, Array], count: int
+) -> dict[str, Array]:
+    return scan_first(count, lambda _, row: (None, _observe(target, test_inputs, *row)), None, rows)[1]
 
 
 @jax.jit
 def _observe(
-    target: Target, position: Array, test_inputs: Array | None, uniforms: Array
+    target: Target, test_inputs: Array | None, position: Array, uniforms: Array
 ) -> dict[str, Array]:
     net, y, weights = target.net, target.y, target.weights(position)
     layers = activity(net, weights, target.X)

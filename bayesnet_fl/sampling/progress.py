@@ -17,8 +17,8 @@ class Progress:
     def stage(self, description: str, total: int, completed: int = 0) -> None:
         self._display.update(self._task, description=description, total=total, completed=completed)
 
-    def advance(self) -> None:
-        self._display.advance(self._task)
+    def advance(self, moves: int = 1) -> None:
+        self._display.advance(self._task, moves)
 
 
 @contextmanager

@@ -81,7 +81,7 @@ def _run(problem: Problem, X_test: np.ndarray | None, settings: Settings, team: 
     warm = warm_up(target, method, settings.chains, settings.warmup, settings.dtype, rng, team)
     target = warm.chains[0].target
     observe = Observer(target, None if X_test is None else span.extended(X_test))
-    observe(warm.chains[0])  # Compiles, which counts as warm-up.
+    observe(warm.chains[0], warm.chains[0].advance(0)[1], 0)  # Compiles, as part of warm-up.
     keep = settings.keep
     if settings.budgeted:
         keep = min(keep, int(WEIGHT_BUDGET_BYTES / (hidden_size * target.dtype.itemsize)))

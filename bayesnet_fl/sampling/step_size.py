@@ -26,15 +26,20 @@ class StepTuner:
     def update(self, acceptance: float) -> None:
         target = self._chain.method.acceptance
         self._state = _dual_averaging(self._state, acceptance, target, self._firmness)
-        self._set(self._state.log_step_size)
+        _set_step(self._chain, self._state.log_step_size)
 
     def finish(self) -> None:
-        self._set(self._state.log_step_size_avg)
+        _set_step(self._chain, self._state.log_step_size_avg)
 
-    def _set(self, log_step: Any) -> None:
-        # Under a flat likelihood every step is accepted, and the tuner would grow it for ever.
-        capped = min(float(log_step), math.log(LARGEST_STEP))
-        self._chain.step_size = max(math.exp(capped), SMALLEST_STEP)
+
+def follow(chain: Chain, acceptance: float) -> None:
+    """Keep up with a target that goes on changing, which dual averaging, by settling, cannot."""
+    _set_step(chain, math.log(chain.step_size) + 0.3 * (acceptance - chain.method.acceptance))
+
+
+def _set_step(chain: Chain, log_step: Any) -> None:
+    # Under a flat likelihood every step is accepted, and a tuner would grow it for ever.
+    chain.step_size = max(math.exp(min(float(log_step), math.log(LARGEST_STEP))), SMALLEST_STEP)
 
 
 @jax.jit

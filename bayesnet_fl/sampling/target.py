@@ -26,6 +26,9 @@ class Tilt(NamedTuple):
     stiffness: float = 0.0
     anchor: float = 0.0
 
+    def energy(self, log_likelihood: Any) -> Any:
+        return self.stiffness * (log_likelihood - self.anchor) ** 2 / 2
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -82,7 +85,7 @@ class Target:
     def tilted_log_likelihood(self, position: Array, tilt: Tilt) -> tuple[Array, Array]:
         """The log-likelihood with the spring, and without."""
         value = self.log_likelihood(tilt.scale * position)
-        return value - tilt.stiffness * (value - tilt.anchor) ** 2 / 2, value
+        return value - tilt.energy(value), value
 
 
 log_likelihood = jax.jit(Target.log_likelihood)

@@ -105,7 +105,7 @@ def _anneal(chain: Chain, scale: float, moves: int, team: Team) -> None:
         if team.out_of_time:
             break
         chain.tilt(Tilt(scale=float(scale**remaining)))
-        tuner.update(chain.move(ANNEALING_STEPS).acceptance_rate)
+        tuner.update(chain.move(ANNEALING_STEPS))
         team.progress.advance()
     chain.tilt(Tilt())
 
@@ -116,7 +116,7 @@ def _tune(chain: Chain, moves: int, firmness: float, team: Team) -> np.ndarray:
     for _ in range(moves):
         if team.out_of_time:
             break
-        tuner.update(chain.move().acceptance_rate)
+        tuner.update(chain.move())
         levels.append(float(chain.state.logdensity))
         team.progress.advance()
     tuner.finish()
