@@ -99,6 +99,10 @@ def as_positive(name: str, value: Any) -> float:
     return number
 
 
+def as_time_limit(max_seconds: Any) -> float:
+    return math.inf if max_seconds is None else as_positive("max_seconds", max_seconds)
+
+
 def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"`{name}` must be one of {', '.join(choices)}; got {value!r}.")

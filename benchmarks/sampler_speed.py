@@ -78,7 +78,9 @@ def conditional_means(net, data, draws):
 
 def worst_z(first, second):
     difference = first.f_mean.mean(axis=(0, 1)) - second.f_mean.mean(axis=(0, 1))
-    return np.max(np.abs(difference) / np.hypot(mean_error(first.f_mean), mean_error(second.f_mean)))
+    return np.max(
+        np.abs(difference) / np.hypot(mean_error(first.f_mean), mean_error(second.f_mean))
+    )
 
 
 def main():

@@ -5,7 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from bayesnet_fl.checks import as_count, as_inputs, as_positive, as_seed, check_choice
+from bayesnet_fl.checks import (
+    as_count,
+    as_inputs,
+    as_positive,
+    as_seed,
+    as_time_limit,
+    check_choice,
+)
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.networks import Network
@@ -72,7 +79,6 @@ def sample(
     )
     if keep and keep < chains:
         raise ValueError(f"`keep` counts over all chains, so it must be 0 or at least {chains}.")
-    max_seconds = None if max_seconds is None else as_positive("max_seconds", max_seconds)
     settings = Settings(
         method=METHODS[method],
         chains=chains,
@@ -85,7 +91,7 @@ def sample(
         budgeted=keep is None,
         seed=as_seed(seed),
         dtype=_checked_dtype("float64" if dtype is None and method == "nuts" else dtype),
-        max_seconds=max_seconds or math.inf,
+        max_seconds=as_time_limit(max_seconds),
         progress=progress,
     )
 
@@ -100,7 +106,7 @@ def sample(
             "warmup": warmup,
             "draws": draws,
             "target_ess": target_ess,
-            "max_seconds": max_seconds,
+            "max_seconds": None if max_seconds is None else settings.max_seconds,
             "keep": keep,
             "dtype": run.dtype,
             "seed": settings.seed,

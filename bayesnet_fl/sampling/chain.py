@@ -103,7 +103,13 @@ class Chain:
 
 @partial(jax.jit, static_argnames="transition")
 def _advance(
-    transition: Transition, target: Target, tilt: Tilt, state: State, rows: Any, steps: int, count: int
+    transition: Transition,
+    target: Target,
+    tilt: Tilt,
+    state: State,
+    rows: Any,
+    steps: int,
+    count: int,
 ) -> tuple[State, tuple[Move, Array]]:
     def body(state: State, row: Any) -> tuple[State, tuple[Move, Array]]:
         state, move = transition(target, tilt, state, *row, steps)

@@ -47,7 +47,9 @@ class Observer:
 def _observe_block(
     target: Target, test_inputs: Array | None, rows: tuple[Array, Array], count: int
 ) -> dict[str, Array]:
-    return scan_first(count, lambda _, row: (None, _observe(target, test_inputs, *row)), None, rows)[1]
+    return scan_first(
+        count, lambda _, row: (None, _observe(target, test_inputs, *row)), None, rows
+    )[1]
 
 
 @jax.jit

@@ -74,7 +74,7 @@ class ParticleAdaptationFit(AdaptationFit):
         )
 
 
-def adapt_particles(problem: Problem, seed: int) -> ParticleAdaptationFit:
+def adapt_particles(problem: Problem, seed: int, max_seconds: float) -> ParticleAdaptationFit:
     problem.check_kernels_fit()
     count = max(FEWEST_PARTICLES, PARTICLES_PER_POINT * len(problem.X))
     # Each draw already averages over all particles, so few draws are needed; R-hat's limit allows
@@ -90,6 +90,7 @@ def adapt_particles(problem: Problem, seed: int) -> ParticleAdaptationFit:
         keep=64,
         budgeted=False,
         seed=seed,
+        max_seconds=max_seconds,
         power=count / problem.net.widths[0],
     )
     run = run_chains(Problem(_widened(problem.net, count), problem.X, problem.y), None, settings)

@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test test-lowest lint benchmark
+
+demo: $(VENV)/.runtime
+	$(BIN)/bayesnet-fl compare digits --train 100 --test 500 --width 100 --noise 0.01 --out results/demo
+
+test: $(VENV)/.test
+	$(BIN)/pytest -n 2 $(PYTEST_ARGS)
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: $(VENV)/.runtime
+	$(BIN)/python benchmarks/sampler_speed.py $(BENCHMARK_ARGS)
+
+# The same tests, with every dependency at the lower bound that pyproject.toml declares.
+test-lowest:
+	$(PYTHON) -m venv .venv-lowest
+	.venv-lowest/bin/python .ci/lower_bounds.py > .venv-lowest/bounds.txt
+	.venv-lowest/bin/python -m pip install --quiet -c .venv-lowest/bounds.txt -e '.[test]'
+	.venv-lowest/bin/pytest -n 2 $(PYTEST_ARGS)
+
+$(VENV)/.runtime: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.12 ...")'
+	$(PYTHON) -m venv $(VENV)
+	@echo "Installing into $(VENV), which takes a few minutes the first time."
+	$(BIN)/python -m pip install --quiet -e .
+	@touch $@
+
+$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(VENV)/.runtime
+	$(BIN)/python -m pip install --quiet -e '.[$*]'
+	@touch $@

@@ -1,0 +1,3 @@
+from bayesnet_fl.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""A whole comparison, from a data source to a folder of results."""

@@ -1,0 +1,94 @@
+"""The folder of results: the saved fits, summary.json and report.html."""
+
+import json
+import math
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from bayesnet_fl.experiment import report, wording
+from bayesnet_fl.experiment.study import TITLES, Study
+from bayesnet_fl.files import replacing
+from bayesnet_fl.fit.archive import is_saved_fit
+from bayesnet_fl.networks.description import describe
+
+SUMMARY_FORMAT, SUMMARY_VERSION = "bayesnet-fl summary", 1
+# What the start of each text file holds if it is ours.
+SIGNATURES = {
+    "summary.json": f'"format": "{SUMMARY_FORMAT}"',
+    "report.html": 'name="generator" content="bayesnet-fl',
+}
+
+
+def check_folder(folder: Path) -> None:
+    """Refuse a folder that cannot be written, or where someone else's file would be replaced."""
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise ValueError(f"Cannot write into {existing}: not a writable folder. Change --out.")
+    for name in (*SIGNATURES, *(f"{fit}.nc" for fit in TITLES)):
+        if (folder / name).exists() and not _is_ours(folder / name):
+            raise ValueError(
+                f"{folder / name} was not written by bayesnet-fl. Move it, or change --out."
+            )
+
+
+def leftovers(study: Study, folder: Path) -> list[Path]:
+    """Fits from an earlier run that this one does not replace."""
+    paths = [folder / f"{name}.nc" for name in TITLES if name not in study.fits]
+    return [path for path in paths if path.exists()]
+
+
+def write(study: Study, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, fit in study.fits.items():
+        fit.save(folder / f"{name}.nc")
+    texts = {
+        "summary.json": json.dumps(_strict_json(_summary(study)), indent=2) + "\n",
+        "report.html": report.render(study),
+    }
+    for name, text in texts.items():
+        with replacing(folder / name) as scratch:
+            scratch.write_text(text, encoding="utf-8", errors="replace")
+
+
+def _is_ours(path: Path) -> bool:
+    if path.name not in SIGNATURES:
+        return is_saved_fit(path)
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return SIGNATURES[path.name].encode() in file.read(500)
+
+
+def _summary(study: Study) -> dict[str, Any]:
+    data, request = study.plan.data, study.plan.request
+    scores, distances = (t.to_dict(orient="index") for t in (study.comparison, study.agreement))
+    return {
+        "format": SUMMARY_FORMAT,
+        "format_version": SUMMARY_VERSION,
+        "verdict": wording.study_verdict(study),
+        "data": {
+            "source": request.source,
+            "target": data.target_name,
+            "n_train": len(data.X),
+            "n_test": study.plan.test_rows,
+            "n_features": data.X.shape[1],
+        },
+        "seed": request.seed,
+        "net": describe(study.net),
+        "tuned": study.plan.to_tune,
+        "fits": {
+            name: {**scores[name], "readout_norm": fit.readout_norm, **asdict(fit.diagnostics)}
+            for name, fit in study.fits.items()
+        },
+        "agreement": distances,
+        "notes": study.notes,
+    }
+
+
+def _strict_json(value: Any) -> Any:
+    """JSON has no infinity, which an R-hat or an error can be; it becomes null."""
+    if isinstance(value, dict):
+        return {key: _strict_json(item) for key, item in value.items()}
+    return None if isinstance(value, float) and not math.isfinite(value) else value

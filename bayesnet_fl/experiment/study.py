@@ -1,0 +1,91 @@
+"""Fitting the network and its theories to one data set, and judging them."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import pandas as pd
+
+from bayesnet_fl.evaluation import agreement, compare
+from bayesnet_fl.experiment.plan import Plan
+from bayesnet_fl.fit import ConvergenceWarning, Fit
+from bayesnet_fl.fit.problem import Problem
+from bayesnet_fl.networks import Network
+from bayesnet_fl.sampling import sample
+from bayesnet_fl.theory import kernel_adaptation, kernel_scaling, nngp
+from bayesnet_fl.theory.tuning import maximise_evidence
+
+TITLES = {
+    "network": "the sampled network",
+    "nngp": "the NNGP",
+    "scaling": "kernel scaling",
+    "adaptation": "kernel adaptation",
+}
+TOLERANCE = 0.05
+# Of the target's variance. Tuning often heads for no noise at all, where sampling all but stops.
+LEAST_TUNED_NOISE = 1e-3
+# Enough for new inputs and the hidden kernel, and it keeps the saved fit small.
+KEPT_DRAWS = 800
+
+
+@dataclass(frozen=True)
+class Study:
+    """A finished comparison. The fits take and give values in the data's original units."""
+
+    plan: Plan
+    net: Network
+    fits: dict[str, Fit]
+    comparison: pd.DataFrame
+    agreement: pd.DataFrame
+    notes: tuple[str, ...]
+
+    @property
+    def converged(self) -> bool:
+        return all(fit.diagnostics.converged for fit in self.fits.values())
+
+
+def run_study(plan: Plan, announce: Callable[[str], None]) -> Study:
+    """Tune once, make every fit with the same network, and compare. `announce` hears each stage."""
+    request, raw, data = plan.request, plan.data, plan.data.standardized()
+    if plan.to_tune:
+        announce(f"Tuning {', '.join(plan.to_tune)} by the NNGP's evidence")
+    problem = Problem.checked(plan.net, data.X, data.y)
+    tuned = maximise_evidence(problem, plan.to_tune, LEAST_TUNED_NOISE)
+    notes = [*plan.notes, *tuned.messages]
+
+    limits = {"seed": request.seed, "max_seconds": request.max_seconds}
+    # The quick ones come first, so that a problem with the data shows at once.
+    fitters: dict[str, Callable[..., Fit]] = {
+        "nngp": nngp,
+        "scaling": kernel_scaling,
+        "network": partial(sample, X_test=data.X_test, keep=KEPT_DRAWS, **limits),
+        "adaptation": partial(kernel_adaptation, **limits),
+    }
+    if request.depth > 1:
+        del fitters["adaptation"]
+        notes.append("Kernel adaptation is left out: it takes one hidden layer only.")
+    fits = {}
+    for name, fitter in fitters.items():
+        announce(f"Fitting {TITLES[name]}")
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)  # The results say so instead.
+            fit = fitter(tuned.net, data.X, data.y)
+        fits[name] = replace(
+            fit, scaling=data.scaling, feature_names=raw.feature_names, target_name=raw.target_name
+        )
+    fits = {name: fits[name] for name in TITLES if name in fits}
+    for name, fit in fits.items():
+        status = "" if fit.diagnostics.converged else " (NOT CONVERGED)"
+        if fit.diagnostics.messages:
+            notes.append(f"{name}{status}: {' '.join(fit.diagnostics.messages)}")
+
+    announce("Comparing")
+    return Study(
+        plan,
+        tuned.net,
+        fits,
+        compare(fits, raw.X_test, raw.y_test),
+        agreement(fits, raw.X_test, tolerance=TOLERANCE),
+        tuple(notes),
+    )

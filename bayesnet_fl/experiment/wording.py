@@ -1,0 +1,134 @@
+"""A study in words and tables, the same for the terminal and the report."""
+
+from typing import NamedTuple
+
+import pandas as pd
+
+from bayesnet_fl.experiment.study import TITLES, TOLERANCE, Study
+from bayesnet_fl.theory.tuning import tunable_variances
+
+
+class Table(NamedTuple):
+    title: str
+    caption: str
+    header: list[str]
+    rows: list[list[str]]
+
+
+def verdict(agreement: pd.DataFrame, network_converged: bool) -> str:
+    """One sentence on which theory's predictions are closest to the network's."""
+    if not network_converged:
+        return (
+            "The sampled network did not converge, so no theory can be judged against it; raise "
+            "--max-seconds or --noise."
+        )
+    ranked = agreement[agreement["converged"]].sort_values("mean_error")
+    best = ranked.iloc[0]
+    # Two distances closer than the Monte Carlo floor could change places on another seed.
+    margins = ranked["mean_floor"].clip(lower=best["mean_floor"])
+    tied = [
+        TITLES[name] for name in ranked.index[ranked["mean_error"] - best["mean_error"] <= margins]
+    ]
+    distance = f"{best['mean_error']:.1%} from the network's"
+    if len(tied) == 1:
+        sentence = f"{tied[0]} is closest to the sampled network, with predictions {distance}"
+    else:
+        sentence = (
+            f"{', '.join(tied[:-1])} and {tied[-1]} are equally close to the sampled network, as "
+            f"far as Monte Carlo error can tell, with predictions at best {distance}"
+        )
+    sentence += {
+        "agrees": f", within the {TOLERANCE:.0%} that counts as agreement",
+        "differs": f", more than the {TOLERANCE:.0%} that would count as agreement",
+        "unresolved": f", where Monte Carlo error alone gives {best['mean_floor']:.1%}",
+    }[best["verdict"]]
+    if failed := [TITLES[name] for name in agreement.index[~agreement["converged"]]]:
+        sentence += f"; {' and '.join(failed)} did not converge"
+    return f"{sentence[0].upper()}{sentence[1:]}."
+
+
+def study_verdict(study: Study) -> str:
+    return verdict(study.agreement, study.fits["network"].diagnostics.converged)
+
+
+def setting(study: Study) -> list[str]:
+    """What was fitted to what."""
+    plan, net = study.plan, study.net
+    data, request = plan.data, plan.request
+    variances = ", ".join(
+        f"{name} {getattr(net, name):.3g}{' (tuned)' if name in plan.to_tune else ''}"
+        for name in tunable_variances(net)
+    )
+    layers = "1 hidden layer" if net.depth == 1 else f"{net.depth} hidden layers"
+    return [
+        f"Data: {request.source}, predicting {data.target_name!r} from {data.X.shape[1]} features; "
+        f"{len(data.X):,} training and {plan.test_rows:,} test rows, seed {request.seed}.",
+        f"Network: {layers} of {net.width} {net.activation} neurons. Variances, for standardised "
+        f"data: {variances}.",
+    ]
+
+
+def tables(study: Study) -> list[Table]:
+    return [_against_data(study), _against_network(study), _diagnostics(study)]
+
+
+def _against_data(study: Study) -> Table:
+    return Table(
+        "Which predicts the test data best?",
+        "elpd is the log predictive density, summed over test rows: higher is better. ± is one "
+        "standard error. RMSE is in the target's units.",
+        ["fit", "elpd", "behind the best", "weight", "RMSE", "converged"],
+        [
+            [
+                str(name),
+                f"{row['elpd']:.1f} ± {row['se']:.1f}",
+                f"{-row['elpd_diff']:.1f} ± {row['dse']:.1f}" if row["rank"] else "",
+                f"{row['weight']:.2f}",
+                f"{row['rmse']:.4g}",
+                _yes_or_no(row["converged"]),
+            ]
+            for name, row in study.comparison.iterrows()
+        ],
+    )
+
+
+def _against_network(study: Study) -> Table:
+    return Table(
+        "Which theory predicts the network best?",
+        "Relative distance from the sampled network, and in brackets what Monte Carlo error alone "
+        f"would give. The verdict is on the mean, with a tolerance of {TOLERANCE:.0%}.",
+        ["theory", "mean", "variance", "hidden kernel", "verdict"],
+        [
+            [
+                str(name),
+                *(
+                    f"{row[f'{quantity}_error']:.1%} ({row[f'{quantity}_floor']:.1%})"
+                    for quantity in ("mean", "var", "kernel")
+                ),
+                row["verdict"],
+            ]
+            for name, row in study.agreement.iterrows()
+        ],
+    )
+
+
+def _diagnostics(study: Study) -> Table:
+    rows = []
+    for name, fit in study.fits.items():
+        checks = fit.diagnostics
+        mixing = ["", ""] if checks.r_hat is None else [f"{checks.r_hat:.3f}", f"{checks.ess:.0f}"]
+        seconds = f"{sum(checks.seconds.values()):.1f}"
+        rows.append(
+            [name, f"{fit.readout_norm:.3g}", *mixing, seconds, _yes_or_no(checks.converged)]
+        )
+    return Table(
+        "How was each fit reached?",
+        "Q is the squared readout norm. R-hat is the worst, and ESS the least effective sample "
+        "size. Each of adaptation's draws averages thousands of particles, so it needs few.",
+        ["fit", "Q", "R-hat", "ESS", "seconds", "converged"],
+        rows,
+    )
+
+
+def _yes_or_no(converged: bool) -> str:
+    return "yes" if converged else "NO"

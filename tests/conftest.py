@@ -1,0 +1,34 @@
+import jax
+import pytest
+from cases import sharp_problem
+from hypothesis import settings
+
+import bayesnet_fl as bfl
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=20)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture(scope="session")
+def linear_fits():
+    """Every fitter on one linear problem, far enough from the prior that they all differ."""
+    net, X, y, X_test = sharp_problem()
+    return {
+        "network": bfl.sample(net, X, y, X_test=X_test, target_ess=4000),
+        "exact": bfl.exact(net, X, y),
+        "nngp": bfl.nngp(net, X, y),
+        "scaling": bfl.kernel_scaling(net, X, y),
+        "adaptation": bfl.kernel_adaptation(net, X, y),
+        "particles": bfl.kernel_adaptation(net.replace(activation=_same), X, y),
+    }
+
+
+def _same(h):
+    """A linear activation that the library cannot recognise as one."""
+    return h

@@ -1,0 +1,149 @@
+import json
+import subprocess
+import sys
+from html.parser import HTMLParser
+
+import numpy as np
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+import bayesnet_fl as bfl
+from bayesnet_fl.cli import app
+from bayesnet_fl.experiment.wording import verdict
+
+TARGET = "<script>alert(1)</script> [bold]$x^$"
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, ["compare", *map(str, arguments)])
+
+
+@pytest.fixture(scope="module")
+def table(tmp_path_factory):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40, 2))
+    frame = pd.DataFrame({"a": 50 + 10 * X[:, 0], "b": X[:, 1] / 100})
+    frame.insert(0, TARGET, 1000 + 30 * (np.sin(X[:, 0]) + 0.3 * rng.normal(size=40)))
+    path = tmp_path_factory.mktemp("table") / "table.csv"
+    frame.to_csv(path, sep=";", index=False)
+    return path
+
+
+@pytest.mark.arviz
+def test_compare_on_a_table_answers_in_its_units(table, tmp_path):
+    result = run(
+        table, "--target", 1, "--train", 20, "--width", 8, "--noise", 0.2, "--out", tmp_path
+    )
+    assert result.exit_code == 0, result.output
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert summary["data"].items() >= {"n_train": 20, "n_test": 20, "n_features": 2}.items()
+    assert list(summary["fits"]) == ["network", "nngp", "scaling", "adaptation"]
+    assert summary["net"]["noise"] == 0.2
+    assert summary["verdict"] in result.stdout
+    assert "[bold]$x^$" in result.stdout
+
+    raw = bfl.data.read_table(table, 1).split(20)
+    scaled, fits = raw.standardized(), {n: bfl.load(tmp_path / f"{n}.nc") for n in summary["fits"]}
+    by_hand = bfl.nngp(fits["nngp"].net, scaled.X, scaled.y).predict(scaled.X_test)
+    elpd = by_hand.log_density(scaled.y_test).sum() - 20 * np.log(raw.y.std())
+    assert summary["fits"]["nngp"]["elpd"] == pytest.approx(elpd)
+    for name, fit in fits.items():
+        rmse = np.sqrt(np.mean((fit.predict(raw.X_test).mean - raw.y_test) ** 2))
+        assert summary["fits"][name]["rmse"] == pytest.approx(rmse)
+        assert rmse < 0.8 * raw.y_test.std()
+        assert (fit.feature_names, fit.target_name) == (("a", "b"), TARGET)
+
+    page = Page((tmp_path / "report.html").read_text(encoding="utf-8"))
+    assert (page.tags.count("table"), page.tags.count("img"), page.tags.count("script")) == (
+        3,
+        2,
+        0,
+    )
+    assert all(link.startswith("data:") for link in page.links)
+    assert TARGET in page.text
+    assert summary["verdict"] in page.text
+
+
+def test_an_unconverged_run_exits_3_and_says_so_everywhere(table, tmp_path, monkeypatch):
+    monkeypatch.setattr("bayesnet_fl.sampling.api.R_HAT_LIMIT", 1.0000001)
+    monkeypatch.setattr("bayesnet_fl.sampling.driver.MOST_GRADIENTS", 1)
+    for _ in range(2):  # The second run replaces the first one's files.
+        result = run(table, "--depth", 2, "--width", 3, "--out", tmp_path / "new" / "folder")
+        assert result.exit_code == 3, result.output
+    folder = tmp_path / "new" / "folder"
+    summary = json.loads((folder / "summary.json").read_text())
+    assert not summary["fits"]["network"]["converged"]
+    assert not bfl.load(folder / "network.nc").diagnostics.converged
+    for text in result.stdout, (folder / "report.html").read_text(encoding="utf-8"):
+        assert "did not converge" in text
+        assert "adaptation is left out" in text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["missing.csv"], "no file missing.csv"),
+        (["TABLE", "--target", "c"], "'c' is not a column"),
+        (["TABLE", "--train", 40], "Lower --train"),
+        (["digits", "--g-in", -1], "`g_in` is a variance"),
+        (["digits", "--noise", "nan"], "`noise` must be finite"),
+        (["digits", "--noise", 0], "--noise must be above 0"),
+        (["digits", "--activation", "swish"], "Unknown `activation` 'swish'"),
+        (["diabetes", "--target", "bmi"], "--target is for tables"),
+    ],
+)
+def test_bad_input_gets_one_message_before_any_work(arguments, words, table, tmp_path):
+    result = run(*[table if a == "TABLE" else a for a in arguments], "--out", tmp_path / "out")
+    assert result.exit_code == 2
+    assert len(result.output.splitlines()) == 1
+    assert words in result.stderr
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("name", ["report.html", "summary.json", "nngp.nc"])
+def test_someone_elses_file_is_never_replaced(name, tmp_path):
+    (tmp_path / name).write_text("mine")
+    result = run("ising", "--out", tmp_path)
+    assert (result.exit_code, (tmp_path / name).read_text()) == (2, "mine")
+    assert "was not written by bayesnet-fl" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("errors", "converged", "words"),
+    [
+        ([0.2, 0.1, 0.04], True, "Kernel adaptation is closest.* 4.0% from"),
+        ([0.045, 0.04, 0.2], True, "Kernel scaling and the NNGP are equally close"),
+        ([0.2, 0.1, 0.04], False, "Kernel scaling is closest.*adaptation did not converge"),
+    ],
+)
+def test_the_verdict_names_a_winner_only_beyond_monte_carlo_error(errors, converged, words):
+    columns = {
+        "mean_error": errors,
+        "mean_floor": 0.01,
+        "verdict": "agrees",
+        "converged": [True, True, converged],
+    }
+    sentence = verdict(pd.DataFrame(columns, index=["nngp", "scaling", "adaptation"]), True)
+    assert pd.Series([sentence]).str.match(words).item(), sentence
+
+
+def test_help_does_not_import_jax():
+    command = [sys.executable, "-X", "importtime", "-m", "bayesnet_fl", "compare", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "Exit status" in result.stdout
+    assert " jax" not in result.stderr
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.links, self.text = [], [], ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data

@@ -1,0 +1,119 @@
+"""The sampler against exact posteriors. A limit of 4 on z gives one false alarm in 16,000 scores."""
+
+import warnings
+
+import numpy as np
+import pytest
+from cases import LINEAR, POSTERIORS, each, worst_z
+from scipy.stats import chi2
+
+import bayesnet_fl as bfl
+
+FALSE_MODE = LINEAR["depth3_three_roots"]
+
+
+def z_against(prediction, expected):
+    """The worst z-score of the means, and of the variances."""
+    return [
+        worst_z(
+            getattr(prediction, name),
+            expected[name],
+            np.hypot(getattr(prediction, f"{name}_se"), expected.get(f"{name}_se", 0)),
+        )
+        for name in ("mean", "var")
+    ]
+
+
+@each(POSTERIORS)
+@pytest.mark.parametrize(("method", "ess"), [("hmc", 4000), ("nuts", 1000)])
+def test_sample_matches_the_exact_posterior(case, method, ess):
+    with warnings.catch_warnings():
+        if method == "nuts" and case is FALSE_MODE:
+            warnings.simplefilter("ignore", bfl.ConvergenceWarning)
+        fit = bfl.sample(
+            case.net, case.X, case.y, X_test=case.X_test, method=method, target_ess=ess
+        )
+    prediction = fit.predict(case.X_test)
+    if fit.diagnostics.converged:
+        assert fit.diagnostics.ess >= ess
+        assert max(z_against(prediction, case.exact)) < 4
+        assert max(z_against(prediction, case.nngp)) > 4
+    else:
+        assert (method, case) == ("nuts", FALSE_MODE)
+
+
+@pytest.mark.parametrize("name", ["depth1_width4", "relu_depth2", "depth3_three_roots"])
+def test_mean_se_is_honest_over_many_seeds(name):
+    case, seeds = POSTERIORS[name], 16 if name == FALSE_MODE.name else 32
+    scores = []
+    for seed in range(seeds):
+        fit = bfl.sample(case.net, case.X, case.y, X_test=case.X_test, seed=seed)
+        prediction = fit.predict(case.X_test)
+        scores.append((prediction.mean - case.exact["mean"]) / prediction.mean_se)
+    # A seed's three scores are correlated, so they count as one. Errors that are twice too large
+    # or too small fall outside.
+    low, high = np.sqrt(chi2(seeds).ppf([0.005, 0.995]) / seeds)
+    assert low < np.sqrt(np.mean(np.square(scores))) < high
+
+
+@pytest.mark.parametrize("chains", [1, 4])
+def test_a_large_scale_mode_without_mass_is_left_too(chains):
+    """Smaller labels turn the tables: the far mode is still there, but the prior's has the mass."""
+    case = FALSE_MODE
+    y = 0.85 * case.y
+    assert "maxima" in repr(bfl.kernel_scaling(case.net, case.X, y))
+    exact = bfl.exact(case.net, case.X, y).predict(case.X_test)
+    sampled = bfl.sample(case.net, case.X, y, X_test=case.X_test, chains=chains).predict(
+        case.X_test
+    )
+    assert np.max(np.abs(exact.mean)) < 0.01
+    assert worst_z(sampled.mean, exact.mean, sampled.mean_se) < 4
+
+
+def test_one_chain_escapes_the_false_mode():
+    case = FALSE_MODE
+    fit = bfl.sample(case.net, case.X, case.y, X_test=case.X_test, chains=1)
+    assert max(z_against(fit.predict(case.X_test), case.exact)) < 4
+
+
+def test_kept_weights_predict_new_inputs_outside_the_training_span(linear_fits):
+    X_new = np.random.default_rng(5).normal(size=(4, 20))
+    sampled, exact, nngp = (
+        linear_fits[name].predict(X_new) for name in ("network", "exact", "nngp")
+    )
+    assert 1000 <= sampled.n_draws <= 2000
+    assert max(z_against(sampled, vars(exact) | {"mean_se": 0, "var_se": 0})) < 4
+    assert worst_z(sampled.var, nngp.var, sampled.var_se) > 4
+    first_row = linear_fits["network"].predict(X_new[:1])
+    np.testing.assert_allclose(first_row.mean, sampled.mean[:1])
+
+
+def test_hidden_kernels_and_readout_norm_match_the_exact_ones():
+    case = LINEAR["depth3_width5"]
+    net = case.net.replace(width=(4, 6, 3))
+    fits = {
+        "network": bfl.sample(net, case.X, 3 * case.y, target_ess=4000, keep=8000),
+        "exact": bfl.exact(net, case.X, 3 * case.y),
+        "nngp": bfl.nngp(net, case.X, 3 * case.y),
+    }
+    for layer in range(3):
+        kernel, floor = fits["network"]._hidden_kernel(layer)
+        assert np.linalg.norm(kernel - fits["exact"].hidden_kernel(layer)) < 3 * floor
+        assert np.linalg.norm(kernel - fits["nngp"].hidden_kernel(layer)) > 6 * floor
+    norms = fits["network"].records["readout_norm"]
+    error = norms.std() / np.sqrt(fits["network"].diagnostics.ess)
+    assert worst_z(fits["network"].readout_norm, fits["exact"].readout_norm, error) < 4
+    assert worst_z(fits["network"].readout_norm, fits["nngp"].readout_norm, error) > 4
+
+
+def test_several_outputs_with_biases_agree_between_hmc_and_nuts():
+    rng = np.random.default_rng(3)
+    X, y, X_test = rng.normal(size=(5, 8)), 2 * rng.normal(size=(5, 2)), rng.normal(size=(3, 8))
+    net = bfl.MLP((3, 4), activation="gelu", g_bias=0.3, noise=0.3)
+    hmc, nuts = (
+        bfl.sample(net, X, y, X_test=X_test, method=method, target_ess=1500).predict(X_test)
+        for method in ("hmc", "nuts")
+    )
+    assert hmc.mean.shape == hmc.var.shape == (3, 2)
+    assert max(z_against(hmc, vars(nuts))) < 4
+    assert max(z_against(hmc, vars(bfl.nngp(net, X, y).predict(X_test)))) > 4

@@ -1,0 +1,129 @@
+import jax
+import numpy as np
+import pytest
+from cases import sharp_problem
+from scipy.signal import lfilter
+
+import bayesnet_fl as bfl
+from bayesnet_fl.fit.arviz_adapter import _arviz
+from bayesnet_fl.sampling import driver
+from bayesnet_fl.sampling.convergence import mean_error, mixing
+
+NET, X, Y, X_TEST = sharp_problem()
+
+
+def sample(**options):
+    return bfl.sample(NET, X, Y, **{"X_test": X_TEST, **options})
+
+
+@pytest.mark.parametrize(
+    ("frozen", "step_size"), [(4, 1e-12), (1, 1e-12), (4, 1e-5), (4, np.nan), (1, np.nan)]
+)
+def test_a_frozen_chain_is_not_converged(monkeypatch, frozen, step_size):
+    """It may accept steps that go nowhere, or reject them all. Its draws of f look fine anyway."""
+    real_draw = driver.draw
+
+    def draw(chains, *arguments):
+        for chain in chains[:frozen]:
+            if np.isnan(step_size):
+                chain.state = chain.state._replace(logdensity=chain.state.logdensity + 500)
+            else:
+                chain.step_size = step_size
+        return real_draw(chains, *arguments)
+
+    monkeypatch.setattr(driver, "draw", draw)
+    monkeypatch.setattr("bayesnet_fl.sampling.chain.MOST_STEPS", 4)
+    with pytest.warns(bfl.ConvergenceWarning, match="frozen|R-hat"):
+        fit = sample(draws=200)
+    assert not fit.diagnostics.converged
+    assert "NOT CONVERGED" in repr(fit)
+    assert "NOT CONVERGED" in repr(fit.predict(X_TEST))
+    assert mixing(fit.records["f"][:1]).ess > 100
+
+
+def test_a_lone_frozen_chain_stops_the_run_at_once():
+    """Without warm-up, the first step is far too long for so little noise."""
+    with pytest.warns(bfl.ConvergenceWarning, match="frozen"):
+        fit = bfl.sample(NET.replace(noise=1e-6), X, 1e3 * Y, X_test=X_TEST, chains=1, warmup=0)
+    assert fit.predict(X_TEST).n_draws == 400
+
+
+def test_the_seed_alone_decides_the_draws():
+    first, other = sample(seed=1), sample(seed=2)
+    with jax.enable_x64(True):
+        again = sample(seed=1)
+    assert not jax.config.jax_enable_x64
+    np.testing.assert_array_equal(first.records["f"], again.records["f"])
+    np.testing.assert_array_equal(first.predict(X).mean, again.predict(X).mean)
+    assert not np.array_equal(first.predict(X_TEST).mean, other.predict(X_TEST).mean)
+
+
+def test_draws_and_keep_are_honoured():
+    fit = sample(chains=3, draws=500, keep=60, target_ess=100)
+    assert fit.predict(X_TEST).n_draws == 1500
+    assert 30 <= fit.predict(X).n_draws <= 60
+    bare = sample(keep=0)
+    assert bare.predict(X_TEST).n_draws >= 800
+    with pytest.raises(ValueError, match="larger `keep`"):
+        bare.predict(X)
+
+
+def test_the_default_keep_stays_within_the_memory_budget(monkeypatch):
+    monkeypatch.setattr("bayesnet_fl.sampling.run.WEIGHT_BUDGET_BYTES", 10_000)
+    assert 5_000 < sum(w.nbytes for w in sample().weights.values()) <= 10_000
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [({"draws": 3}, "cannot be computed"), ({"max_seconds": 1e-6}, "time limit")],
+)
+def test_a_run_cut_short_says_so(options, words):
+    with pytest.warns(bfl.ConvergenceWarning, match=words):
+        fit = sample(**options)
+    assert not fit.diagnostics.converged
+    assert np.isfinite(fit.predict(X_TEST).mean).all()
+
+
+def test_precision_follows_the_rounding_error():
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(size=(30, 2))
+    stiff = bfl.MLP(6, activation="linear", noise=1e-5), inputs, inputs[:, 0]
+    assert sample().options["dtype"] == "float32"
+    assert bfl.sample(*stiff).options["dtype"] == "float64"
+    with pytest.warns(bfl.ConvergenceWarning, match="float32 is too coarse"):
+        bfl.sample(*stiff, dtype="float32", warmup=6, draws=4)
+
+
+def test_the_progress_bar_shows_only_when_wanted(capsys):
+    sample()
+    assert capsys.readouterr() == ("", "")
+    sample(progress=True)
+    assert "sampling" in capsys.readouterr().err
+
+
+@pytest.mark.arviz
+@pytest.mark.parametrize("correlation", [-0.3, 0.0, 0.9])
+def test_diagnostics_match_arviz(correlation):
+    draws = lfilter([1], [1, -correlation], np.random.default_rng(0).standard_t(5, (4, 2001)))
+    draws[0] *= 1.2
+    az, ours = _arviz(), mixing(draws)
+    assert ours.r_hat == pytest.approx(float(az.rhat(draws)), abs=1e-4)
+    assert ours.ess == pytest.approx(float(az.ess(draws)), rel=0.03)
+    assert mean_error(draws) == pytest.approx(float(az.mcse(draws)), rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "words"),
+    [
+        ({"method": "gibbs"}, ValueError, "`method` must be one of auto, hmc"),
+        ({"chains": 0}, ValueError, "`chains`"),
+        ({"draws": 2.5}, TypeError, "`draws`"),
+        ({"keep": 2}, ValueError, "`keep` counts over all chains"),
+        ({"dtype": "float16"}, ValueError, "`dtype`"),
+        ({"seed": -1}, ValueError, "`seed`"),
+        ({"X_test": np.ones((2, 3))}, ValueError, "`X_test` has 3 features"),
+    ],
+)
+def test_bad_options_are_named(options, error, words):
+    with pytest.raises(error, match=words):
+        sample(**options)

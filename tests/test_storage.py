@@ -1,0 +1,96 @@
+import json
+from pathlib import Path
+
+import h5py
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import xarray as xr
+from cases import sharp_problem
+
+import bayesnet_fl as bfl
+
+NET, X, Y, X_TEST = sharp_problem()
+VERSION_1 = Path(__file__).parent / "saved" / "v1"
+
+
+@pytest.mark.parametrize("name", ["network", "exact", "nngp", "scaling", "adaptation", "particles"])
+def test_a_saved_fit_comes_back_whole(linear_fits, name, tmp_path):
+    fit, path = linear_fits[name], tmp_path / "fit.nc"
+    fit.save(path)
+    loaded = bfl.load(str(path), net=fit.net if name == "particles" else None)
+    loaded.save(path)  # Fails if loading left the file open.
+    assert (loaded.net, loaded.diagnostics, loaded.options) == (
+        fit.net,
+        fit.diagnostics,
+        fit.options,
+    )
+    assert loaded.readout_norm == fit.readout_norm
+    for inputs in X_TEST, X:
+        for member in "mean", "var", "mean_se", "n_draws":
+            ours, theirs = (getattr(f.predict(inputs), member) for f in (loaded, fit))
+            np.testing.assert_array_equal(ours, theirs)
+    np.testing.assert_array_equal(loaded.hidden_kernel(), fit.hidden_kernel())
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("path", sorted(VERSION_1.glob("*.nc")), ids=lambda path: path.stem)
+def test_files_of_format_version_1_still_open(path):
+    """The files and their expected values were written once, and must never be regenerated."""
+    expected, fit = json.loads((VERSION_1 / "expected.json").read_text()), bfl.load(path)
+    case = expected[path.stem]
+    for inputs, mean, var in zip(expected["inputs"], case["mean"], case["var"], strict=True):
+        np.testing.assert_allclose(fit.predict(inputs).mean, mean, rtol=1e-6)
+        np.testing.assert_allclose(fit.predict(inputs).var, var, rtol=1e-6)
+    assert fit.readout_norm == pytest.approx(case["readout_norm"])
+    assert repr(fit.net) == case["net"]
+    assert (fit.feature_names, fit.target_name) == (("größe", "b/c"), "y")
+
+
+def test_every_kind_of_fit_has_a_version_1_file():
+    assert len({type(bfl.load(path)) for path in VERSION_1.glob("*.nc")}) == 6
+
+
+def test_a_python_activation_must_be_supplied_and_match(tmp_path):
+    net, path = bfl.MLP(3, activation=lambda h: jnp.tanh(h)), tmp_path / "fit.nc"
+    fit = bfl.nngp(net, X, Y)
+    fit.save(path)
+    with pytest.raises(ValueError, match=r"net=\.\.\."):
+        bfl.load(path)
+    with pytest.raises(ValueError, match="differs in activation, noise"):
+        bfl.load(path, net=net.replace(activation=jnp.sin, noise=1))
+    loaded = bfl.load(path, net=net.replace(activation=jnp.tanh))
+    np.testing.assert_allclose(loaded.predict(X_TEST).mean, fit.predict(X_TEST).mean)
+
+
+def test_files_that_are_not_whole_fits_are_refused(tmp_path):
+    path = tmp_path / "fit.nc"
+    with pytest.raises(ValueError, match="no file"):
+        bfl.load(path)
+    bfl.nngp(NET, X, Y).save(path)
+    whole = path.read_bytes()
+    with h5py.File(path, "r+") as file:
+        file.attrs["format_version"] = 99
+    with pytest.raises(ValueError, match="version 99.*Upgrade"):
+        bfl.load(path)
+    for content in whole[: len(whole) // 2], b"a,b\n1,2\n", b"":
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match="not a fit"):
+            bfl.load(path)
+    xr.Dataset({"a": 1}).to_netcdf(path, engine="h5netcdf")
+    with pytest.raises(ValueError, match="not a fit"):
+        bfl.load(path)
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    path, fit = tmp_path / "fit.nc", bfl.nngp(NET, X, Y)
+    path.write_text("old")
+
+    def fill_the_disk(tree, scratch, **options):
+        scratch.write_text("half")
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(xr.DataTree, "to_netcdf", fill_the_disk)
+    with pytest.raises(OSError, match="No space"):
+        fit.save(path)
+    assert (path.read_text(), list(tmp_path.iterdir())) == ("old", [path])

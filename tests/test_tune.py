@@ -1,0 +1,48 @@
+import jax
+import numpy as np
+import pytest
+
+import bayesnet_fl as bfl
+
+TRUTH = bfl.MLP(50, g_in=3.0, g_out=2.0, g_bias=0.5, noise=0.05)
+
+
+@pytest.fixture(scope="module")
+def data():
+    """Twenty independent functions from the true network's Gaussian process."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(80, 3))
+    with jax.enable_x64(True):
+        covariance = np.array(TRUTH.kernel(X)) + TRUTH.noise * np.eye(80)
+    return X, np.linalg.cholesky(covariance) @ rng.normal(size=(80, 20))
+
+
+def evidence(net, data):
+    return bfl.nngp(net, *data).log_evidence().value
+
+
+def test_tune_finds_a_maximum_that_the_truth_is_consistent_with(data):
+    start = bfl.MLP(50, g_bias=0.01, noise=2.0)
+    tuned = bfl.tune(start, *data)
+    best = evidence(tuned, data)
+    # Twice the gain over the truth is χ² with four degrees of freedom, below 18.5 at p = 0.999.
+    assert 0 < 2 * (best - evidence(TRUTH, data)) < 18.5 < 2 * (best - evidence(start, data))
+    for name in ("g_in", "g_out", "g_bias", "noise"):
+        for factor in (0.98, 1.02):
+            assert evidence(tuned.replace(**{name: factor * getattr(tuned, name)}), data) < best
+
+
+def test_tune_changes_only_what_it_is_asked_to(data):
+    net = bfl.MLP(50)
+    assert bfl.tune(net, *data).g_bias == 0
+    tuned = bfl.tune(net, *data, parameters=["g_bias", "noise"])
+    assert tuned.g_bias > 0.1
+    assert tuned.replace(g_bias=0, noise=net.noise) == net
+    with pytest.raises(ValueError, match="`parameters` must be one of g_in"):
+        bfl.tune(net, *data, parameters=["width"])
+
+
+def test_tune_says_when_it_ends_on_a_bound(data):
+    X = data[0]
+    with pytest.warns(bfl.ConvergenceWarning, match="`noise` .* lower end"):
+        bfl.tune(bfl.MLP(5, activation="linear"), X, X[:, 0], parameters=["noise"])
