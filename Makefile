@@ -5,10 +5,11 @@ BIN := $(VENV)/bin
 .PHONY: demo test test-lowest lint benchmark
 
 demo: $(VENV)/.runtime
-	$(BIN)/bayesnet-fl compare digits --train 100 --test 500 --width 100 --noise 0.01 --out results/demo
+	$(BIN)/bayesnet-fl compare digits --train 100 --test 500 --width 100 \
+		--g-in 1 --g-out 1 --g-bias 0 --noise 0.01 --out results/demo
 
 test: $(VENV)/.test
-	$(BIN)/pytest -n 2 $(PYTEST_ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal $(PYTEST_ARGS)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -24,7 +25,7 @@ test-lowest:
 	$(PYTHON) -m venv .venv-lowest
 	.venv-lowest/bin/python .ci/lower_bounds.py > .venv-lowest/bounds.txt
 	.venv-lowest/bin/python -m pip install --quiet -c .venv-lowest/bounds.txt -e '.[test]'
-	.venv-lowest/bin/pytest -n 2 $(PYTEST_ARGS)
+	.venv-lowest/bin/pytest -n 2 --dist worksteal $(PYTEST_ARGS)
 
 $(VENV)/.runtime: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.12 ...")'

@@ -1,9 +1,16 @@
+import os
+
 import jax
 import pytest
 from cases import sharp_problem
 from hypothesis import settings
 
 import bayesnet_fl as bfl
+
+# On one core each, parallel test workers do not pay for XLA's idle threads. Left alone, they spin.
+if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, {cores[int(worker.removeprefix("gw")) % len(cores)]})
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=20)
 settings.load_profile("seeded")

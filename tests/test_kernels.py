@@ -59,7 +59,9 @@ def test_gradients_at_duplicate_opposite_and_zero_inputs(activation, float64):
     step = 1e-6
     difference = total(X + step * direction, 1.3 + step) - total(X - step * direction, 1.3 - step)
     assert np.isfinite(in_X).all()
-    assert np.sum(in_X * direction) + in_g == pytest.approx(difference / (2 * step), rel=1e-5)
+    assert float(np.sum(in_X * direction) + in_g) == pytest.approx(
+        float(difference) / (2 * step), rel=1e-5
+    )
 
 
 @every_activation

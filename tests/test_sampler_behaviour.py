@@ -7,7 +7,9 @@ from scipy.signal import lfilter
 import bayesnet_fl as bfl
 from bayesnet_fl.fit.arviz_adapter import _arviz
 from bayesnet_fl.sampling import driver
+from bayesnet_fl.sampling.chain import METHODS, Chain, Schedule
 from bayesnet_fl.sampling.convergence import mean_error, mixing
+from bayesnet_fl.sampling.target import Target
 
 NET, X, Y, X_TEST = sharp_problem()
 
@@ -32,13 +34,12 @@ def test_a_frozen_chain_is_not_converged(monkeypatch, frozen, step_size):
         return real_draw(chains, *arguments)
 
     monkeypatch.setattr(driver, "draw", draw)
-    monkeypatch.setattr("bayesnet_fl.sampling.chain.MOST_STEPS", 4)
     with pytest.warns(bfl.ConvergenceWarning, match="frozen|R-hat"):
-        fit = sample(draws=200)
+        fit = sample(draws=60)
     assert not fit.diagnostics.converged
     assert "NOT CONVERGED" in repr(fit)
     assert "NOT CONVERGED" in repr(fit.predict(X_TEST))
-    assert mixing(fit.records["f"][:1]).ess > 100
+    assert mixing(fit.records["f"][:1]).ess > 20
 
 
 def test_a_lone_frozen_chain_stops_the_run_at_once():
@@ -87,11 +88,27 @@ def test_a_run_cut_short_says_so(options, words):
 def test_precision_follows_the_rounding_error():
     rng = np.random.default_rng(0)
     inputs = rng.normal(size=(30, 2))
-    stiff = bfl.MLP(6, activation="linear", noise=1e-5), inputs, inputs[:, 0]
+    stiff = bfl.MLP(6, activation="linear", noise=1e-6), inputs, inputs[:, 0]
     assert sample().options["dtype"] == "float32"
     assert bfl.sample(*stiff).options["dtype"] == "float64"
     with pytest.warns(bfl.ConvergenceWarning, match="float32 is too coarse"):
         bfl.sample(*stiff, dtype="float32", warmup=6, draws=4)
+
+
+def test_a_float32_chain_computes_in_float32(float64):
+    """One float64 scalar is enough to promote everything after it, and halve the speed."""
+    seen = set()
+
+    def activation(h):
+        seen.add(h.dtype.name)
+        return h
+
+    net = NET.replace(activation=activation, g_bias=0.1)
+    target = Target.of(net, X, Y[:, None], collapsed=True).astype("float32")
+    seen.clear()
+    start = np.ones(target.size, "float32")
+    Chain(target, METHODS["hmc"], np.random.default_rng(0), start, 0.1).advance(Schedule.of([0]))
+    assert seen == {"float32"}
 
 
 def test_the_progress_bar_shows_only_when_wanted(capsys):

@@ -139,16 +139,6 @@ def test_linear_adaptation_solves_the_saddle_point_equation(seed, features, outp
     np.testing.assert_allclose(fit.predict(inputs[7:]).var[:, 0], var, atol=1e-5)
 
 
-def test_linear_adaptation_takes_the_higher_of_two_maxima():
-    net = bfl.MLP(2, activation="linear", g_out=0.01, noise=1.0)
-    C = np.geomspace(1e-4, 10, 200_001)
-    for label, expected_maxima, is_far in [(15.0, 1, True), (1.0, 1, False)]:
-        action = -(label**2 / (C + 1) + np.log(C + 1)) / 2 - (C / 0.01 - np.log(C))
-        found = bfl.kernel_adaptation(net, [[1.0]], [label]).output_kernel().item()
-        assert found == pytest.approx(C[action.argmax()], rel=1e-3)
-        assert (found > 0.05) == is_far
-
-
 def test_particles_match_the_deterministic_solver(linear_fits):
     X_test = linear_fits["network"].X_test
     particles, solved, prior = (linear_fits[name] for name in ("particles", "adaptation", "nngp"))

@@ -13,7 +13,7 @@ from bayesnet_fl.activations.base import Activation
 
 ORDERS = 256
 # Horner's rule runs in blocks of orders, so that a gradient stores one kernel per block.
-BLOCK = 16
+BLOCK = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +54,7 @@ class Custom(Activation):
 
     def _coefficients(self, deviation: Array) -> Array:
         """(ORDERS, *deviation.shape)."""
-        nodes, weights, hermite = (jnp.asarray(table, deviation.dtype) for table in _rule())
+        nodes, weights, hermite = (table.astype(deviation.dtype) for table in _rule())
         h = deviation.reshape(-1, 1) * nodes.reshape(1, -1)
         right, left = self(h), self(-h)
         by_parity = []

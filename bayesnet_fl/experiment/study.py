@@ -62,6 +62,11 @@ def run_study(plan: Plan, announce: Callable[[str], None]) -> Study:
         "network": partial(sample, X_test=data.X_test, keep=KEPT_DRAWS, **limits),
         "adaptation": partial(kernel_adaptation, **limits),
     }
+    if "g_out" in plan.to_tune:
+        notes.append(
+            "Tuning g_out gives the NNGP's kernel its best scale already, so kernel scaling "
+            "coincides with it. Give --g-out to tell them apart."
+        )
     if request.depth > 1:
         del fitters["adaptation"]
         notes.append("Kernel adaptation is left out: it takes one hidden layer only.")

@@ -50,7 +50,9 @@ def rank_by_elpd(pointwise: Mapping[Any, np.ndarray]) -> pd.DataFrame:
         # underflowing, and changes no difference and no weight.
         models = dict(enumerate(map(_elpd_data, values - values.max(axis=0))))
         options = {} if _is_legacy() else {"round_to": "none"}
-        table = _arviz().compare(models, method="stacking", **options)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The inplace keyword")  # ArviZ 0.23 on pandas 3.1.
+            table = _arviz().compare(models, method="stacking", **options)
     order = table.index.to_numpy(dtype=int)
     columns = {
         "rank": np.arange(len(names)),

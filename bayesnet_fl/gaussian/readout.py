@@ -14,8 +14,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 
-# Above this size, matrix products beat LAPACK's triangular solver.
-LARGEST_DIRECT_SOLVE = 128
+from bayesnet_fl.gaussian.linalg import inverse_cholesky, transposed
 
 
 def scaled_features(features: Array, g_out: ArrayLike, g_bias: ArrayLike | None) -> Array:
@@ -85,7 +84,7 @@ def _value_and_gradients(F: Array, y: Array, noise: Array) -> tuple[Array, tuple
     """With a = A⁻¹y and k outputs: ∂F = (aaᵀ − kA⁻¹)F, ∂y = −a, ∂κ = (‖a‖² − k tr A⁻¹)/2."""
     (points, neurons), outputs = F.shape, y.shape[1]
     whitener = _whitener(F, noise)
-    inverse = whitener.T @ whitener
+    inverse = transposed(whitener) @ whitener
     log_det = -2 * jnp.sum(jnp.log(jnp.diag(whitener)))
     trace = jnp.sum(whitener**2)
     if points <= neurons:
@@ -143,20 +142,5 @@ class ReadoutPosterior(NamedTuple):
 
 def _whitener(F: Array, noise: Array) -> Array:
     """The inverse Cholesky factor of the smaller Gram matrix plus κI. No jitter is added."""
-    gram = F @ F.T if F.shape[0] <= F.shape[1] else F.T @ F
-    return _inverse_cholesky(gram + noise * jnp.eye(len(gram), dtype=F.dtype))
-
-
-def _inverse_cholesky(matrix: Array) -> Array:
-    size = len(matrix)
-    if size <= LARGEST_DIRECT_SOLVE:
-        root = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
-        # Solving from the right is twice as fast in OpenBLAS.
-        identity = jnp.eye(size, dtype=matrix.dtype)
-        return jax.lax.linalg.triangular_solve(root, identity, lower=True, transpose_a=True).T
-    half = size // 2
-    first = _inverse_cholesky(matrix[:half, :half])
-    coupling = matrix[half:, :half] @ first.T
-    second = _inverse_cholesky(matrix[half:, half:] - coupling @ coupling.T)
-    zeros = jnp.zeros((half, size - half), matrix.dtype)
-    return jnp.block([[first, zeros], [-second @ (coupling @ first), second]])
+    gram = F @ F.T if F.shape[0] <= F.shape[1] else transposed(F) @ F
+    return inverse_cholesky(gram + noise * jnp.eye(len(gram), dtype=F.dtype))

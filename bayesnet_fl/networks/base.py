@@ -18,6 +18,7 @@ from bayesnet_fl.activations.base import Activation
 from bayesnet_fl.activations.custom import Custom, check_elementwise
 from bayesnet_fl.activations.named import NAMED
 from bayesnet_fl.checks import as_count, as_number, check_choice
+from bayesnet_fl.gaussian.linalg import apply_weights
 from bayesnet_fl.gaussian.readout import Readout
 
 VARIANCES = ("g_in", "g_hidden", "g_out", "g_bias", "noise")
@@ -155,7 +156,7 @@ class Network(ABC):
         """One dense layer, with sites w_<layer> and b_<layer>."""
         fan_in = inputs.shape[-1]
         weights = _unit_normal(f"w_{layer}", (fan_in, neurons))
-        h = inputs @ weights * jnp.sqrt(gain / fan_in)
+        h = apply_weights(inputs, weights) * jnp.sqrt(gain / fan_in)
         if self.has_bias:
             h += jnp.sqrt(self.g_bias) * _unit_normal(f"b_{layer}", (neurons,))[None]
         return h

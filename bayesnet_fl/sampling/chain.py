@@ -1,46 +1,37 @@
-"""One Markov chain, and a team of them that run on threads."""
+"""One Markov chain, which tunes its step size as it moves."""
 
-import math
-import threading
-import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesnet_fl.runtime import double_precision
 from bayesnet_fl.sampling import transitions
 from bayesnet_fl.sampling.blocks import first_rows, scan_first
-from bayesnet_fl.sampling.progress import Progress
 from bayesnet_fl.sampling.target import Target, Tilt
+from bayesnet_fl.sampling.team import Team
 from bayesnet_fl.sampling.transitions import Move, Randomness, State
 
-# A quarter turn of the prior's rotation gives an independent draw of every direction that the
-# data leave alone, and of its square.
-TRAJECTORY_LENGTH = math.pi / 2
-LARGEST_STEP = TRAJECTORY_LENGTH / 2
+# A quarter turn of the prior's rotation would redraw every direction that the data leave alone.
+# Stopping somewhat short of it gives more effective draws per gradient.
+TRAJECTORY_LENGTH = 1.35
+SMALLEST_STEP, LARGEST_STEP = 1e-12, TRAJECTORY_LENGTH / 2
 MOST_STEPS = 1024
 # Varying the step breaks resonances, and lets a chain leave a stiff spot.
 STEP_JITTER = 0.25
-
 # A block is kept small in memory, and short enough for the time limit and Ctrl-C to act soon.
 LARGEST_BLOCK, BLOCK_NUMBERS, BLOCK_STEPS = 32, 2**17, 256
-
-Transition = Callable[..., tuple[State, Move]]
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
 class Method:
-    """A transition, the model that it samples, and the acceptance rate that its step is tuned to."""
+    """A transition, the model that it samples, and the acceptance rate to tune its step to."""
 
-    transition: Transition
+    transition: Callable[..., tuple[State, Move]]
     collapsed: bool
     acceptance: float
 
@@ -51,32 +42,48 @@ METHODS = {
 }
 
 
+class Schedule(NamedTuple):
+    """What each of a series of moves does. Every array has one entry per move.
+
+    Attributes:
+        gain: After the move, ln(step) changes by gain·(acceptance − its target) (Robbins and Monro,
+            1951). Unlike dual averaging, that can follow a changing tilt, and respects a cap.
+        tilt: The deformation of the target.
+    """
+
+    gain: np.ndarray
+    tilt: Tilt
+
+    @classmethod
+    def of(cls, gain: Any, tilt: Tilt = Tilt()) -> "Schedule":  # noqa: B008  Tilt is immutable.
+        gains, *tilts = np.broadcast_arrays(np.asarray(gain, float), *tilt)
+        return cls(gains, Tilt(*tilts))
+
+
+class Block(NamedTuple):
+    """Consecutive moves, the log-likelihood before each, and the positions padded with zeros."""
+
+    moves: Move
+    levels: np.ndarray
+    positions: Array
+
+
 class Chain:
     """A position and a step size, with a random stream that no other chain touches."""
 
     def __init__(
-        self,
-        target: Target,
-        method: Method,
-        rng: np.random.Generator,
-        position: Any,
-        step_size: float,
+        self, target: Target, method: Method, rng: np.random.Generator, position: Any, step: float
     ) -> None:
-        self.target, self.method, self.rng, self.step_size = target, method, rng, step_size
-        self._tilt = Tilt()
+        self.target, self.method, self.rng, self.step_size = target, method, rng, step
         self._block_size = min(max(BLOCK_NUMBERS // target.size, 1), LARGEST_BLOCK)
-        self.state = transitions.initial_state(target, self._tilt, position)[0]
+        # The first move fills the state in, since no tilt equals NaN.
+        self.state = jax.device_put(State(position, np.float64(0), np.zeros_like(position)))
+        self._tilt = np.full(len(Tilt._fields), np.nan)
 
     def fork(self) -> "Chain":
         """A chain at the same place, with a stream of its own."""
-        rng = self.rng.spawn(1)[0]
-        return Chain(self.target, self.method, rng, self.state.position, self.step_size)
-
-    def tilt(self, tilt: Tilt) -> float:
-        """Sample a tilted target from now on. Returns the log-likelihood without the spring."""
-        self._tilt = tilt
-        self.state, value = transitions.initial_state(self.target, tilt, self.state.position)
-        return float(value)
+        position = np.asarray(self.state.position)
+        return Chain(self.target, self.method, self.rng.spawn(1)[0], position, self.step_size)
 
     def uniforms(self, count: int, size: int) -> np.ndarray:
         """A block's worth of rows, of which the first `count` are random."""
@@ -84,61 +91,64 @@ class Chain:
         self.rng.random(dtype=block.dtype, out=block[:count])
         return block
 
-    def move(self, most_steps: int = MOST_STEPS) -> float:
-        """Make one move, and return its acceptance probability."""
-        return float(self.advance(1, most_steps)[0].acceptance_rate[0])
+    def follow(self, schedule: Schedule, team: Team, most_steps: int = MOST_STEPS) -> np.ndarray:
+        """Make the moves that time allows, and return the log-likelihood before each."""
+        levels, done = [np.zeros(0)], 0
+        while done < len(schedule.gain) and not team.out_of_time:
+            rest = jax.tree.map(lambda column, done=done: column[done:], schedule)
+            levels.append(self.advance(rest, most_steps).levels)
+            done += len(levels[-1])
+            team.progress.advance(len(levels[-1]))
+        return np.concatenate(levels)
 
-    def advance(self, most_moves: int, most_steps: int = MOST_STEPS) -> tuple[Move, Array]:
-        """Make a block of moves. Returns them, and the positions reached, padded with zeros."""
-        steps = min(round(TRAJECTORY_LENGTH / self.step_size), most_steps)
-        count = min(most_moves, self._block_size, max(BLOCK_STEPS // steps, 1))
-        jitter = self.rng.uniform(1 - STEP_JITTER, 1 + STEP_JITTER, self._block_size)
-        keys = self.rng.integers(2**32, size=(self._block_size, 2), dtype=np.uint32)
-        rows = Randomness(self.uniforms(count, self.target.size), keys), self.step_size * jitter
-        self.state, (moves, positions) = _advance(
-            self.method.transition, self.target, self._tilt, self.state, rows, steps, count
+    def advance(self, schedule: Schedule, most_steps: int = MOST_STEPS) -> Block:
+        """Make one block of moves from the start of `schedule`."""
+        size, steps = self._block_size, min(TRAJECTORY_LENGTH / self.step_size, most_steps)
+        count = min(len(schedule.gain), size, max(int(BLOCK_STEPS / steps), 1))
+        padded = jax.tree.map(lambda column: np.resize(column[:count], size), schedule)
+        tilts = np.vstack([self._tilt, np.transpose(padded.tilt)])
+        self._tilt = tilts[count]
+        rows = _Row(
+            padded,
+            retilt=np.any(tilts[1:] != tilts[:-1], axis=1),
+            jitter=self.rng.uniform(1 - STEP_JITTER, 1 + STEP_JITTER, size),
+            random=Randomness(
+                self.uniforms(count, self.target.size),
+                self.rng.integers(2**32, size=(size, 2), dtype=np.uint32),
+            ),
         )
-        return first_rows(count, moves), positions
+        (self.state, step_size), (moves, levels, positions) = _advance(
+            self.method, self.target, (self.state, self.step_size), rows, most_steps, count
+        )
+        self.step_size = float(step_size)
+        return Block(*first_rows(count, (moves, levels)), positions)
 
 
-@partial(jax.jit, static_argnames="transition")
+class _Row(NamedTuple):
+    schedule: Schedule
+    retilt: np.ndarray
+    jitter: np.ndarray
+    random: Randomness
+
+
+@partial(jax.jit, static_argnames="method")
 def _advance(
-    transition: Transition,
-    target: Target,
-    tilt: Tilt,
-    state: State,
-    rows: Any,
-    steps: int,
-    count: int,
-) -> tuple[State, tuple[Move, Array]]:
-    def body(state: State, row: Any) -> tuple[State, tuple[Move, Array]]:
-        state, move = transition(target, tilt, state, *row, steps)
-        return state, (move, state.position)
+    method: Method, target: Target, start: Any, rows: _Row, most_steps: int, count: int
+) -> Any:
+    def move(carry: tuple[State, Array], row: _Row) -> Any:
+        (state, step_size), (gain, tilt) = carry, row.schedule
+        state, level = jax.lax.cond(
+            row.retilt,
+            lambda: transitions.initial_state(target, tilt, state.position),
+            # A spring moves on every time, so here there is none, and this is the plain value.
+            lambda: (state, state.logdensity),
+        )
+        steps = jnp.minimum(jnp.round(TRAJECTORY_LENGTH / step_size), most_steps).astype(int)
+        state, info = method.transition(
+            target, tilt, state, row.random, step_size * row.jitter, steps
+        )
+        tuned = step_size * jnp.exp(gain * (info.acceptance_rate - method.acceptance))
+        # Under a flat likelihood every move is accepted, and the step would grow for ever.
+        return (state, jnp.clip(tuned, SMALLEST_STEP, LARGEST_STEP)), (info, level, state.position)
 
-    return scan_first(count, body, state, rows)
-
-
-@dataclass
-class Team:
-    """Runs work on one thread per chain, until a deadline or an interruption."""
-
-    progress: Progress
-    deadline: float = math.inf
-    _interrupted: threading.Event = field(default_factory=threading.Event)
-
-    @property
-    def out_of_time(self) -> bool:
-        return self._interrupted.is_set() or time.perf_counter() > self.deadline
-
-    def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        # JAX's precision is a setting of the thread, so each worker has to enter it again.
-        scoped = double_precision()(work)
-        with ThreadPoolExecutor(len(items)) as pool:
-            try:
-                futures = [pool.submit(scoped, item) for item in items]
-                for future in as_completed(futures):
-                    future.result()
-            except BaseException:
-                self._interrupted.set()
-                raise
-        return [future.result() for future in futures]
+    return scan_first(count, move, (start[0], jnp.float64(start[1])), rows)

@@ -7,9 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from bayesnet_fl.sampling.chain import Chain, Team
+from bayesnet_fl.sampling.chain import LARGEST_BLOCK, Chain, Schedule
 from bayesnet_fl.sampling.convergence import FEWEST_DRAWS, Mixing, mixing
 from bayesnet_fl.sampling.observables import MONITORS, Observer
+from bayesnet_fl.sampling.team import Team
 
 # Per chain. With its draws, it bounds a run that has no time limit.
 MOST_GRADIENTS = 2_000_000
@@ -61,7 +62,8 @@ class _Trace:
 
     def extend(self, draws: int, team: Team) -> None:
         while self.draws < draws and not (team.out_of_time and self.draws > 0):
-            moves, positions = self._chain.advance(draws - self.draws)
+            untuned = Schedule.of(np.zeros(min(draws - self.draws, LARGEST_BLOCK)))
+            moves, _, positions = self._chain.advance(untuned)
             count = len(moves.n_steps)
             record = moves._asdict() | self._observe(self._chain, positions, count)
             for name, values in record.items():
@@ -105,7 +107,7 @@ def draw(chains: list[Chain], observe: Observer, goal: Goal, team: Team) -> Draw
             break
         # Both 1/ESS and R-hat − 1 fall roughly as 1/draws.
         shortfall = max(goal.ess / max(state.ess, 1), (state.r_hat - 1) / (goal.r_hat - 1))
-        wanted = min(math.ceil(draws * np.clip(1.1 * shortfall, 1.3, 3)), most)
+        wanted = min(math.ceil(draws * np.clip(1.1 * shortfall, 1.25, 2)), most)
         label = f"sampling (ESS {state.ess:.0f} of {goal.ess:.0f}, R-hat {state.r_hat:.3f})"
 
     problems = _problems(records, state, goal)

@@ -6,21 +6,20 @@ across the gap, and the work that it does weighs one side against the other (Jar
 """
 
 from collections.abc import Sequence
-from itertools import pairwise
 
 import numpy as np
 from scipy.integrate import cumulative_trapezoid
 
-from bayesnet_fl.sampling.chain import Chain, Team
-from bayesnet_fl.sampling.step_size import follow
+from bayesnet_fl.sampling.chain import Chain, Schedule
 from bayesnet_fl.sampling.target import Target, Tilt, log_likelihood
+from bayesnet_fl.sampling.team import Team
 
 # The starts differ at least by this factor on the output, either way.
 LEAST_GAIN = 4.0
 # A side is left only for one that is measured to be this many nats more probable. The measurement
 # exceeds the truth by m nats with probability below exp(−m).
 DECISIVE = 8.0
-CROSSING_MOVES = (500, 2500)
+CROSSING_MOVES = (800, 3200)
 
 
 def starting_scales(target: Target, chains: int, rng: np.random.Generator) -> np.ndarray:
@@ -73,15 +72,15 @@ def _heavier(
     for moves in CROSSING_MOVES:
         team.progress.stage("weighing two modes", 2 * moves)
         upwards = springs(levels[[low, high]], spreads[[low, high]], moves)
-        trips = [(chains[low].fork(), upwards), (chains[high].fork(), upwards[::-1])]
+        trips = [(chains[low].fork(), upwards), (chains[high].fork(), upwards[:, ::-1])]
         gain_up, gain_down = team.map(lambda trip: log_mass_ratio(*trip, team), trips)
         if max(gain_up, gain_down) > DECISIVE:
             return high if gain_up > gain_down else low
     return None
 
 
-def springs(levels: np.ndarray, spreads: np.ndarray, count: int) -> list[Tilt]:
-    """A path of springs between two log-likelihoods, in steps of equal size against their slack.
+def springs(levels: np.ndarray, spreads: np.ndarray, count: int) -> np.ndarray:
+    """The anchors and slacks of springs that lead from one log-likelihood to another, evenly.
 
     The slack is small enough to flatten a barrier about as high, in nats, as the gap is wide. Near
     either end it shrinks to that mode's spread, since a narrow mode has steep walls.
@@ -92,21 +91,17 @@ def springs(levels: np.ndarray, spreads: np.ndarray, count: int) -> list[Tilt]:
     slack = np.clip(near_ends, 0.05, np.sqrt(gap / 8))
     length = cumulative_trapezoid(1 / slack, offsets, initial=0)
     stops = np.linspace(0, length[-1], count)
-    anchors, slacks = (np.interp(stops, length, v).tolist() for v in (levels[0] + offsets, slack))
-    return [Tilt(stiffness=s**-2, anchor=a) for a, s in zip(anchors, slacks, strict=True)]
+    return np.array([np.interp(stops, length, values) for values in (levels[0] + offsets, slack)])
 
 
-def log_mass_ratio(chain: Chain, path: list[Tilt], team: Team) -> float:
-    """Drag a chain along `path`, and estimate ln(mass at the end / mass at the start).
+def log_mass_ratio(chain: Chain, path: np.ndarray, team: Team) -> float:
+    """Drag a chain along a path of `springs`; estimate ln(mass at the end / mass at the start).
 
     Friction makes the estimate too low on average, which errs on the side of staying.
     """
-    gain = 0.0
-    for previous, spring in pairwise([path[0]] * 10 + path):
-        if team.out_of_time:
-            return -np.inf
-        level = chain.tilt(spring)
-        gain += previous.energy(level) - spring.energy(level)
-        follow(chain, chain.move())
-        team.progress.advance()
-    return gain
+    anchors, stiffnesses = path[0], path[1] ** -2
+    levels = chain.follow(Schedule.of(0.3, Tilt(1.0, stiffnesses, anchors)), team)[1:]
+    if team.out_of_time:
+        return -np.inf
+    before = Tilt(1.0, stiffnesses[:-1], anchors[:-1]).energy(levels)
+    return float(np.sum(before - Tilt(1.0, stiffnesses[1:], anchors[1:]).energy(levels)))

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesnet_fl.sampling.target import Target, Tilt, log_likelihood
-from bayesnet_fl.sampling.transitions import initial_state
+from bayesnet_fl.sampling.target import Target, log_likelihood
 
 # In nats. Much more than this lowers the acceptance rate, and the tuner answers with tiny steps.
 LARGEST_ROUNDING_ERROR = 0.03
@@ -26,7 +25,7 @@ def float32_error(target: Target, positions: Sequence[Any], rng: np.random.Gener
             near = (np.asarray(position) + 1e-3 * rng.standard_normal(target.size)).astype(
                 "float32"
             )
-            rounded = float(initial_state(single, Tilt(), near)[1])
+            rounded = float(log_likelihood(single, near))
             errors.append(rounded - float(log_likelihood(target, near.astype(float))))
         if not np.isfinite(errors).all():
             return np.inf

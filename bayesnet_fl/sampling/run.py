@@ -13,11 +13,12 @@ from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.networks.finite import weight_shapes
 from bayesnet_fl.runtime import double_precision, one_blas_thread
 from bayesnet_fl.sampling import driver
-from bayesnet_fl.sampling.chain import Method, Team
+from bayesnet_fl.sampling.chain import Method, Schedule
 from bayesnet_fl.sampling.observables import Observer
 from bayesnet_fl.sampling.progress import progress_bar
 from bayesnet_fl.sampling.span import InputSpan
 from bayesnet_fl.sampling.target import Target
+from bayesnet_fl.sampling.team import Team
 from bayesnet_fl.sampling.warmup import WarmupPlan, warm_up
 
 WEIGHT_BUDGET_BYTES = 256e6
@@ -81,7 +82,8 @@ def _run(problem: Problem, X_test: np.ndarray | None, settings: Settings, team: 
     warm = warm_up(target, method, settings.chains, settings.warmup, settings.dtype, rng, team)
     target = warm.chains[0].target
     observe = Observer(target, None if X_test is None else span.extended(X_test))
-    observe(warm.chains[0], warm.chains[0].advance(0)[1], 0)  # Compiles, as part of warm-up.
+    # An empty block compiles the observer, which counts as warm-up.
+    observe(warm.chains[0], warm.chains[0].advance(Schedule.of([])).positions, 0)
     keep = settings.keep
     if settings.budgeted:
         keep = min(keep, int(WEIGHT_BUDGET_BYTES / (hidden_size * target.dtype.itemsize)))

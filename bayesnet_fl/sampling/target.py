@@ -22,9 +22,9 @@ class Tilt(NamedTuple):
         anchor: A value of the log-likelihood.
     """
 
-    scale: float = 1.0
-    stiffness: float = 0.0
-    anchor: float = 0.0
+    scale: Any = 1.0
+    stiffness: Any = 0.0
+    anchor: Any = 0.0
 
     def energy(self, log_likelihood: Any) -> Any:
         return self.stiffness * (log_likelihood - self.anchor) ** 2 / 2
@@ -84,7 +84,7 @@ class Target:
 
     def tilted_log_likelihood(self, position: Array, tilt: Tilt) -> tuple[Array, Array]:
         """The log-likelihood with the spring, and without."""
-        value = self.log_likelihood(tilt.scale * position)
+        value = self.log_likelihood(jnp.asarray(tilt.scale, position.dtype) * position)
         return value - tilt.energy(value), value
 
 

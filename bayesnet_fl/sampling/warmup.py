@@ -1,19 +1,19 @@
 """From the prior to tuned chains in the posterior."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from bayesnet_fl.sampling import modes, precision
-from bayesnet_fl.sampling.chain import Chain, Method, Team
-from bayesnet_fl.sampling.step_size import BOLD, CAUTIOUS, StepTuner
+from bayesnet_fl.sampling.chain import Chain, Method, Schedule
 from bayesnet_fl.sampling.target import Target, Tilt, log_likelihood
+from bayesnet_fl.sampling.team import Team
 
 FIRST_STEP = 0.02
 # Far from the posterior the step is tiny, and full trajectories would waste most of warm-up.
 ANNEALING_STEPS = 32
 MOST_EXTRA_WINDOWS = 10
+SHORTEST_TELLING_WINDOW = 10
 
 
 @dataclass(frozen=True)
@@ -82,45 +82,37 @@ def warm_up(
 
 
 def _run_stages(chains: list[Chain], scales: np.ndarray, plan: WarmupPlan, team: Team) -> bool:
-    """Anneal, settle, leave false modes, refine the step. Returns whether one mode is left."""
+    """Anneal, settle, refine the step, leave false modes. Returns whether one mode is left."""
     window = plan.moves // 3
+    # The prior is held at each chain's starting scale for a while, then brought to its own.
+    remaining = np.minimum(np.linspace(1.5, 0, window), 1)
+    settling = Schedule.of(np.linspace(0.8, 0.3, window))
+    # Acceptance falls by about 0.45 per unit of ln(step), which makes 2/t the most accurate gain.
+    refining = Schedule.of(2 / (6 + np.arange(plan.moves - 2 * window)))
+
+    def arrive(index: int) -> np.ndarray:
+        annealing = Schedule.of(1.0, Tilt(scale=scales[index] ** remaining))
+        chains[index].follow(annealing, team, ANNEALING_STEPS)
+        return chains[index].follow(settling, team)
+
     team.progress.stage("warm-up", plan.moves * len(chains))
-    team.map(lambda job: _anneal(*job, window, team), list(zip(chains, scales, strict=True)))
-    recent = team.map(partial(_tune, moves=window, firmness=BOLD, team=team), chains)
-    refine = partial(_tune, moves=plan.moves - 2 * window, firmness=CAUTIOUS, team=team)
+    recent = team.map(arrive, range(len(chains)))
     for _ in range(1 + plan.extend * MOST_EXTRA_WINDOWS):
-        earlier, recent = recent, team.map(refine, chains)
-        if team.out_of_time or window < 10 or not _is_drifting(earlier, recent):
+        earlier, recent = recent, team.map(lambda chain: chain.follow(refining, team), chains)
+        if team.out_of_time or window < SHORTEST_TELLING_WINDOW:
+            return True
+        if not _is_drifting(earlier, recent):
             break
         team.progress.stage("warm-up, still drifting", window * len(chains))
-    if team.out_of_time or window < 10:
-        return True
+    _pool_steps(chains)
     return modes.leave_false_modes(chains, [values[window // 3 :] for values in recent], team)
 
 
-def _anneal(chain: Chain, scale: float, moves: int, team: Team) -> None:
-    """Hold the prior at the chain's starting scale for a while, then bring it to its own."""
-    tuner = StepTuner(chain, BOLD)
-    for remaining in np.minimum(np.linspace(1.5, 0, moves), 1):
-        if team.out_of_time:
-            break
-        chain.tilt(Tilt(scale=float(scale**remaining)))
-        tuner.update(chain.move(ANNEALING_STEPS))
-        team.progress.advance()
-    chain.tilt(Tilt())
-
-
-def _tune(chain: Chain, moves: int, firmness: float, team: Team) -> np.ndarray:
-    """Tune the step over full trajectories; return the log-likelihood after each."""
-    tuner, levels = StepTuner(chain, firmness), []
-    for _ in range(moves):
-        if team.out_of_time:
-            break
-        tuner.update(chain.move())
-        levels.append(float(chain.state.logdensity))
-        team.progress.advance()
-    tuner.finish()
-    return np.array(levels)
+def _pool_steps(chains: list[Chain]) -> None:
+    """Average out the tuning's noise. A chain that needs quite another step keeps its own."""
+    log_steps = np.log([chain.step_size for chain in chains])
+    for chain, own in zip(chains, log_steps, strict=True):
+        chain.step_size = float(np.exp(log_steps[np.abs(log_steps - own) < 0.4].mean()))
 
 
 def _is_drifting(earlier: list[np.ndarray], later: list[np.ndarray]) -> bool:

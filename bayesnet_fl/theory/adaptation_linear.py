@@ -10,7 +10,6 @@ This holds for a singular K too. Outside the span the weights keep their prior.
 
 import time
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import orth
@@ -20,7 +19,7 @@ from bayesnet_fl.gaussian.process import GaussianProcess
 from bayesnet_fl.networks import Network
 from bayesnet_fl.theory.kernel_fit import KernelFit, solved
 
-TOLERANCE, MOST_ITERATIONS = 1e-10, 2000
+TOLERANCE, MOST_ITERATIONS = 1e-9, 2000
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -59,38 +58,28 @@ class LinearAdaptationFit(AdaptationFit):
         return features + (inside @ self.covariance - inside) @ self.basis.T
 
 
-class _Solution(NamedTuple):
-    covariance: np.ndarray
-    action: float
-    change: float
-
-
 def adapt_linear(problem: Problem) -> LinearAdaptationFit:
     started = time.perf_counter()
     problem.check_kernels_fit(copies=12)
-    net, features = problem.net, _features(problem.net, problem.X)
+    features = _features(problem.net, problem.X)
     basis = orth(features.T)
-    E = np.sqrt(net.readout_gain) * features @ basis
-    # The action can have a second maximum where the labels are fitted, far from the prior's scale.
-    # The iteration only climbs, so it starts from both sides.
-    slopes = np.linalg.lstsq(E, problem.label_matrix, rcond=1e-4)[0]
-    identity = np.eye(basis.shape[1])
-    starts = identity, identity + slopes @ slopes.T / net.widths[0]
-    best = max((_climb(problem, E, start) for start in starts), key=lambda found: found.action)
-    converged = best.change < TOLERANCE
-    messages = [] if converged else [f"The kernel still changed by {best.change:.1e} per step."]
+    covariance, change = _climb(problem, np.sqrt(problem.net.readout_gain) * features @ basis)
+    converged = change < TOLERANCE
+    messages = [] if converged else [f"The kernel still changed by {change:.1e} per step."]
     diagnostics = solved(started, *messages, converged=converged)
     return LinearAdaptationFit(
-        problem=problem, diagnostics=diagnostics, basis=basis, covariance=best.covariance
+        problem=problem, diagnostics=diagnostics, basis=basis, covariance=covariance
     )
 
 
-def _climb(problem: Problem, E: np.ndarray, S: np.ndarray) -> _Solution:
-    """Maximise a lower bound that touches the action, again and again. S stays positive definite.
+def _climb(problem: Problem, E: np.ndarray) -> tuple[np.ndarray, float]:
+    """Maximise a lower bound that touches the action, again and again. Returns S and its last change.
 
-    With m = SEᵀa, the next S solves  S′ (N·I + outputs·EᵀA⁻¹E) S′ = N·S + mmᵀ.
+    With m = SEᵀa, the next S solves  S′ (N·I + outputs·EᵀA⁻¹E) S′ = N·S + mmᵀ. It stays positive
+    definite, and needs no damping. For N ≥ outputs the action is concave, so it has one maximum.
     """
-    net, neurons, identity = problem.net, problem.net.widths[0], np.eye(len(S))
+    net, neurons = problem.net, problem.net.widths[0]
+    S = identity = np.eye(E.shape[1])
     for _ in range(MOST_ITERATIONS):
         process = GaussianProcess(E @ S @ E.T + net.g_bias, problem.label_matrix, net.noise)
         m, whitened = S @ (E.T @ process.a), process.whiten(E)
@@ -101,8 +90,7 @@ def _climb(problem: Problem, E: np.ndarray, S: np.ndarray) -> _Solution:
         change = float(np.linalg.norm(S - previous) / max(np.linalg.norm(S), 1e-300))
         if change < TOLERANCE:
             break
-    prior = -neurons / 2 * (np.trace(S) - np.linalg.slogdet(S).logabsdet)
-    return _Solution(S, process.log_evidence() + prior, change)
+    return S, change
 
 
 def _features(net: Network, X: np.ndarray) -> np.ndarray:
