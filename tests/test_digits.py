@@ -1,0 +1,31 @@
+"""Real data: the README's example, and what kernel adaptation is for."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+import bayesnet_fl as bfl
+
+
+def kernel_ratio(fits, X_test):
+    """Adaptation's distance from the network's hidden kernel over the NNGP's, net of sampling noise."""
+    table = bfl.agreement(fits, X_test)
+    assert table["converged"].all()
+    distances = np.sqrt(table["kernel_error"] ** 2 - table["kernel_floor"] ** 2)
+    return distances["adaptation"] / distances["nngp"]
+
+
+def test_the_readme_example_runs_and_adaptation_halves_the_kernel_error(capsys):
+    readme = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
+    example = {}
+    exec(re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1], example)
+    assert "elpd_diff" in capsys.readouterr().out
+
+    # The ratio depends on the split, so it is averaged over the README's and the next.
+    net, data = example["net"], bfl.data.digits().split(100, 20, seed=1).standardized()
+    fitters = {"network": bfl.sample, "nngp": bfl.nngp, "adaptation": bfl.kernel_adaptation}
+    fits = {name: fitter(net, data.X, data.y) for name, fitter in fitters.items()}
+    ratios = kernel_ratio(example["fits"], example["data"].X_test), kernel_ratio(fits, data.X[:1])
+    assert np.mean(ratios) < 0.5
+    assert max(ratios) < 1

@@ -1,0 +1,25 @@
+import json
+import runpy
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_example_model_recovers_the_noise():
+    example = runpy.run_path(str(ROOT / "models" / "hierarchical_noise.py"))
+    low, high = np.quantile(example["infer_noise"](), [0.005, 0.995])
+    assert (
+        example["TRUE_NOISE"] / 3 < low < example["TRUE_NOISE"] < high < 3 * example["TRUE_NOISE"]
+    )
+
+
+def test_the_notebook_runs_and_its_network_is_at_the_floor():
+    notebook = json.loads((ROOT / "notebooks" / "linear_network.ipynb").read_text(encoding="utf-8"))
+    variables = {}
+    for cell in notebook["cells"]:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), variables)
+    network = variables["distances"].loc["network"]
+    assert network["mean_error"] < 2 * network["mean_floor"]
