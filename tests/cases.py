@@ -33,7 +33,7 @@ POSTERIORS = LINEAR | reference("nonlinear_small")
 
 
 def sharp_problem():
-    """A narrow linear network with labels far above the prior's scale, and more inputs than points."""
+    """A narrow linear network, with labels far above the prior's scale."""
     rng = np.random.default_rng(0)
     X, X_test = rng.normal(size=(8, 20)), rng.normal(size=(5, 20))
     return bfl.MLP(4, activation="linear", noise=1.0), X, 4 * rng.normal(size=8), X_test

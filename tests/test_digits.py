@@ -9,7 +9,7 @@ import bayesnet_fl as bfl
 
 
 def kernel_ratio(fits, X_test):
-    """Adaptation's distance from the network's hidden kernel over the NNGP's, net of sampling noise."""
+    """Adaptation's kernel error over the NNGP's, net of Monte Carlo error."""
     table = bfl.agreement(fits, X_test)
     assert table["converged"].all()
     distances = np.sqrt(table["kernel_error"] ** 2 - table["kernel_floor"] ** 2)

@@ -1,4 +1,4 @@
-"""The sampler against exact posteriors. A limit of 4 on z gives one false alarm in 16,000 scores."""
+"""The sampler against exact posteriors. One z-score in 16,000 exceeds 4 by chance."""
 
 import warnings
 

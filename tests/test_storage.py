@@ -71,7 +71,7 @@ def test_files_that_are_not_whole_fits_are_refused(tmp_path):
     whole = path.read_bytes()
     with h5py.File(path, "r+") as file:
         file.attrs["format_version"] = 99
-    with pytest.raises(ValueError, match="version 99.*Upgrade"):
+    with pytest.raises(ValueError, match=r"version 99.*Upgrade"):
         bfl.load(path)
     for content in whole[: len(whole) // 2], b"a,b\n1,2\n", b"":
         path.write_bytes(content)

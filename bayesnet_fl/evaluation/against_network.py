@@ -34,7 +34,8 @@ def agreement(
     tolerance = as_positive("tolerance", tolerance)
     if reference not in fits:
         raise ValueError(
-            f"`reference` is {reference!r}, but the fits are {', '.join(map(repr, fits))}. Name one."
+            f"`reference` is {reference!r}, but the fits are {', '.join(map(repr, fits))}. "
+            "Name one."
         )
     if len(fits) == 1:
         raise ValueError("`fits` holds only the reference. Add a fit to set beside it.")

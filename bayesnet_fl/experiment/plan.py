@@ -43,9 +43,8 @@ class Plan:
 
 
 def plan(request: Request) -> Plan:
-    net = MLP(
-        request.width, depth=request.depth, activation=request.activation, **request.variances
-    )
+    net = MLP(request.width, depth=request.depth, activation=request.activation)
+    net = net.replace(**request.variances)
     if net.noise == 0:
         raise ValueError("--noise must be above 0, or the network cannot be sampled.")
     whole = _load(request)

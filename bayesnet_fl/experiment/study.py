@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import pandas as pd
 
@@ -54,7 +55,7 @@ def run_study(plan: Plan, announce: Callable[[str], None]) -> Study:
     tuned = maximise_evidence(problem, plan.to_tune, LEAST_TUNED_NOISE)
     notes = [*plan.notes, *tuned.messages]
 
-    limits = {"seed": request.seed, "max_seconds": request.max_seconds}
+    limits: dict[str, Any] = {"seed": request.seed, "max_seconds": request.max_seconds}
     # The quick ones come first, so that a problem with the data shows at once.
     fitters: dict[str, Callable[..., Fit]] = {
         "nngp": nngp,

@@ -77,7 +77,8 @@ def log_marginal(F: Array, y: Array, noise: Array) -> Array:
 def _log_marginal_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     # By hand: differentiating through the Cholesky factorisation costs several times as much.
     value, gradients = _value_and_gradients(*primals)
-    return value, sum(jnp.sum(g * t) for g, t in zip(gradients, tangents, strict=True))
+    changes = [jnp.sum(g * t) for g, t in zip(gradients, tangents, strict=True)]
+    return value, sum(changes[1:], changes[0])
 
 
 def _value_and_gradients(F: Array, y: Array, noise: Array) -> tuple[Array, tuple[Array, ...]]:

@@ -105,7 +105,7 @@ class Network(ABC):
         known = [field.name for field in fields(self)]
         if unknown := sorted(set(changes) - set(known)):
             raise TypeError(f"A network has no `{unknown[0]}`. It has {', '.join(known)}.")
-        if np.ndim(changes.get("width")) == 1:
+        if np.ndim(changes.get("width", 0)) == 1:
             changes.setdefault("depth", None)
         return replace(self, **changes)
 

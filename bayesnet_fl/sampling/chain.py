@@ -77,7 +77,7 @@ class Chain:
         self.target, self.method, self.rng, self.step_size = target, method, rng, step
         self._block_size = min(max(BLOCK_NUMBERS // target.size, 1), LARGEST_BLOCK)
         # The first move fills the state in, since no tilt equals NaN.
-        self.state = jax.device_put(State(position, np.float64(0), np.zeros_like(position)))
+        self.state = State(*jax.device_put((position, np.float64(0), np.zeros_like(position))))
         self._tilt = np.full(len(Tilt._fields), np.nan)
 
     def fork(self) -> "Chain":
@@ -121,7 +121,7 @@ class Chain:
             self.method, self.target, (self.state, self.step_size), rows, most_steps, count
         )
         self.step_size = float(step_size)
-        return Block(*first_rows(count, (moves, levels)), positions)
+        return Block(first_rows(count, moves), first_rows(count, levels), positions)
 
 
 class _Row(NamedTuple):

@@ -44,7 +44,8 @@ def batch_kernels(
             sums = np.zeros((len(X1), len(X1 if X2 is None else X2))), np.zeros(len(X1))
             for index in batch:
                 sums = _add_draw(sums, net, draws[index], X1, X2, layer)
-        yield len(batch) / len(draws), *(np.asarray(total) / len(batch) for total in sums)
+        kernel, diagonal = (np.asarray(total) / len(batch) for total in sums)
+        yield len(batch) / len(draws), kernel, diagonal
 
 
 def mean_kernel(net: Network, weights: Weights, X: np.ndarray, layer: int) -> KernelEstimate:

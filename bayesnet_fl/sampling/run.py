@@ -133,6 +133,6 @@ def _check_size(problem: Problem, X_test: Any, settings: Settings, weights: int)
     numbers = settings.chains * (12 * weights + 4 * activities + 2 * records) + 2 * kept * weights
     check_memory(
         8 * numbers,
-        f"Sampling {weights:,} weights on {len(problem.X):,} training and {test_points:,} test points",
+        f"Sampling {weights:,} weights on {len(problem.X) + test_points:,} points",
         "Use a narrower network, or fewer points, chains, draws or kept draws.",
     )

@@ -13,7 +13,7 @@ class InputSpan:
         self.inputs = X if self._basis is None else self._coordinates(X, self._basis)
 
     def extended(self, X_new: np.ndarray) -> np.ndarray:
-        """Coordinates of new inputs: first those in the span, then the fewest that hold the rest."""
+        """Coordinates of new inputs: those in the span, then the fewest that hold the rest."""
         if self._basis is None:
             return X_new
         outside = X_new - X_new @ self._basis.T @ self._basis

@@ -73,7 +73,7 @@ def adapt_linear(problem: Problem) -> LinearAdaptationFit:
 
 
 def _climb(problem: Problem, E: np.ndarray) -> tuple[np.ndarray, float]:
-    """Maximise a lower bound that touches the action, again and again. Returns S and its last change.
+    """Repeatedly maximise a lower bound that touches the action. Returns S and its last change.
 
     With m = SEᵀa, the next S solves  S′ (N·I + outputs·EᵀA⁻¹E) S′ = N·S + mmᵀ. It stays positive
     definite, and needs no damping. For N ≥ outputs the action is concave, so it has one maximum.
@@ -87,7 +87,7 @@ def _climb(problem: Problem, E: np.ndarray) -> tuple[np.ndarray, float]:
         values, vectors = np.linalg.eigh(root.T @ (S + m @ m.T / neurons) @ root)
         half = np.linalg.solve(root.T, vectors * values**0.25)
         S, previous = half @ half.T, S
-        change = float(np.linalg.norm(S - previous) / max(np.linalg.norm(S), 1e-300))
+        change = float(np.linalg.norm(S - previous)) / (float(np.linalg.norm(S)) or 1)
         if change < TOLERANCE:
             break
     return S, change

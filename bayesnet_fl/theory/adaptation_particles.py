@@ -48,7 +48,7 @@ class ParticleAdaptationFit(AdaptationFit):
         return np.asarray(sum(share * kernel for share, kernel, _ in batches))
 
     def _mixture(self, X: np.ndarray) -> Mixture:
-        """Predict with the pooled kernel; each batch's first-order effect on that gives the error."""
+        """Predict with the pooled kernel. The batches' first-order effects give the errors."""
         self._check_cross_kernels_fit(X, copies=2 * BATCHES + 4)
         process, train = self._process, self.problem.X
         shares, crosses, diagonals = map(
