@@ -43,6 +43,7 @@ def compare(
     g_bias: Annotated[float | None, _variance("every bias")] = None,
     noise: Annotated[float | None, _variance("the label noise")] = None,
     seed: Annotated[int, typer.Option(min=0, help="Seed of the split and the chains.")] = 0,
+    target_ess: Annotated[int, typer.Option(min=1, help="Effective draws to sample.")] = 400,
     max_seconds: Annotated[
         float, typer.Option(min=1, help="Time limit for the sampler, and again for adaptation.")
     ] = 240,
@@ -69,6 +70,7 @@ def compare(
         activation=activation,
         variances={name: value for name, value in given.items() if value is not None},
         seed=seed,
+        target_ess=target_ess,
         max_seconds=max_seconds,
     )
     folder = out.expanduser()

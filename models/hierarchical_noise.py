@@ -16,15 +16,15 @@ TRUE_NOISE = 0.04
 
 def model(X, y):
     noise = numpyro.sample("noise", dist.LogNormal(-2.0, 2.0))
-    bfl.MLP(8, g_bias=1.0, noise=noise).collapsed_model(X, y)
+    bfl.MLP(10, g_bias=1.0, noise=noise).collapsed_model(X, y)
 
 
 def infer_noise(seed=0):
     """Return posterior draws of the noise variance, for a noisy sine wave."""
     rng = np.random.default_rng(seed)
-    X = rng.uniform(-2, 2, size=(60, 1))
-    y = np.sin(1.5 * X[:, 0]) + np.sqrt(TRUE_NOISE) * rng.normal(size=60)
-    mcmc = MCMC(NUTS(model), num_warmup=300, num_samples=500, progress_bar=False)
+    X = rng.uniform(-2, 2, size=(40, 1))
+    y = np.sin(1.5 * X[:, 0]) + np.sqrt(TRUE_NOISE) * rng.normal(size=40)
+    mcmc = MCMC(NUTS(model, max_tree_depth=6), num_warmup=200, num_samples=400, progress_bar=False)
     mcmc.run(jax.random.key(seed), X, y)
     return np.asarray(mcmc.get_samples()["noise"])
 

@@ -54,6 +54,9 @@ def test_compare_on_a_table_answers_in_its_units(table, tmp_path):
         assert rmse < 0.8 * raw.y_test.std()
         assert (fit.feature_names, fit.target_name) == (("a", "b"), TARGET)
 
+    with pytest.raises(ValueError, match="another order"):
+        fits["nngp"].predict(pd.DataFrame(raw.X_test[:, ::-1], columns=["b", "a"]))
+
     page = Page((tmp_path / "report.html").read_text(encoding="utf-8"))
     assert (page.tags.count("table"), page.tags.count("img"), page.tags.count("script")) == (
         3,

@@ -20,7 +20,7 @@ def test_the_readme_example_runs_and_adaptation_halves_the_kernel_error(capsys):
     readme = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
     example = {}
     exec(re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1], example)
-    assert "elpd_diff" in capsys.readouterr().out
+    assert "adaptation" in capsys.readouterr().out
 
     # The ratio depends on the split, so it is averaged over the README's and the next.
     net, data = example["net"], bfl.data.digits().split(100, 20, seed=1).standardized()

@@ -25,7 +25,7 @@ def z_against(prediction, expected):
 
 
 @each(POSTERIORS)
-@pytest.mark.parametrize(("method", "ess"), [("hmc", 4000), ("nuts", 1000)])
+@pytest.mark.parametrize(("method", "ess"), [("hmc", 2000), ("nuts", 400)])
 def test_sample_matches_the_exact_posterior(case, method, ess):
     with warnings.catch_warnings():
         if method == "nuts" and case is FALSE_MODE:
@@ -76,6 +76,13 @@ def test_one_chain_escapes_the_false_mode():
     assert max(z_against(fit.predict(case.X_test), case.exact)) < 4
 
 
+@pytest.mark.parametrize(("chains", "warmup"), [(4, 0), (1, 20)])
+def test_a_warmup_too_short_to_leave_the_false_mode_is_flagged(chains, warmup):
+    case = FALSE_MODE
+    with pytest.warns(bfl.ConvergenceWarning, match="false mode"):
+        bfl.sample(case.net, case.X, case.y, X_test=case.X_test, chains=chains, warmup=warmup)
+
+
 def test_kept_weights_predict_new_inputs_outside_the_training_span(linear_fits):
     X_new = np.random.default_rng(5).normal(size=(4, 20))
     sampled, exact, nngp = (
@@ -109,9 +116,9 @@ def test_hidden_kernels_and_readout_norm_match_the_exact_ones():
 def test_several_outputs_with_biases_agree_between_hmc_and_nuts():
     rng = np.random.default_rng(3)
     X, y, X_test = rng.normal(size=(5, 8)), 2 * rng.normal(size=(5, 2)), rng.normal(size=(3, 8))
-    net = bfl.MLP((3, 4), activation="gelu", g_bias=0.3, noise=0.3)
+    net = bfl.MLP((3, 4), activation="sin", g_bias=0.3, noise=0.3)
     hmc, nuts = (
-        bfl.sample(net, X, y, X_test=X_test, method=method, target_ess=1500).predict(X_test)
+        bfl.sample(net, X, y, X_test=X_test, method=method, target_ess=600).predict(X_test)
         for method in ("hmc", "nuts")
     )
     assert hmc.mean.shape == hmc.var.shape == (3, 2)

@@ -39,7 +39,7 @@ def compare(
     inputs = as_inputs("X_test", X_test, like=training.X)
     labels = as_labels("y_test", y_test, len(inputs), like=training.y)
 
-    predictions = {name: fit.predict(inputs) for name, fit in fits.items()}
+    predictions = {name: fit.predict(X_test) for name, fit in fits.items()}
     table = rank_by_elpd({name: p.log_density(labels) for name, p in predictions.items()})
     return table.assign(
         rmse=[np.sqrt(np.mean((predictions[name].mean - labels) ** 2)) for name in table.index],

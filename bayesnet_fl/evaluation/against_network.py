@@ -16,6 +16,9 @@ def agreement(
 ) -> pd.DataFrame:
     """Measure how far each fit is from a reference fit.
 
+    Distances are relative to the reference's size in the units that the fits were made in. Centre
+    the labels, as `Data.standardized` and the command line do: an offset makes any fits look alike.
+
     Args:
         fits: Fits of the same training data, by name.
         X_test: Inputs at which the predictions are compared.
@@ -39,15 +42,15 @@ def agreement(
         )
     if len(fits) == 1:
         raise ValueError("`fits` holds only the reference. Add a fit to set beside it.")
-    inputs = as_inputs("X_test", X_test, like=fits[reference].problem.X)
+    as_inputs("X_test", X_test, like=fits[reference].problem.X)
 
-    expected = _estimates(fits[reference], inputs)
+    expected = _estimates(fits[reference], X_test)
     rows = {}
     for name, fit in fits.items():
         if name == reference:
             continue
         row: dict[str, Any] = {}
-        for quantity, (value, error) in _estimates(fit, inputs).items():
+        for quantity, (value, error) in _estimates(fit, X_test).items():
             target, target_error = expected[quantity]
             row[f"{quantity}_error"] = _relative(np.linalg.norm(value - target), target)
             row[f"{quantity}_floor"] = _relative(np.hypot(error, target_error), target)

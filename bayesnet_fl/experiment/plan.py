@@ -27,6 +27,7 @@ class Request:
     activation: str
     variances: dict[str, float]
     seed: int
+    target_ess: int
     max_seconds: float
 
 
@@ -70,6 +71,8 @@ def plan(request: Request) -> Plan:
         notes.append(f"Training takes {train} rows by default; --train changes that.")
     if unused := rows - train - test:
         notes.append(f"{unused:,} of {rows:,} rows are unused; --train and --test take more.")
+    if "g_hidden" in request.variances and request.depth == 1:
+        notes.append("--g-hidden has no effect with one hidden layer.")
     to_tune = tuple(name for name in tunable_variances(net) if name not in request.variances)
     return Plan(request, data, test, net, to_tune, tuple(notes))
 

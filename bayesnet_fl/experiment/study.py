@@ -60,7 +60,9 @@ def run_study(plan: Plan, announce: Callable[[str], None]) -> Study:
     fitters: dict[str, Callable[..., Fit]] = {
         "nngp": nngp,
         "scaling": kernel_scaling,
-        "network": partial(sample, X_test=data.X_test, keep=KEPT_DRAWS, **limits),
+        "network": partial(
+            sample, X_test=data.X_test, target_ess=request.target_ess, keep=KEPT_DRAWS, **limits
+        ),
         "adaptation": partial(kernel_adaptation, **limits),
     }
     if "g_out" in plan.to_tune:

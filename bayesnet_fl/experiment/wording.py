@@ -40,7 +40,7 @@ def verdict(agreement: pd.DataFrame, network_converged: bool) -> str:
     sentence += {
         "agrees": f", within the {TOLERANCE:.0%} that counts as agreement",
         "differs": f", more than the {TOLERANCE:.0%} that would count as agreement",
-        "unresolved": f", where Monte Carlo error alone gives {best['mean_floor']:.1%}",
+        "unresolved": ", though Monte Carlo error leaves agreement unresolved (raise --target-ess)",
     }[best["verdict"]]
     if failed := [TITLES[name] for name in agreement.index[~agreement["converged"]]]:
         sentence += f"; {' and '.join(failed)} did not converge"

@@ -156,6 +156,9 @@ class Fit(ABC):
 
     def _inputs(self, X: Any) -> np.ndarray:
         inputs = as_inputs("X", X, like=self.problem.X)
+        columns, names = tuple(map(str, getattr(X, "columns", ()))), self.feature_names or ()
+        if columns != names and sorted(columns) == sorted(names):
+            raise ValueError("`X` has the fit's columns in another order. Follow `feature_names`.")
         return inputs if self.scaling is None else self.scaling.scale_inputs(inputs)
 
     def _label_units(self) -> tuple[np.ndarray, np.ndarray]:

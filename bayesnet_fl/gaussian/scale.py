@@ -75,10 +75,9 @@ class ScalePosterior:
         log_scales = prior.points(step)
         inside = (log_scales >= low.sum()) & (log_scales <= high.sum())
         likelihood = self._spectrum.profile(log_scales[inside]).log_likelihood
-        log_evidence = float(logsumexp(prior.log_mass[inside] + likelihood))
-        return ScaleGrid(
-            np.exp(log_scales[inside]), log_evidence, likelihood, inside, factors, step
-        )
+        log_total = float(logsumexp(prior.log_mass[inside] + likelihood))
+        scales, log_evidence = np.exp(log_scales[inside]), log_total + self._spectrum.constant
+        return ScaleGrid(scales, log_evidence, likelihood - log_total, inside, factors, step)
 
     def _log_factors(self, t: np.ndarray) -> np.ndarray:
         """ln u_l, (len(t), layers), where the narrowest layer has ln u = t."""
@@ -116,7 +115,7 @@ class ScaleGrid:
 
     scales: np.ndarray
     log_evidence: float
-    _log_likelihood: np.ndarray
+    _log_posterior_over_prior: np.ndarray
     _inside: np.ndarray
     _factors: list[_Density]
     _step: float
@@ -128,7 +127,7 @@ class ScaleGrid:
             for layer, u in enumerate(self._factors)
         ]
         log_prior = _convolve(factors).log_mass[self._inside]
-        return np.exp(log_prior + self._log_likelihood - self.log_evidence)
+        return np.exp(log_prior + self._log_posterior_over_prior)
 
 
 def _log_gamma_mass(shape: float, log_u: np.ndarray, step: float) -> np.ndarray:

@@ -11,7 +11,7 @@ CHUNK = 1024
 
 
 class ScaleProfile(NamedTuple):
-    """For each scale s: ℓ = ln N(y | 0, A) and R = tr(A⁻¹M) − aᵀMa = −2 dℓ/d ln s, with M = sK."""
+    """For each s, with M = sK: ℓ = ln N(y | 0, A) − `constant`, and R = tr(A⁻¹M) − aᵀMa."""
 
     log_likelihood: np.ndarray
     residual: np.ndarray
@@ -29,6 +29,13 @@ class ScaleSpectrum:
         self._y = self._vectors.T @ y
         self._bias = np.sqrt(g_bias) * self._vectors.sum(axis=0)
         self._noise = noise
+        # What neither K nor the bias can fit costs the same at every scale. It is set apart, since
+        # it can be large enough to round away all that does depend on the scale.
+        null = self._eigenvalues == 0
+        bias, unfitted = self._bias[null], self._y[null]
+        unfitted -= bias * (bias @ unfitted) / (bias @ bias or 1)
+        self._y[null] -= unfitted
+        self.constant = -float(unfitted @ unfitted) / (2 * noise) if null.any() else 0.0
 
     def profile(self, log_scales: np.ndarray) -> ScaleProfile:
         chunks = np.split(log_scales, range(CHUNK, len(log_scales), CHUNK))

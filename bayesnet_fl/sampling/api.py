@@ -22,7 +22,7 @@ from bayesnet_fl.sampling.sampled_fit import SampledFit
 from bayesnet_fl.sampling.warmup import WarmupPlan
 
 R_HAT_LIMIT = 1.01
-WARMUP_MOVES = {"hmc": 120, "nuts": 300}
+WARMUP_MOVES = {"hmc": 120, "nuts": 180}
 MOST_DRAWS = 10_000
 MOST_KEPT = 2_000
 
@@ -59,8 +59,8 @@ def sample(
             is below 1.01, or a chain has taken 2 million gradients or 10,000 draws (25 times
             `target_ess`, if that is more).
         target_ess: The least effective sample size that counts as converged.
-        max_seconds: Time limit, of which warm-up may take half. A run that it cuts short depends
-            on the machine's speed.
+        max_seconds: Time limit, not counting compilation, of which warm-up may take half. A run
+            that it cuts short depends on the machine's speed.
         keep: The most draws of the weights to keep, over all chains. By default 2,000, or as many
             as fit in 256 MB.
         dtype: "float32" or "float64". By default, HMC takes float32 where its rounding error is

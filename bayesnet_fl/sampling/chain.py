@@ -38,7 +38,7 @@ class Method:
 
 METHODS = {
     "hmc": Method(transitions.split_hmc, collapsed=True, acceptance=0.8),
-    "nuts": Method(transitions.nuts, collapsed=False, acceptance=0.9),
+    "nuts": Method(transitions.nuts, collapsed=False, acceptance=0.95),
 }
 
 

@@ -113,7 +113,7 @@ def draw(chains: list[Chain], observe: Observer, goal: Goal, team: Team) -> Draw
     problems = _problems(records, state, goal)
     if not goal.is_met(state) and not _frozen(records):
         limit = "the time limit" if team.out_of_time else "the limit on draws or gradients"
-        problems.append(f"Sampling stopped at {limit}, after {draws:,} draws per chain.")
+        problems.append(f"Sampling stopped at {limit}, at draw {draws:,} of each chain.")
     stride = max(trace.stride for trace in traces)
     positions = np.array([trace.positions(draws, stride) for trace in traces])
     return Draws(records, positions, state, tuple(problems))

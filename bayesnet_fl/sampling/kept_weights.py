@@ -21,8 +21,8 @@ def one_by_one(weights: Weights) -> list[dict[str, np.ndarray]]:
     chains, draws = next(iter(weights.values())).shape[:2]
     if draws == 0:
         raise ValueError(
-            "This fit kept no weights, so it can only predict at its `X_test`. Sample again with "
-            "a larger `keep`."
+            "This fit kept no weights, which hidden kernels, `agreement`, `draw` and predictions "
+            "away from its `X_test` all need. Sample again with a larger `keep`."
         )
     return [{site: w[index] for site, w in weights.items()} for index in np.ndindex(chains, draws)]
 

@@ -6,6 +6,7 @@ across the gap, and the work that it does weighs one side against the other (Jar
 """
 
 from collections.abc import Sequence
+from enum import Enum, auto
 
 import numpy as np
 from scipy.integrate import cumulative_trapezoid
@@ -20,6 +21,14 @@ LEAST_GAIN = 4.0
 # exceeds the truth by m nats with probability below exp(−m).
 DECISIVE = 8.0
 CROSSING_MOVES = (800, 3200)
+
+
+class Modes(Enum):
+    """What warm-up found out."""
+
+    ONE = auto()
+    SEVERAL = auto()
+    UNCHECKED = auto()
 
 
 def starting_scales(target: Target, chains: int, rng: np.random.Generator) -> np.ndarray:
@@ -41,8 +50,8 @@ def starting_scales(target: Target, chains: int, rng: np.random.Generator) -> np
     return np.resize([1.0, large, small, np.sqrt(large)], chains)
 
 
-def leave_false_modes(chains: list[Chain], recent: Sequence[np.ndarray], team: Team) -> bool:
-    """Replace the chains that sit in a mode of negligible mass. Return whether one mode is left.
+def leave_false_modes(chains: list[Chain], recent: Sequence[np.ndarray], team: Team) -> Modes:
+    """Replace the chains that sit in a mode of negligible mass.
 
     Args:
         chains: Changed in place.
@@ -58,12 +67,12 @@ def leave_false_modes(chains: list[Chain], recent: Sequence[np.ndarray], team: T
             break
         winner = _heavier(chains, levels, spreads, low, high, team)
         if winner is None:
-            return False
+            return Modes.UNCHECKED if team.out_of_time else Modes.SEVERAL
         loser = low + high - winner
         for index in np.flatnonzero(apart[winner] & ~apart[loser]):
             chains[index] = chains[winner].fork()
             levels[index], spreads[index] = levels[winner], spreads[winner]
-    return True
+    return Modes.ONE
 
 
 def _heavier(

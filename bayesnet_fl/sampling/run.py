@@ -14,6 +14,7 @@ from bayesnet_fl.networks.finite import weight_shapes
 from bayesnet_fl.runtime import double_precision, one_blas_thread
 from bayesnet_fl.sampling import driver
 from bayesnet_fl.sampling.chain import Method, Schedule
+from bayesnet_fl.sampling.modes import Modes
 from bayesnet_fl.sampling.observables import Observer
 from bayesnet_fl.sampling.progress import progress_bar
 from bayesnet_fl.sampling.span import InputSpan
@@ -63,7 +64,7 @@ class Run:
 
 def run_chains(problem: Problem, X_test: np.ndarray | None, settings: Settings) -> Run:
     if problem.net.noise == 0:
-        raise ValueError("Sampling needs `noise` above 0. For exact labels, use `bfl.nngp`.")
+        raise ValueError("This fitter needs `noise` above 0. For exact labels, use `bfl.nngp`.")
     with double_precision(), one_blas_thread, progress_bar(settings.progress) as progress:
         return _run(problem, X_test, settings, Team(progress))
 
@@ -78,12 +79,12 @@ def _run(problem: Problem, X_test: np.ndarray | None, settings: Settings, team: 
     target = Target.of(net, span.inputs, y, collapsed=method.collapsed, power=settings.power)
     rng = np.random.default_rng(settings.seed)
 
-    team.deadline = started + settings.max_seconds / 2
+    team.deadline = time.perf_counter() + settings.max_seconds / 2
     warm = warm_up(target, method, settings.chains, settings.warmup, settings.dtype, rng, team)
     target = warm.chains[0].target
     observe = Observer(target, None if X_test is None else span.extended(X_test))
-    # An empty block compiles the observer, which counts as warm-up.
-    observe(warm.chains[0], warm.chains[0].advance(Schedule.of([])).positions, 0)
+    with team.clock_stopped():
+        observe(warm.chains[0], warm.chains[0].advance(Schedule.of([])).positions, 0)  # Compiles.
     keep = settings.keep
     if settings.budgeted:
         keep = min(keep, int(WEIGHT_BUDGET_BYTES / (hidden_size * target.dtype.itemsize)))
@@ -96,7 +97,7 @@ def _run(problem: Problem, X_test: np.ndarray | None, settings: Settings, team: 
     )
 
     warmed = time.perf_counter()
-    team.deadline = started + settings.max_seconds
+    team.deadline += settings.max_seconds / 2
     draws = driver.draw(warm.chains, observe, goal, team)
     weights = {
         site: w for site, w in target.weights(draws.positions).items() if site in hidden_sites
@@ -104,10 +105,14 @@ def _run(problem: Problem, X_test: np.ndarray | None, settings: Settings, team: 
     weights[net.INPUT_SITE] = span.full_weights(weights[net.INPUT_SITE], rng)
 
     problems, remarks = list(draws.problems), list(warm.messages)
-    if not warm.one_mode and (problems or settings.chains == 1):
+    if warm.modes is Modes.UNCHECKED:
         problems.append(
-            "Warm-up found separate modes, and neither proved negligible. Their weights in this "
-            "fit are arbitrary."
+            "Warm-up was too short to rule out a false mode. Lengthen it, or raise the time limit."
+        )
+    if warm.modes is Modes.SEVERAL:
+        # Several chains that start out apart and then pass R-hat have crossed between the modes.
+        (problems if problems or settings.chains == 1 else remarks).append(
+            "Warm-up found separate modes, and neither proved negligible."
         )
     divergences = int(draws.records["diverging"].sum())
     if divergences and not problems:

@@ -3,8 +3,9 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -26,6 +27,13 @@ class Team:
     @property
     def out_of_time(self) -> bool:
         return self._interrupted.is_set() or time.perf_counter() > self.deadline
+
+    @contextmanager
+    def clock_stopped(self) -> Iterator[None]:
+        """Leave compilation out of the time limit, so that a first call is like any other."""
+        stopped = time.perf_counter()
+        yield
+        self.deadline += time.perf_counter() - stopped
 
     def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         # JAX's precision is a setting of the thread, so each worker has to enter it again.

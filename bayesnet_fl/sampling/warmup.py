@@ -6,6 +6,7 @@ import numpy as np
 
 from bayesnet_fl.sampling import modes, precision
 from bayesnet_fl.sampling.chain import Chain, Method, Schedule
+from bayesnet_fl.sampling.modes import Modes
 from bayesnet_fl.sampling.target import Target, Tilt, log_likelihood
 from bayesnet_fl.sampling.team import Team
 
@@ -29,7 +30,7 @@ class WarmChains:
     """Tuned chains, with what the user should know about them."""
 
     chains: list[Chain]
-    one_mode: bool
+    modes: Modes
     messages: tuple[str, ...]
 
 
@@ -57,12 +58,14 @@ def warm_up(
             "`noise`, or lower `g_in`, `g_hidden` or `depth`."
         )
 
-    def run(dtype: type | np.dtype) -> tuple[list[Chain], bool]:
+    def run(dtype: type | np.dtype) -> tuple[list[Chain], Modes]:
         typed = target.astype(dtype)
         cold = [
             Chain(typed, method, stream, start.astype(dtype), FIRST_STEP)
             for stream, start in zip(rng.spawn(count), starts, strict=True)
         ]
+        with team.clock_stopped():
+            cold[0].advance(Schedule.of([]))  # An empty block only compiles.
         return cold, _run_stages(cold, scales, plan, team)
 
     def is_too_coarse(positions: list[np.ndarray]) -> bool:
@@ -70,19 +73,17 @@ def warm_up(
 
     messages = []
     use_single = not is_too_coarse(list(starts[:2])) if dtype is None else dtype == np.float32
-    warm, one_mode = run(np.float32 if use_single else np.float64)
+    warm, found = run(np.float32 if use_single else np.float64)
     if use_single and is_too_coarse([np.asarray(chain.state.position) for chain in warm]):
         if dtype is None:
-            warm, one_mode = run(np.float64)
+            warm, found = run(np.float64)
         else:
             messages.append("float32 is too coarse here, which slows the chains: use float64.")
-    if team.out_of_time:
-        messages.append("Warm-up was cut short by the time limit.")
-    return WarmChains(warm[:chains], one_mode, tuple(messages))
+    return WarmChains(warm[:chains], found, tuple(messages))
 
 
-def _run_stages(chains: list[Chain], scales: np.ndarray, plan: WarmupPlan, team: Team) -> bool:
-    """Anneal, settle, refine the step, leave false modes. Returns whether one mode is left."""
+def _run_stages(chains: list[Chain], scales: np.ndarray, plan: WarmupPlan, team: Team) -> Modes:
+    """Anneal, settle, refine the step, leave false modes."""
     window = plan.moves // 3
     # The prior is held at each chain's starting scale for a while, then brought to its own.
     remaining = np.minimum(np.linspace(1.5, 0, window), 1)
@@ -100,7 +101,7 @@ def _run_stages(chains: list[Chain], scales: np.ndarray, plan: WarmupPlan, team:
     for _ in range(1 + plan.extend * MOST_EXTRA_WINDOWS):
         earlier, recent = recent, team.map(lambda chain: chain.follow(refining, team), chains)
         if team.out_of_time or window < SHORTEST_TELLING_WINDOW:
-            return True
+            return Modes.UNCHECKED
         if not _is_drifting(earlier, recent):
             break
         team.progress.stage("warm-up, still drifting", window * len(chains))

@@ -1,5 +1,6 @@
 """Kernel adaptation (Seroussi, Naveh and Ringel, 2023; Helias et al., 2026, ch. 9)."""
 
+from dataclasses import replace
 from typing import Any
 
 from bayesnet_fl.activations.named import Linear
@@ -38,4 +39,11 @@ def kernel_adaptation(
         else adapt_particles(problem, seed, limit)
     )
     fit.diagnostics.warn_if_unconverged("kernel_adaptation")
+    if 2 * (size := min(problem.X.shape)) > net.widths[0]:
+        remark = (
+            f"Adaptation assumes far more neurons ({net.widths[0]}) than the lesser of points and "
+            f"features ({size})."
+        )
+        messages = (*fit.diagnostics.messages, remark)
+        return replace(fit, diagnostics=replace(fit.diagnostics, messages=messages))
     return fit

@@ -17,28 +17,13 @@ from scipy.linalg import orth
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.gaussian.process import GaussianProcess
 from bayesnet_fl.networks import Network
-from bayesnet_fl.theory.kernel_fit import KernelFit, solved
+from bayesnet_fl.theory.kernel_fit import KernelFit, finished, solved
 
 TOLERANCE, MOST_ITERATIONS = 1e-9, 2000
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class AdaptationFit(KernelFit):
-    """What both solvers' fits share."""
-
-    @property
-    def _gain(self) -> float:
-        return self.net.readout_gain
-
-    @property
-    def readout_norm(self) -> float:
-        """Q = g_out (1 + tr(BC)/(N·outputs)), the mean given the adapted kernel C."""
-        pull = np.sum(self._process.sensitivity() * self._gain * self.hidden_kernel())
-        return self._gain * float(1 + pull / (self.net.widths[0] * self.problem.outputs))
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class LinearAdaptationFit(AdaptationFit):
+class LinearAdaptationFit(KernelFit):
     """`basis` spans the training inputs' features, and `covariance` is S in that basis."""
 
     KIND = "kernel_adaptation_linear"
@@ -66,10 +51,11 @@ def adapt_linear(problem: Problem) -> LinearAdaptationFit:
     covariance, change = _climb(problem, np.sqrt(problem.net.readout_gain) * features @ basis)
     converged = change < TOLERANCE
     messages = [] if converged else [f"The kernel still changed by {change:.1e} per step."]
-    diagnostics = solved(started, *messages, converged=converged)
-    return LinearAdaptationFit(
+    diagnostics = solved(*messages, converged=converged)
+    fit = LinearAdaptationFit(
         problem=problem, diagnostics=diagnostics, basis=basis, covariance=covariance
     )
+    return finished(fit, started)
 
 
 def _climb(problem: Problem, E: np.ndarray) -> tuple[np.ndarray, float]:

@@ -18,14 +18,14 @@ from bayesnet_fl.sampling.chain import METHODS
 from bayesnet_fl.sampling.kept_weights import BATCHES, batch_kernels, mean_kernel
 from bayesnet_fl.sampling.run import Settings, run_chains
 from bayesnet_fl.sampling.warmup import WarmupPlan
-from bayesnet_fl.theory.adaptation_linear import AdaptationFit
+from bayesnet_fl.theory.kernel_fit import KernelFit
 
 # A finite M biases the kernel by about points/M of the adaptation itself.
 FEWEST_PARTICLES, PARTICLES_PER_POINT = 2000, 6
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ParticleAdaptationFit(AdaptationFit):
+class ParticleAdaptationFit(KernelFit):
     """`particles` holds first-layer weights, (chains, draws, …, M), by NumPyro site."""
 
     KIND = "kernel_adaptation_particles"
@@ -46,6 +46,10 @@ class ParticleAdaptationFit(AdaptationFit):
     def _last_kernel(self, X1: np.ndarray, X2: np.ndarray) -> np.ndarray:
         batches = batch_kernels(self._wide, self.particles, X1, X2)
         return np.asarray(sum(share * kernel for share, kernel, _ in batches))
+
+    def _last_diagonal(self, X: np.ndarray) -> np.ndarray:
+        batches = batch_kernels(self._wide, self.particles, X, X[:1])
+        return np.asarray(sum(share * diagonal for share, _, diagonal in batches))
 
     def _mixture(self, X: np.ndarray) -> Mixture:
         """Predict with the pooled kernel. The batches' first-order effects give the errors."""

@@ -20,7 +20,7 @@ from bayesnet_fl.gaussian.scale import ScaleGrid, ScalePosterior
 from bayesnet_fl.gaussian.spectrum import ScaleSpectrum
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.infinite import prior_diagonal, prior_kernel
-from bayesnet_fl.theory.kernel_fit import solved
+from bayesnet_fl.theory.kernel_fit import finished, solved
 from bayesnet_fl.theory.scaling import scale_spectrum
 
 
@@ -99,7 +99,4 @@ def exact(net: Network, X: Any, y: Any) -> Fit:
             "network, use `bfl.sample`."
         )
     problem.check_kernels_fit()
-    fit = ExactFit(problem=problem, diagnostics=solved(started))
-    fit.log_evidence()  # Solves now, so that any failure is the fitter's and the time counts.
-    fit.diagnostics.seconds.update(solved(started).seconds)
-    return fit
+    return finished(ExactFit(problem=problem, diagnostics=solved()), started)

@@ -9,20 +9,12 @@ from bayesnet_fl.fit import Estimate, Fit
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.infinite import quadrature_warnings
-from bayesnet_fl.theory.kernel_fit import KernelFit, solved
+from bayesnet_fl.theory.kernel_fit import KernelFit, finished, solved
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class NNGPFit(KernelFit):
     KIND = "nngp"
-
-    @property
-    def _gain(self) -> float:
-        return self.net.readout_gain
-
-    @property
-    def readout_norm(self) -> float:
-        return self.net.readout_gain
 
     def _log_evidence(self) -> Estimate:
         return Estimate(self._process.log_evidence(), 0.0, "closed form")
@@ -34,8 +26,8 @@ def nngp(net: Network, X: Any, y: Any) -> Fit:
     problem = Problem.checked(net, X, y)
     problem.check_kernels_fit()
     messages = kernel_warnings(problem)
-    fit = NNGPFit(problem=problem, diagnostics=solved(started, *messages))
-    return fit.conditioned(started)
+    fit = NNGPFit(problem=problem, diagnostics=solved(*messages))
+    return finished(fit, started)
 
 
 def kernel_warnings(problem: Problem) -> tuple[str, ...]:

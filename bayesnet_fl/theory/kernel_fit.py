@@ -1,10 +1,9 @@
 """A theory that yields a kernel, and predicts with its Gaussian process."""
 
 import time
-from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,14 +14,20 @@ from bayesnet_fl.fit.prediction import Mixture
 from bayesnet_fl.gaussian.process import GaussianProcess
 from bayesnet_fl.networks.infinite import prior_diagonal, prior_kernel
 
+SomeFit = TypeVar("SomeFit", bound=Fit)
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class KernelFit(Fit):
-    """The output kernel is C = gain·H + g_bias. Unless overridden, H is the NNGP's ⟨φφᵀ⟩."""
+    """The output kernel is C = gain·H + g_bias. A theory overrides what differs from the NNGP's."""
 
     @property
-    @abstractmethod
-    def _gain(self) -> float: ...
+    def _gain(self) -> float:
+        return self.net.readout_gain
+
+    @property
+    def readout_norm(self) -> float:
+        return self.net.readout_gain
 
     def _last_kernel(self, X1: np.ndarray, X2: np.ndarray) -> np.ndarray:
         return prior_kernel(self.net, X1, X2)
@@ -45,12 +50,6 @@ class KernelFit(Fit):
     def _process(self) -> GaussianProcess:
         return GaussianProcess(self.output_kernel(), self.problem.label_matrix, self.net.noise)
 
-    def conditioned(self, started: float) -> Self:
-        """Condition now, so that a singular kernel fails in the fitter and its time counts."""
-        _ = self._process
-        self.diagnostics.seconds["sampling"] = time.perf_counter() - started
-        return self
-
     def _mixture(self, X: np.ndarray) -> Mixture:
         self._check_cross_kernels_fit(X, copies=4)
         cross = self._output(self._last_kernel(X, self.problem.X))
@@ -68,7 +67,13 @@ class KernelFit(Fit):
         )
 
 
-def solved(started: float, *messages: str, converged: bool = True) -> Diagnostics:
-    """The diagnostics of a deterministic solver that began at `started`."""
-    seconds = {"warmup": 0.0, "sampling": time.perf_counter() - started}
-    return Diagnostics(converged=converged, messages=messages, seconds=seconds)
+def solved(*messages: str, converged: bool = True) -> Diagnostics:
+    """The diagnostics of a deterministic solver, whose time `finished` fills in."""
+    return Diagnostics(converged=converged, messages=messages, seconds={})
+
+
+def finished(fit: SomeFit, started: float) -> SomeFit:
+    """Predict once, so that what a fit computes lazily fails, and is timed, in the fitter."""
+    fit.predict(fit.problem.X[:1])
+    fit.diagnostics.seconds.update(warmup=0.0, sampling=time.perf_counter() - started)
+    return fit

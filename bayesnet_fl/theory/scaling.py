@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from bayesnet_fl.activations.named import Linear
@@ -14,7 +15,7 @@ from bayesnet_fl.gaussian.spectrum import ScaleSpectrum
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.infinite import prior_kernel
 from bayesnet_fl.theory.infinite_width import kernel_warnings
-from bayesnet_fl.theory.kernel_fit import KernelFit, solved
+from bayesnet_fl.theory.kernel_fit import KernelFit, finished, solved
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -63,8 +64,10 @@ def kernel_scaling(net: Network, X: Any, y: Any) -> Fit:
         messages.append(f"The action has maxima at Q = {norms}; the first is the highest.")
     if len(net.widths) > 1 and (net.has_bias or not isinstance(net.phi, Linear)):
         messages.append("Scaling is a heuristic for deep networks with a nonlinearity or biases.")
-    fit = ScalingFit(problem=problem, diagnostics=solved(started, *messages), factors=saddles[0])
-    return fit.conditioned(started)
+    if not np.isclose(*np.asarray(net.phi(jnp.array([1.0, -1.0]))) * [1, -1]):
+        messages.append("Scaling is a heuristic for an activation that is not odd, so has a mean.")
+    fit = ScalingFit(problem=problem, diagnostics=solved(*messages), factors=saddles[0])
+    return finished(fit, started)
 
 
 def scale_spectrum(problem: Problem) -> ScaleSpectrum:
