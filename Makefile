@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-lowest lint benchmark
+.PHONY: demo test test-slow test-gpu test-lowest calibration lint benchmark
 
 demo: $(VENV)/.runtime
 	$(BIN)/bayesnet-fl compare digits --train 100 --test 500 --width 100 \
@@ -10,6 +10,16 @@ demo: $(VENV)/.runtime
 
 test: $(VENV)/.test
 	$(BIN)/pytest -n 2 --dist worksteal $(PYTEST_ARGS)
+
+# Every method on every reference case.
+test-slow: $(VENV)/.test
+	$(BIN)/pytest -n 2 --dist worksteal -m slow $(PYTEST_ARGS)
+
+test-gpu: $(VENV)/.test $(VENV)/.cuda
+	$(BIN)/pytest -m gpu $(PYTEST_ARGS)
+
+calibration: $(VENV)/.runtime
+	$(BIN)/python benchmarks/calibration.py
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -34,6 +44,6 @@ $(VENV)/.runtime: pyproject.toml
 	$(BIN)/python -m pip install --quiet -e .
 	@touch $@
 
-$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(VENV)/.runtime
+$(VENV)/.test $(VENV)/.lint $(VENV)/.cuda: $(VENV)/.%: $(VENV)/.runtime
 	$(BIN)/python -m pip install --quiet -e '.[$*]'
 	@touch $@

@@ -1,18 +1,18 @@
 """Finite Bayesian neural networks: sampled fast, and set beside the theories that describe them.
 
-The names in `__all__` are public, as are those that `bfl.data` and `bfl.activations` export.
-Every other module may move.
+The names in `__all__` are public, as are those that `bfl.data`, `bfl.activations` and
+`bfl.distributions` export. Every other module may move.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from bayesnet_fl import activations, data
+    from bayesnet_fl import activations, data, distributions
     from bayesnet_fl.evaluation import agreement, compare
     from bayesnet_fl.fit import ConvergenceWarning, Diagnostics, Estimate, Fit, Prediction
     from bayesnet_fl.networks import MLP, Network
-    from bayesnet_fl.sampling import sample
+    from bayesnet_fl.sampling import SplitHMC, sample, sample_model
     from bayesnet_fl.storage import load
     from bayesnet_fl.theory import exact, kernel_adaptation, kernel_scaling, nngp, tune
 
@@ -26,26 +26,29 @@ __all__ = [
     "Fit",
     "Network",
     "Prediction",
+    "SplitHMC",
     "activations",
     "agreement",
     "compare",
     "data",
+    "distributions",
     "exact",
     "kernel_adaptation",
     "kernel_scaling",
     "load",
     "nngp",
     "sample",
+    "sample_model",
     "tune",
 ]
 
 # Loaded on first use: JAX takes seconds to import, and `bayesnet-fl --help` needs none of it.
-_NAMESPACES = ("activations", "data")
+_NAMESPACES = ("activations", "data", "distributions")
 _EXPORTS = {
     "evaluation": ("agreement", "compare"),
     "fit": ("ConvergenceWarning", "Diagnostics", "Estimate", "Fit", "Prediction"),
     "networks": ("MLP", "Network"),
-    "sampling": ("sample",),
+    "sampling": ("SplitHMC", "sample", "sample_model"),
     "storage": ("load",),
     "theory": ("exact", "kernel_adaptation", "kernel_scaling", "nngp", "tune"),
 }

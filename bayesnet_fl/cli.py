@@ -1,5 +1,6 @@
 """The command line. It imports the library only once a command runs, so that help is instant."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
@@ -41,7 +42,9 @@ def compare(
     g_hidden: Annotated[float | None, _variance("later hidden weights, times fan-in")] = None,
     g_out: Annotated[float | None, _variance("the readout's weights, times fan-in")] = None,
     g_bias: Annotated[float | None, _variance("every bias")] = None,
-    noise: Annotated[float | None, _variance("the label noise")] = None,
+    noise: Annotated[
+        str | None, _variance("the label noise; or infer, to sample it with the weights")
+    ] = None,
     seed: Annotated[int, typer.Option(min=0, help="Seed of the split and the chains.")] = 0,
     target_ess: Annotated[int, typer.Option(min=1, help="Effective draws to sample.")] = 400,
     max_seconds: Annotated[
@@ -59,7 +62,15 @@ def compare(
     from bayesnet_fl.experiment.plan import Request, plan
     from bayesnet_fl.experiment.study import run_study
 
-    given = {"g_in": g_in, "g_hidden": g_hidden, "g_out": g_out, "g_bias": g_bias, "noise": noise}
+    infer_noise = noise is not None and noise.strip().lower() == "infer"
+    given = {"g_in": g_in, "g_hidden": g_hidden, "g_out": g_out, "g_bias": g_bias}
+    if noise is not None and not infer_noise:
+        try:
+            given["noise"] = float(noise)
+        except ValueError:
+            _refuse(
+                ValueError(f"--noise must be a variance such as 0.01, or infer; got {noise!r}.")
+            )
     request = Request(
         source=source,
         target=target,
@@ -69,6 +80,7 @@ def compare(
         depth=depth,
         activation=activation,
         variances={name: value for name, value in given.items() if value is not None},
+        infer_noise=infer_noise,
         seed=seed,
         target_ess=target_ess,
         max_seconds=max_seconds,
@@ -94,8 +106,21 @@ def _refuse(error: Exception) -> NoReturn:
     raise typer.Exit(BAD_INPUT)
 
 
+def _cache_compilations() -> None:
+    """Turn JAX's persistent cache on, through settings that it reads on import. The user's win."""
+    try:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "bayesnet-fl"
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except (OSError, RuntimeError):
+        return  # With nowhere to keep them, programs are compiled each time.
+    if os.access(folder, os.W_OK):
+        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+
+
 def main() -> None:
     # A finished run must not be lost to a character that the terminal's encoding lacks.
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace")
+    _cache_compilations()
     app(prog_name="bayesnet-fl")

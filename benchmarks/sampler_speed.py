@@ -1,106 +1,118 @@
-"""Effective draws a second of `bfl.sample`, on its defaults, beside NumPyro's NUTS.
+"""`bfl.sample` on its defaults, beside NumPyro's NUTS and BlackJAX's MCLMC.
 
     python benchmarks/sampler_speed.py [--tasks ising deep] [--seeds 3]
+    python benchmarks/sampler_speed.py --tasks gpu
 
 Run it on a quiet machine. docs/performance.md gives the method and the figures.
 """
 
 import argparse
+import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from functools import partial
 
 import jax
 import numpy as np
-from numpyro.infer import NUTS
-from scipy.special import erf
-from tasks import tasks
+from peers import Result, blackjax_mclmc, numpyro_nuts
+from scipy.stats import gmean
+from tasks import gpu_task, tasks
 
 import bayesnet_fl as bfl
-from bayesnet_fl.sampling.convergence import mean_error, mixing
+from bayesnet_fl.sampling.convergence import mean_error
 
-CHAINS, NUTS_WARMUP, NUTS_DRAWS = 4, 300, 250
-
-
-class Result(NamedTuple):
-    f_mean: np.ndarray
-    seconds: float
-
-    @property
-    def rate(self) -> float:
-        return mixing(self.f_mean).ess / self.seconds
+TARGET_ESS = 400
+COLUMNS = {
+    "ours": "Ours",
+    "nuts": "NUTS",
+    "mclmc": "MCLMC",
+    "over_nuts": "Over NUTS",
+    "over_faster": "Over the faster",
+    "all_monitors": "Ours, all monitors",
+    "our_call": "Our call, s",
+    "nuts_call": "NUTS's, s",
+    "call_ratio": "Ratio",
+    "z_nuts": "z, NUTS",
+    "z_mclmc": "z, MCLMC",
+}
 
 
 def ours(net, data, seed):
+    started = time.perf_counter()
     fit = bfl.sample(net, data.X, data.y, X_test=data.X_test, seed=seed, progress=False)
+    whole, sampling = time.perf_counter() - started, fit.diagnostics.seconds["sampling"]
     if not fit.diagnostics.converged:
         raise SystemExit(f"Not converged, so not timed: {fit}")
     f_mean = fit.to_arviz()["predictions"]["f_mean"].to_numpy()
-    return Result(f_mean, fit.diagnostics.seconds["sampling"])
-
-
-def numpyro_nuts(net, data, seed):
-    """All the weights in float32, on one thread per chain like ours, with no compilation timed."""
-    kernel, arguments = NUTS(net.model), (data.X, data.y)
-    keys = jax.random.split(jax.random.key(seed), CHAINS)
-    states = [kernel.init(key, NUTS_WARMUP, None, arguments, {}) for key in keys]
-
-    def step(state, _):
-        state = kernel.sample(state, arguments, {})
-        return state, state.z
-
-    def run(states, moves):
-        scan = jax.jit(lambda state: jax.lax.scan(step, state, length=moves))
-        compiled = scan.lower(states[0]).compile()
-        started = time.perf_counter()
-        with ThreadPoolExecutor(CHAINS) as pool:
-            results = list(pool.map(lambda state: jax.block_until_ready(compiled(state)), states))
-        return *zip(*results, strict=True), time.perf_counter() - started
-
-    states, _, _ = run(states, NUTS_WARMUP)
-    _, chains, seconds = run(states, NUTS_DRAWS)
-    return Result(np.array([conditional_means(net, data, chain) for chain in chains]), seconds)
-
-
-def conditional_means(net, data, draws):
-    """The test means given each draw's hidden weights, so that both are judged on one quantity."""
-    points, means = len(data.X), []
-    layers = [np.asarray(draws[f"w_{layer + 1}"]) for layer in range(net.depth)]
-    for weights in zip(*layers, strict=True):
-        hidden = np.concatenate([data.X, data.X_test])
-        for matrix in weights:
-            hidden = erf(hidden @ matrix / np.sqrt(len(matrix)))
-        kernel = hidden @ hidden[:points].T / hidden.shape[1]
-        covariance = kernel[:points] + net.noise * np.eye(points)
-        means.append(kernel[points:] @ np.linalg.solve(covariance, data.y))
-    return means
+    return Result(f_mean, whole - sampling, sampling), fit.diagnostics.ess
 
 
 def worst_z(first, second):
     difference = first.f_mean.mean(axis=(0, 1)) - second.f_mean.mean(axis=(0, 1))
-    return np.max(
-        np.abs(difference) / np.hypot(mean_error(first.f_mean), mean_error(second.f_mean))
-    )
+    errors = np.hypot(mean_error(first.f_mean), mean_error(second.f_mean))
+    return np.max(np.abs(difference) / errors)
+
+
+def measure(net, data, seed, mclmc_mass):
+    def cold(sampler):
+        jax.clear_caches()  # So that each pays for its own compilation.
+        return sampler(net, data, seed)
+
+    samplers = ours, numpyro_nuts, partial(blackjax_mclmc, mass=mclmc_mass)
+    (own, least_ess), nuts, mclmc = map(cold, samplers)
+    return {
+        "ours": own.rate,
+        "nuts": nuts.rate,
+        "mclmc": mclmc.rate,
+        "all_monitors": least_ess / own.sampling,
+        "our_call": own.preparing + own.sampling,
+        # NUTS is charged only for the draws that would just reach the target in f_mean.
+        "nuts_call": nuts.preparing + TARGET_ESS / nuts.rate,
+        "z_nuts": worst_z(own, nuts),
+        "z_mclmc": worst_z(own, mclmc),
+    }
+
+
+def summarised(runs):
+    """Medians of the speeds, and the worst of the z-scores."""
+    row = {
+        key: (np.max if key.startswith("z_") else np.median)([run[key] for run in runs])
+        for key in runs[0]
+    }
+    return row | {
+        "over_nuts": row["ours"] / row["nuts"],
+        "over_faster": row["ours"] / max(row["nuts"], row["mclmc"]),
+        "call_ratio": row["nuts_call"] / row["our_call"],
+    }
+
+
+def show(name, row):
+    cells = [f"{row[k]:.{0 if row[k] >= 100 else 1}f}" if k in row else "" for k in COLUMNS]
+    print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 def main():
-    available = tasks()
+    usual = tasks()
+    available = usual | {"gpu": gpu_task()}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--tasks", nargs="+", choices=list(available), default=list(available))
-    parser.add_argument("--seeds", type=int, default=1, help="report the median over this many")
+    parser.add_argument("--tasks", nargs="+", choices=list(available), default=list(usual))
+    parser.add_argument("--seeds", type=int, default=3, help="report the median over this many")
+    parser.add_argument("--mclmc-mass", action="store_true", help="BlackJAX's default, but slower")
     options = parser.parse_args()
 
-    print("| Task | `bfl.sample` | NumPyro NUTS | Ratio | Worst z between the means |")
-    print("|---|---|---|---|---|")
-    ratios = []
+    print(f"| Task | {' | '.join(COLUMNS.values())} |\n|{'---|' * (len(COLUMNS) + 1)}")
+    rows = []
     for name in options.tasks:
-        net, data = available[name]
-        runs = [(ours(net, data, s), numpyro_nuts(net, data, s)) for s in range(options.seeds)]
-        fast, slow = np.median([[result.rate for result in pair] for pair in runs], axis=0)
-        ratios.append(fast / slow)
-        z = max(worst_z(*pair) for pair in runs)
-        print(f"| `{name}` | {fast:.0f} | {slow:.1f} | {ratios[-1]:.1f} | {z:.1f} |", flush=True)
-    print(f"\nGeometric mean of the ratios: {np.exp(np.mean(np.log(ratios))):.1f}")
+        runs = []
+        for seed in range(options.seeds):
+            runs.append(measure(*available[name], seed, options.mclmc_mass))
+            figures = ", ".join(f"{key} {value:.1f}" for key, value in runs[-1].items())
+            print(f"{name}, seed {seed}: {figures}", file=sys.stderr, flush=True)
+        rows.append(summarised(runs))
+        show(f"`{name}`", rows[-1])
+    ratios = ("over_nuts", "over_faster", "call_ratio")
+    show("Geometric mean", {key: gmean([row[key] for row in rows]) for key in ratios})
+    if max(row["z_nuts"] for row in rows) > 4.5:
+        raise SystemExit("Our posterior means differ from NUTS's beyond Monte Carlo error.")
 
 
 if __name__ == "__main__":

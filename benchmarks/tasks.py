@@ -1,4 +1,4 @@
-"""The five benchmark tasks: erf networks with unit variances, no biases and 20 test points."""
+"""The benchmark tasks: erf networks with unit variances, no biases and 20 test points."""
 
 import bayesnet_fl as bfl
 
@@ -15,3 +15,8 @@ def tasks() -> dict[str, tuple[bfl.Network, bfl.data.Data]]:
         "stiff": (bfl.MLP(100), digits.split(300, TEST_POINTS).standardized()),
         "tabular": (bfl.MLP(50, noise=0.45), diabetes.split(400, TEST_POINTS).standardized()),
     }
+
+
+def gpu_task() -> tuple[bfl.Network, bfl.data.Data]:
+    """P = N = 1000: far too slow for the peers on a CPU."""
+    return bfl.MLP(1000), bfl.data.digits().split(1000, TEST_POINTS).standardized()

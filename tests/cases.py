@@ -49,3 +49,15 @@ def gaussian_process(kernel, y, noise):
     cross = kernel[train:, :train]
     gain = cross @ np.linalg.inv(kernel[:train, :train] + noise * np.eye(train))
     return gain @ y, np.diag(kernel[train:, train:] - gain @ cross.T)
+
+
+def z_against(prediction, expected):
+    """The worst z-score of the means, and of the variances."""
+    return [
+        worst_z(
+            getattr(prediction, name),
+            expected[name],
+            np.hypot(getattr(prediction, f"{name}_se"), expected.get(f"{name}_se", 0)),
+        )
+        for name in ("mean", "var")
+    ]

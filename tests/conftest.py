@@ -1,4 +1,5 @@
 import os
+import tempfile
 
 import jax
 import pytest
@@ -11,6 +12,13 @@ import bayesnet_fl as bfl
 if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
     cores = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, {cores[int(worker.removeprefix("gw")) % len(cores)]})
+
+# Workers and subprocesses share compiled programs within one run, and leave none behind.
+if not worker:
+    _cache = tempfile.TemporaryDirectory()
+    os.environ["XDG_CACHE_HOME"] = os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+    jax.config.update("jax_compilation_cache_dir", _cache.name)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=20)
 settings.load_profile("seeded")
@@ -27,7 +35,7 @@ def linear_fits():
     """Every fitter on one linear problem, far enough from the prior that they all differ."""
     net, X, y, X_test = sharp_problem()
     return {
-        "network": bfl.sample(net, X, y, X_test=X_test, target_ess=4000),
+        "network": bfl.sample(net, X, y, X_test=X_test, method="hmc", target_ess=4000),
         "exact": bfl.exact(net, X, y),
         "nngp": bfl.nngp(net, X, y),
         "scaling": bfl.kernel_scaling(net, X, y),

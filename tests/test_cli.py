@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from html.parser import HTMLParser
@@ -68,8 +69,29 @@ def test_compare_on_a_table_answers_in_its_units(table, tmp_path):
     assert summary["verdict"] in page.text
 
 
+def test_an_inferred_noise_goes_to_the_theories_as_its_median(table, tmp_path):
+    """Through the real entry point, which also keeps compiled programs for the next run."""
+    own = {key: value for key, value in os.environ.items() if not key.startswith("JAX_")}
+    options = ["--target", "1", "--width", "8", "--depth", "2", "--noise", "infer"]
+    subprocess.run(
+        [sys.executable, "-m", "bayesnet_fl", "compare", table, *options, "--out", tmp_path],
+        env=own | {"XDG_CACHE_HOME": str(tmp_path / "cache")},
+        check=True,
+    )
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    noises = bfl.load(tmp_path / "network.nc").to_arviz()["posterior"]["noise"].values
+    assert (summary["inferred"], "noise" in summary["tuned"]) == (["noise"], False)
+    assert bfl.load(tmp_path / "nngp.nc").net.noise == pytest.approx(np.median(noises))
+    data = bfl.data.read_table(table, 1).split(32)
+    low, high = np.quantile(noises, [0.005, 0.995]) * data.y.var()
+    assert low < 9**2 < high < 6 * 9**2
+    assert "(posterior median)" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert list((tmp_path / "cache" / "bayesnet-fl").glob("jit_advance*"))
+    assert "--noise must be" in run(table, "--noise", "guess").stderr
+
+
 def test_an_unconverged_run_exits_3_and_says_so_everywhere(table, tmp_path, monkeypatch):
-    monkeypatch.setattr("bayesnet_fl.sampling.api.R_HAT_LIMIT", 1.0000001)
+    monkeypatch.setattr("bayesnet_fl.sampling.methods.R_HAT_LIMIT", 1.0000001)
     monkeypatch.setattr("bayesnet_fl.sampling.driver.MOST_GRADIENTS", 1)
     for _ in range(2):  # The second run replaces the first one's files.
         result = run(table, "--depth", 2, "--width", 3, "--out", tmp_path / "new" / "folder")

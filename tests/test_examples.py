@@ -23,3 +23,13 @@ def test_the_notebook_runs_and_its_network_is_at_the_floor():
             exec("".join(cell["source"]), variables)
     network = variables["distances"].loc["network"]
     assert network["mean_error"] < 2 * network["mean_floor"]
+
+
+def test_the_feature_network_finds_the_relevant_input():
+    example = runpy.run_path(str(ROOT / "models" / "fourier_features.py"))
+    result = example["infer"]()
+    relevance = result["posterior"]["relevance"].median(("chain", "draw")).values
+    low, high = np.quantile(result["posterior"]["noise"], [0.005, 0.995])
+    assert result.attrs["method"] == "hmc"
+    assert relevance[0] > 4 * relevance[1:].max()
+    assert low < example["TRUE_NOISE"] < high < 5 * example["TRUE_NOISE"]

@@ -1,7 +1,6 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -83,9 +82,9 @@ def test_readout_posterior_is_ridge_regression(seed, shape, noise):
     covariance = np.linalg.inv(F.T @ F / noise + np.eye(shape[1]))
     with jax.enable_x64(True):
         posterior = ReadoutPosterior.of(jnp.array(F), jnp.array(y), noise)
-        mean, variance = np.array(posterior.mean()), np.array(posterior.variance(F_new))
+        mean, variance = np.array(posterior.mean), np.array(posterior.variance(F_new))
         # A draw is linear in its normals, so unit vectors give a root of its covariance.
-        root = np.array(posterior.draw(np.eye(sum(shape)))) - mean
+        root = np.array(posterior.draw(np.eye(posterior.normals_shape[0]))) - mean
     np.testing.assert_allclose(mean, covariance @ F.T @ y / noise, atol=1e-8)
     np.testing.assert_allclose(variance, np.diag(F_new @ covariance @ F_new.T), atol=1e-8)
     np.testing.assert_allclose(root @ root.T, covariance, atol=1e-8)
@@ -108,7 +107,6 @@ def test_networks_are_immutable_values():
         ({"width": (2, 3), "depth": 3}, ValueError, "lists 2 layers"),
         ({"g_in": -1}, ValueError, "`g_in` is a variance"),
         ({"noise": np.nan}, ValueError, "`noise` must be finite"),
-        ({"noise": dist.HalfNormal()}, TypeError, "bfl.tune"),
         ({"activation": "swish"}, ValueError, "'swish'. Use one of linear, erf"),
         ({"activation": np.tanh}, TypeError, "jax.numpy"),
         ({"activation": jax.nn.softmax}, ValueError, "not elementwise"),

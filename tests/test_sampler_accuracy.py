@@ -4,42 +4,52 @@ import warnings
 
 import numpy as np
 import pytest
-from cases import LINEAR, POSTERIORS, each, worst_z
+from cases import LINEAR, POSTERIORS, worst_z, z_against
 from scipy.stats import chi2
 
 import bayesnet_fl as bfl
+from bayesnet_fl.sampling import modes
 
 FALSE_MODE = LINEAR["depth3_three_roots"]
 
 
-def z_against(prediction, expected):
-    """The worst z-score of the means, and of the variances."""
-    return [
-        worst_z(
-            getattr(prediction, name),
-            expected[name],
-            np.hypot(getattr(prediction, f"{name}_se"), expected.get(f"{name}_se", 0)),
-        )
-        for name in ("mean", "var")
-    ]
+EFFECTIVE_DRAWS = {"hmc": 2000, "direct": 4000, "mala": 1000, "mclmc": 2000}
+# The rest of the methods and cases are in `make test-slow`.
+QUICK = {
+    "hmc": POSTERIORS,
+    "direct": ["depth1_width4", "depth3_width5", FALSE_MODE.name],
+    "nuts": ["depth1_width4", "relu_depth2"],
+    "mala": ["tanh_biases"],
+    "mclmc": ["tanh_biases"],
+    "langevin": ["erf_depth1"],
+}
 
 
-@each(POSTERIORS)
-@pytest.mark.parametrize(("method", "ess"), [("hmc", 2000), ("nuts", 400)])
-def test_sample_matches_the_exact_posterior(case, method, ess):
+@pytest.mark.parametrize(
+    ("method", "name"),
+    [
+        pytest.param(method, name, marks=() if name in quick else pytest.mark.slow)
+        for method, quick in QUICK.items()
+        for name in (LINEAR if method == "direct" else POSTERIORS)
+    ],
+)
+def test_sample_matches_the_exact_posterior(method, name):
+    case, ess = POSTERIORS[name], EFFECTIVE_DRAWS.get(method, 400)
+    may_fail = case is FALSE_MODE and method not in ("hmc", "direct")
     with warnings.catch_warnings():
-        if method == "nuts" and case is FALSE_MODE:
+        if may_fail:
             warnings.simplefilter("ignore", bfl.ConvergenceWarning)
         fit = bfl.sample(
             case.net, case.X, case.y, X_test=case.X_test, method=method, target_ess=ess
         )
     prediction = fit.predict(case.X_test)
+    assert ("unadjusted" in repr(fit)) == (method in ("mclmc", "langevin"))
     if fit.diagnostics.converged:
         assert fit.diagnostics.ess >= ess
         assert max(z_against(prediction, case.exact)) < 4
         assert max(z_against(prediction, case.nngp)) > 4
     else:
-        assert (method, case) == ("nuts", FALSE_MODE)
+        assert may_fail
 
 
 @pytest.mark.parametrize("name", ["depth1_width4", "relu_depth2", "depth3_three_roots"])
@@ -47,7 +57,7 @@ def test_mean_se_is_honest_over_many_seeds(name):
     case, seeds = POSTERIORS[name], 16 if name == FALSE_MODE.name else 32
     scores = []
     for seed in range(seeds):
-        fit = bfl.sample(case.net, case.X, case.y, X_test=case.X_test, seed=seed)
+        fit = bfl.sample(case.net, case.X, case.y, X_test=case.X_test, method="hmc", seed=seed)
         prediction = fit.predict(case.X_test)
         scores.append((prediction.mean - case.exact["mean"]) / prediction.mean_se)
     # A seed's three scores are correlated, so they count as one. Errors that are twice too large
@@ -57,22 +67,24 @@ def test_mean_se_is_honest_over_many_seeds(name):
 
 
 @pytest.mark.parametrize("chains", [1, 4])
-def test_a_large_scale_mode_without_mass_is_left_too(chains):
+def test_a_large_scale_mode_without_mass_is_left_too(monkeypatch, chains):
     """Smaller labels turn the tables: the far mode is still there, but the prior's has the mass."""
     case = FALSE_MODE
-    y = 0.85 * case.y
+    y, sides, heavier = 0.85 * case.y, [], modes._heavier
+    monkeypatch.setattr(modes, "_heavier", lambda *a: sides.append(heavier(*a)) or sides[-1])
     assert "maxima" in repr(bfl.kernel_scaling(case.net, case.X, y))
     exact = bfl.exact(case.net, case.X, y).predict(case.X_test)
-    sampled = bfl.sample(case.net, case.X, y, X_test=case.X_test, chains=chains).predict(
-        case.X_test
-    )
+    sampled = bfl.sample(
+        case.net, case.X, y, X_test=case.X_test, method="hmc", chains=chains
+    ).predict(case.X_test)
+    assert sides[0] == 0, "A chain should have sat in the far mode, and lost."
     assert np.max(np.abs(exact.mean)) < 0.01
     assert worst_z(sampled.mean, exact.mean, sampled.mean_se) < 4
 
 
 def test_one_chain_escapes_the_false_mode():
     case = FALSE_MODE
-    fit = bfl.sample(case.net, case.X, case.y, X_test=case.X_test, chains=1)
+    fit = bfl.sample(case.net, case.X, case.y, X_test=case.X_test, method="hmc", chains=1)
     assert max(z_against(fit.predict(case.X_test), case.exact)) < 4
 
 
@@ -80,7 +92,9 @@ def test_one_chain_escapes_the_false_mode():
 def test_a_warmup_too_short_to_leave_the_false_mode_is_flagged(chains, warmup):
     case = FALSE_MODE
     with pytest.warns(bfl.ConvergenceWarning, match="false mode"):
-        bfl.sample(case.net, case.X, case.y, X_test=case.X_test, chains=chains, warmup=warmup)
+        bfl.sample(
+            case.net, case.X, case.y, X_test=case.X_test, method="hmc", chains=chains, warmup=warmup
+        )
 
 
 def test_kept_weights_predict_new_inputs_outside_the_training_span(linear_fits):
@@ -95,11 +109,12 @@ def test_kept_weights_predict_new_inputs_outside_the_training_span(linear_fits):
     np.testing.assert_allclose(first_row.mean, sampled.mean[:1])
 
 
-def test_hidden_kernels_and_readout_norm_match_the_exact_ones():
+@pytest.mark.parametrize("method", ["hmc", "direct"])
+def test_hidden_kernels_and_readout_norm_match_the_exact_ones(method):
     case = LINEAR["depth3_width5"]
     net = case.net.replace(width=(4, 6, 3))
     fits = {
-        "network": bfl.sample(net, case.X, 3 * case.y, target_ess=4000, keep=8000),
+        "network": bfl.sample(net, case.X, 3 * case.y, method=method, target_ess=4000, keep=8000),
         "exact": bfl.exact(net, case.X, 3 * case.y),
         "nngp": bfl.nngp(net, case.X, 3 * case.y),
     }
@@ -124,3 +139,14 @@ def test_several_outputs_with_biases_agree_between_hmc_and_nuts():
     assert hmc.mean.shape == hmc.var.shape == (3, 2)
     assert max(z_against(hmc, vars(nuts))) < 4
     assert max(z_against(hmc, vars(bfl.nngp(net, X, y).predict(X_test)))) > 4
+
+
+@pytest.mark.parametrize("method", ["hmc", "direct"])
+def test_a_mean_field_network_matches_its_exact_posterior(method):
+    case = LINEAR["depth1_width4"]
+    net = case.net.replace(parameterization="mean_field")
+    fit = bfl.sample(net, case.X, case.y, X_test=case.X_test, method=method, target_ess=2000)
+    sampled = fit.predict(case.X_test)
+    mean_field, standard = (bfl.exact(n, case.X, case.y) for n in (net, case.net))
+    assert max(z_against(sampled, vars(mean_field.predict(case.X_test)))) < 4
+    assert max(z_against(sampled, vars(standard.predict(case.X_test)))) > 4

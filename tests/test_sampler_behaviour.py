@@ -1,37 +1,41 @@
 import jax
 import numpy as np
+import numpyro.distributions as dist
 import pytest
 from cases import sharp_problem
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.signal import lfilter
 
 import bayesnet_fl as bfl
 from bayesnet_fl.fit.arviz_adapter import _arviz
-from bayesnet_fl.sampling import driver
-from bayesnet_fl.sampling.chain import METHODS, Chain, Schedule
+from bayesnet_fl.fit.problem import Problem
+from bayesnet_fl.sampling import api, driver
 from bayesnet_fl.sampling.convergence import mean_error, mixing
-from bayesnet_fl.sampling.target import Target
+from bayesnet_fl.sampling.logs import Trace
+from bayesnet_fl.sampling.network_target import NetworkTarget
+from bayesnet_fl.sampling.program import Block
+from bayesnet_fl.sampling.target import Tilt
+from bayesnet_fl.sampling.transitions.base import evaluated
 
 NET, X, Y, X_TEST = sharp_problem()
 
 
 def sample(**options):
-    return bfl.sample(NET, X, Y, **{"X_test": X_TEST, **options})
+    return bfl.sample(NET, X, Y, **{"X_test": X_TEST, "method": "hmc", **options})
 
 
 @pytest.mark.parametrize(
-    ("frozen", "step_size"), [(4, 1e-12), (1, 1e-12), (4, 1e-5), (4, np.nan), (1, np.nan)]
+    ("frozen", "step_size"), [(4, 1e-12), (1, 1e-12), (4, 1e-5), (4, 1e3), (1, 1e3)]
 )
 def test_a_frozen_chain_is_not_converged(monkeypatch, frozen, step_size):
     """It may accept steps that go nowhere, or reject them all. Its draws of f look fine anyway."""
     real_draw = driver.draw
 
-    def draw(chains, *arguments):
-        for chain in chains[:frozen]:
-            if np.isnan(step_size):
-                chain.state = chain.state._replace(logdensity=chain.state.logdensity + 500)
-            else:
-                chain.step_size = step_size
-        return real_draw(chains, *arguments)
+    def draw(sampler, goal, keep, run, team):
+        for chain in run.chains[:frozen]:
+            chain.step_size = step_size
+        return real_draw(sampler, goal, keep, run, team)
 
     monkeypatch.setattr(driver, "draw", draw)
     with pytest.warns(bfl.ConvergenceWarning, match="frozen|R-hat"):
@@ -45,8 +49,10 @@ def test_a_frozen_chain_is_not_converged(monkeypatch, frozen, step_size):
 def test_a_lone_frozen_chain_stops_the_run_at_once():
     """Without warm-up, the first step is far too long for so little noise."""
     with pytest.warns(bfl.ConvergenceWarning, match="frozen"):
-        fit = bfl.sample(NET.replace(noise=1e-6), X, 1e3 * Y, X_test=X_TEST, chains=1, warmup=0)
-    assert fit.predict(X_TEST).n_draws == 400
+        fit = bfl.sample(
+            NET.replace(noise=1e-6), X, 1e3 * Y, X_test=X_TEST, method="hmc", chains=1, warmup=0
+        )
+    assert fit.records["n_steps"].sum() < 400 * 80, "It should stop after the first 400 moves."
 
 
 def test_the_seed_alone_decides_the_draws():
@@ -57,6 +63,46 @@ def test_the_seed_alone_decides_the_draws():
     np.testing.assert_array_equal(first.records["f"], again.records["f"])
     np.testing.assert_array_equal(first.predict(X).mean, again.predict(X).mean)
     assert not np.array_equal(first.predict(X_TEST).mean, other.predict(X_TEST).mean)
+
+
+def test_auto_picks_direct_only_where_it_holds():
+    assert sample(method="auto").options["method"] == "direct"
+    for net, y in [(NET.replace(g_bias=0.1), Y), (NET, np.c_[Y, Y]), (bfl.MLP(4), Y)]:
+        assert api._checked_method("auto", Problem.checked(net, X, y)) == "hmc"
+        with pytest.raises(ValueError, match='use `method="hmc"`'):
+            bfl.sample(net, X, y, method="direct")
+
+
+@pytest.mark.parametrize("method", ["hmc", "direct"])
+def test_a_new_seed_and_new_data_of_the_same_shape_compile_nothing(method):
+    sample(method=method).predict(X_TEST)
+    compiled = []
+
+    def listen(event, seconds, **details):
+        if event.endswith("backend_compile_duration"):
+            compiled.append(details)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    inputs = np.random.default_rng(1).normal(size=X.shape)
+    inputs[1] = inputs[0]  # Of another rank, too.
+    bfl.sample(NET.replace(g_in=2.0), inputs, Y / 3, X_test=2 * X_TEST, method=method, seed=7)
+    unchanged = list(compiled)
+    jax.jit(lambda x: x + 0.123)(1.0)
+    jax.monitoring.unregister_event_duration_listener(listen)
+    assert unchanged == []
+    assert compiled, "The listener should hear of compilations."
+
+
+@given(keep=st.integers(1, 9), blocks=st.lists(st.integers(1, 7), min_size=1, max_size=12))
+def test_kept_positions_are_evenly_spaced_and_within_their_budget(keep, blocks):
+    trace = Trace(legs=1, keep=keep, kept=np.zeros((0, 1)))
+    for count in blocks:
+        moves = np.arange(trace.moves, trace.moves + count, dtype=float)[:, None]
+        trace.add(Block(moves, moves, moves, {"n_steps": moves}, moves, moves))
+    kept = trace.positions(trace.moves, trace.stride)
+    np.testing.assert_array_equal(kept[:, 0], np.arange(0, sum(blocks), trace.stride))
+    np.testing.assert_array_equal(trace.draws(trace.moves)["n_steps"], np.arange(sum(blocks)))
+    assert min(keep / 2, sum(blocks)) <= len(kept) <= len(trace.kept) <= keep
 
 
 def test_draws_and_keep_are_honoured():
@@ -90,9 +136,9 @@ def test_precision_follows_the_rounding_error():
     inputs = rng.normal(size=(30, 2))
     stiff = bfl.MLP(6, activation="linear", noise=1e-6), inputs, inputs[:, 0]
     assert sample().options["dtype"] == "float32"
-    assert bfl.sample(*stiff).options["dtype"] == "float64"
+    assert bfl.sample(*stiff, method="hmc").options["dtype"] == "float64"
     with pytest.warns(bfl.ConvergenceWarning, match="float32 is too coarse"):
-        bfl.sample(*stiff, dtype="float32", warmup=6, draws=4)
+        bfl.sample(*stiff, method="hmc", dtype="float32", warmup=6, draws=4)
 
 
 def test_a_float32_chain_computes_in_float32(float64):
@@ -103,12 +149,12 @@ def test_a_float32_chain_computes_in_float32(float64):
         seen.add(h.dtype.name)
         return h
 
-    net = NET.replace(activation=activation, g_bias=0.1)
-    target = Target.of(net, X, Y[:, None], collapsed=True).astype("float32")
+    net = NET.replace(activation=activation, g_bias=0.1, g_in=dist.LogNormal(np.float64(0), 1))
+    target = NetworkTarget.of(net, X, Y[:, None], collapsed=True).astype("float32")
     seen.clear()
-    start = np.ones(target.size, "float32")
-    Chain(target, METHODS["hmc"], np.random.default_rng(0), start, 0.1).advance(Schedule.of([0]))
-    assert seen == {"float32"}
+    tilt = Tilt(*np.ones(4))
+    state = jax.eval_shape(evaluated, target, tilt, np.ones(target.size, "float32"))
+    assert seen == {state.logdensity_grad.dtype.name} == {"float32"}
 
 
 def test_the_progress_bar_shows_only_when_wanted(capsys):
@@ -133,6 +179,11 @@ def test_diagnostics_match_arviz(correlation):
     ("options", "error", "words"),
     [
         ({"method": "gibbs"}, ValueError, "`method` must be one of auto, hmc"),
+        ({"step_size": 0.1}, ValueError, "`step_size` is for the unadjusted"),
+        ({"method": "mclmc", "step_size": 0}, ValueError, "`step_size` must be above 0"),
+        ({"batch_size": 4}, ValueError, "`batch_size` is for"),
+        ({"method": "langevin", "batch_size": 9}, ValueError, "there are 8 training rows"),
+        ({"checkpoint": True}, TypeError, "`checkpoint` must be the path"),
         ({"chains": 0}, ValueError, "`chains`"),
         ({"draws": 2.5}, TypeError, "`draws`"),
         ({"keep": 2}, ValueError, "`keep` counts over all chains"),

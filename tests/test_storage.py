@@ -47,6 +47,18 @@ def test_files_of_format_version_1_still_open(path):
     assert (fit.feature_names, fit.target_name) == (("größe", "b/c"), "y")
 
 
+def test_a_file_of_format_version_2_still_opens():
+    """It adds hyperpriors. It too was written once."""
+    folder = VERSION_1.with_name("v2")
+    expected, fit = (
+        json.loads((folder / "expected.json").read_text()),
+        bfl.load(folder / "sample.nc"),
+    )
+    assert repr(fit.net) == expected["net"]
+    for inputs, interval in zip(expected["inputs"], expected["intervals"], strict=True):
+        np.testing.assert_allclose(fit.predict(inputs).interval(0.9), interval, rtol=1e-6)
+
+
 def test_every_kind_of_fit_has_a_version_1_file():
     assert len({type(bfl.load(path)) for path in VERSION_1.glob("*.nc")}) == 6
 

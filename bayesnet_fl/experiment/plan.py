@@ -26,6 +26,7 @@ class Request:
     depth: int
     activation: str
     variances: dict[str, float]
+    infer_noise: bool
     seed: int
     target_ess: int
     max_seconds: float

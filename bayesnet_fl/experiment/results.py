@@ -64,6 +64,7 @@ def _is_ours(path: Path) -> bool:
 def _summary(study: Study) -> dict[str, Any]:
     data, request = study.plan.data, study.plan.request
     scores, distances = (t.to_dict(orient="index") for t in (study.comparison, study.agreement))
+    inferred = list(study.fits["network"].net.hyperpriors)
     return {
         "format": SUMMARY_FORMAT,
         "format_version": SUMMARY_VERSION,
@@ -77,7 +78,8 @@ def _summary(study: Study) -> dict[str, Any]:
         },
         "seed": request.seed,
         "net": describe(study.net),
-        "tuned": study.plan.to_tune,
+        "tuned": [name for name in study.plan.to_tune if name not in inferred],
+        "inferred": inferred,
         "fits": {
             name: {**scores[name], "readout_norm": fit.readout_norm, **asdict(fit.diagnostics)}
             for name, fit in study.fits.items()

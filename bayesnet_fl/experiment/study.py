@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from numpyro.distributions import LogUniform
 
 from bayesnet_fl.evaluation import agreement, compare
 from bayesnet_fl.experiment.plan import Plan
@@ -28,11 +30,16 @@ TOLERANCE = 0.05
 LEAST_TUNED_NOISE = 1e-3
 # Enough for new inputs and the hidden kernel, and it keeps the saved fit small.
 KEPT_DRAWS = 800
+# An inferred noise has a prior that is uniform in its logarithm, up to this.
+MOST_INFERRED_NOISE = 10.0
 
 
 @dataclass(frozen=True)
 class Study:
-    """A finished comparison. The fits take and give values in the data's original units."""
+    """A finished comparison. The fits take and give values in the data's original units.
+
+    `net` is the theories' network. If the noise was inferred, it has the posterior median.
+    """
 
     plan: Plan
     net: Network
@@ -73,12 +80,24 @@ def run_study(plan: Plan, announce: Callable[[str], None]) -> Study:
     if request.depth > 1:
         del fitters["adaptation"]
         notes.append("Kernel adaptation is left out: it takes one hidden layer only.")
-    fits = {}
+    fits, net = {}, tuned.net
+    if request.infer_noise:
+        # The theories have to wait for the sampled noise.
+        fitters = {"network": fitters["network"], **fitters}
+        net = net.replace(noise=LogUniform(LEAST_TUNED_NOISE, MOST_INFERRED_NOISE))
     for name, fitter in fitters.items():
         announce(f"Fitting {TITLES[name]}")
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # The results say so instead.
-            fit = fitter(tuned.net, data.X, data.y)
+            fit = fitter(net, data.X, data.y)
+        if net.hyperpriors:
+            low, median, high = np.quantile(fit.to_arviz()["posterior"]["noise"], [0.05, 0.5, 0.95])
+            net = net.replace(noise=float(median))
+            notes.append(
+                f"The noise lies between {low:.3g} and {high:.3g} with probability 0.9, from a "
+                f"prior uniform in its logarithm between {LEAST_TUNED_NOISE:g} and "
+                f"{MOST_INFERRED_NOISE:g}. The theories take its median, {median:.3g}."
+            )
         fits[name] = replace(
             fit, scaling=data.scaling, feature_names=raw.feature_names, target_name=raw.target_name
         )
@@ -91,7 +110,7 @@ def run_study(plan: Plan, announce: Callable[[str], None]) -> Study:
     announce("Comparing")
     return Study(
         plan,
-        tuned.net,
+        net,
         fits,
         compare(fits, raw.X_test, raw.y_test),
         agreement(fits, raw.X_test, tolerance=TOLERANCE),

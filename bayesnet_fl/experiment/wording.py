@@ -55,9 +55,11 @@ def setting(study: Study) -> list[str]:
     """What was fitted to what."""
     plan, net = study.plan, study.net
     data, request = plan.data, plan.request
+    origins = dict.fromkeys(plan.to_tune, " (tuned)")
+    if request.infer_noise:
+        origins["noise"] = " (posterior median)"
     variances = ", ".join(
-        f"{name} {getattr(net, name):.3g}{' (tuned)' if name in plan.to_tune else ''}"
-        for name in tunable_variances(net)
+        f"{name} {getattr(net, name):.3g}{origins.get(name, '')}" for name in tunable_variances(net)
     )
     layers = "1 hidden layer" if net.depth == 1 else f"{net.depth} hidden layers"
     return [

@@ -2,16 +2,16 @@
 
 import json
 import os
+from collections.abc import Mapping
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import xarray as xr
 
 from bayesnet_fl.data.scaling import Scaling
-from bayesnet_fl.files import replacing
 from bayesnet_fl.fit.diagnostics import Diagnostics
+from bayesnet_fl.fit.netcdf import arrays_of, has_format, write_groups
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.description import describe, rebuild
@@ -19,16 +19,16 @@ from bayesnet_fl.networks.description import describe, rebuild
 if TYPE_CHECKING:
     from bayesnet_fl.fit.base import Fit
 
-FORMAT, FORMAT_VERSION = "bayesnet-fl fit", 1
+FORMAT, FORMAT_VERSION = "bayesnet-fl fit", 2
 _SHARED_FIELDS = ("problem", "diagnostics", "options", "scaling", "feature_names", "target_name")
 
 
 def write(fit: "Fit", path: str | os.PathLike[str]) -> None:
     own = {f.name: getattr(fit, f.name) for f in fields(fit) if f.name not in _SHARED_FIELDS}
-    groups = {
+    groups: dict[str, Mapping[str, Any]] = {
         "data": {"X": fit.problem.X, "y": fit.problem.y},
-        "state": {name: value for name, value in own.items() if not isinstance(value, dict)},
-        **{f"state/{name}": value for name, value in own.items() if isinstance(value, dict)},
+        "state": {name: value for name, value in own.items() if not isinstance(value, Mapping)},
+        **{f"state/{name}": value for name, value in own.items() if isinstance(value, Mapping)},
     }
     if fit.scaling is not None:
         groups["scaling"] = asdict(fit.scaling)
@@ -41,18 +41,11 @@ def write(fit: "Fit", path: str | os.PathLike[str]) -> None:
         "target_name": fit.target_name,
     }
     header = {"format": FORMAT, "format_version": FORMAT_VERSION, "fit": json.dumps(description)}
-    datasets = {name: _dataset(arrays) for name, arrays in groups.items()}
-    tree = xr.DataTree.from_dict({"/": xr.Dataset(attrs=header), **datasets})
-    with replacing(path) as scratch:
-        tree.to_netcdf(scratch, engine="h5netcdf")
+    write_groups(path, header, groups)
 
 
 def is_saved_fit(path: Path) -> bool:
-    try:
-        with xr.open_dataset(path, engine="h5netcdf") as root:
-            return root.attrs.get("format") == FORMAT
-    except (OSError, ValueError):
-        return False
+    return has_format(path, FORMAT)
 
 
 def read(path: Path, net: Network | None) -> tuple[str, dict[str, Any]]:
@@ -70,25 +63,12 @@ def read(path: Path, net: Network | None) -> tuple[str, dict[str, Any]]:
         description = json.loads(tree.attrs["fit"])
         checks, names = description["diagnostics"], description["feature_names"]
         return description["kind"], {
-            "problem": Problem(rebuild(description["net"], net), **_arrays(tree["data"])),
+            "problem": Problem(rebuild(description["net"], net), **arrays_of(tree["data"])),
             "diagnostics": Diagnostics(**{**checks, "messages": tuple(checks["messages"])}),
             "options": description["options"],
-            "scaling": Scaling(**_arrays(tree["scaling"])) if "scaling" in tree else None,
+            "scaling": Scaling(**arrays_of(tree["scaling"])) if "scaling" in tree else None,
             "feature_names": None if names is None else tuple(names),
             "target_name": description["target_name"],
-            **_arrays(tree["state"]),
-            **{name: _arrays(group) for name, group in tree["state"].children.items()},
+            **arrays_of(tree["state"]),
+            **{name: arrays_of(group) for name, group in tree["state"].children.items()},
         }
-
-
-def _dataset(arrays: dict[str, np.ndarray]) -> xr.Dataset:
-    return xr.Dataset(
-        {
-            name: ([f"{name}_axis{axis}" for axis in range(np.ndim(values))], values)
-            for name, values in arrays.items()
-        }
-    )
-
-
-def _arrays(group: Any) -> dict[str, np.ndarray]:
-    return {name: variable.to_numpy() for name, variable in group.data_vars.items()}

@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesnet_fl.fit.diagnostics import Diagnostics
+
 
 @cache
 def _arviz() -> Any:
@@ -23,8 +25,16 @@ def _is_legacy() -> bool:
     return _arviz().__version__.startswith("0.")
 
 
-def inference_data(groups: Mapping[str, Mapping[str, Any]], attributes: dict[str, Any]) -> Any:
+def inference_data(
+    groups: Mapping[str, Mapping[str, Any]], diagnostics: Diagnostics, **details: Any
+) -> Any:
     """Build ArviZ data from {group: {variable: (axes, values)}}, sharing no memory with them."""
+    attributes = {
+        "inference_library": "bayesnet-fl",
+        "converged": int(diagnostics.converged),
+        "messages": " ".join(diagnostics.messages),
+        **details,
+    }
     datasets = {}
     for name, variables in groups.items():
         dataset = xr.Dataset(variables, attrs=attributes).copy(deep=True)

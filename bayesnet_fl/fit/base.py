@@ -2,12 +2,19 @@
 
 import os
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from bayesnet_fl.checks import as_count, as_inputs, as_seed, check_memory
+from bayesnet_fl.checks import (
+    as_count,
+    as_inputs,
+    as_positive,
+    as_seed,
+    as_time_limit,
+    check_memory,
+)
 from bayesnet_fl.data.scaling import Scaling
 from bayesnet_fl.fit import archive, arviz_adapter
 from bayesnet_fl.fit.diagnostics import Diagnostics
@@ -26,6 +33,14 @@ class Estimate:
     value: float
     se: float
     method: str
+    converged: bool = True
+
+
+class Effort(NamedTuple):
+    """When a Monte Carlo estimate may stop."""
+
+    target_se: float
+    max_seconds: float
 
 
 class KernelEstimate(NamedTuple):
@@ -94,8 +109,9 @@ class Fit(ABC):
             mixture = self._mixture(inputs)
             if not (np.isfinite(mixture.means).all() and np.isfinite(mixture.variances).all()):
                 raise ValueError("The prediction overflows. Check the scale of `X`.")
+            noise = self.net.noise if mixture.noise is None else mixture.noise
             converged = self.diagnostics.converged
-            prediction = Prediction(mixture, self.net.noise, *self._label_units(), converged)
+            prediction = Prediction(mixture, noise, *self._label_units(), converged)
             vars(self)["_last_prediction"] = inputs, prediction
         return prediction
 
@@ -117,11 +133,16 @@ class Fit(ABC):
         self.problem.check_kernels_fit()
         return self._hidden_kernel(layer % depth).kernel.copy()
 
-    def log_evidence(self) -> Estimate:
-        """The normalised ln p(y | X). Raises `ValueError` for a fit that has none."""
-        estimate, (_, scale) = self._log_evidence(), self._label_units()
+    def log_evidence(self, *, target_se: float = 0.1, max_seconds: float | None = None) -> Estimate:
+        """The normalised ln p(y | X). Raises `ValueError` for a fit that has none.
+
+        A sampled fit anneals until the standard error is below `target_se`, and warns with
+        `ConvergenceWarning` if `max_seconds` or its limit on gradients comes first.
+        """
+        effort = Effort(as_positive("target_se", target_se), as_time_limit(max_seconds))
+        estimate, (_, scale) = self._log_evidence(effort), self._label_units()
         change_of_units = len(self.problem.y) * float(np.sum(np.log(scale)))
-        return Estimate(estimate.value - change_of_units, estimate.se, estimate.method)
+        return replace(estimate, value=estimate.value - change_of_units)
 
     def to_arviz(self) -> Any:
         """Return what the installed ArviZ takes: a `DataTree` on 1.x, `InferenceData` on 0.x."""
@@ -130,21 +151,16 @@ class Fit(ABC):
         groups = self._arviz_groups()
         groups["observed_data"] = {"y": (self._label_axes("train_point"), y)}
         groups["constant_data"] = {"X": (("train_point", "feature"), X)}
-        attributes = {
-            "inference_library": "bayesnet-fl",
-            "converged": int(self.diagnostics.converged),
-            "messages": " ".join(self.diagnostics.messages),
-        }
-        return arviz_adapter.inference_data(groups, attributes)
+        return arviz_adapter.inference_data(groups, self.diagnostics)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one netCDF file, atomically. `bfl.load` reads it back."""
         archive.write(self, path)
 
-    def _log_evidence(self) -> Estimate:
+    def _log_evidence(self, effort: Effort) -> Estimate:
         raise ValueError(
-            "This fit has no normalised evidence. Those of `bfl.nngp`, `bfl.kernel_scaling` and "
-            "`bfl.exact` do."
+            "This fit has no normalised evidence. Those of `bfl.sample`, `bfl.nngp`, "
+            "`bfl.kernel_scaling` and `bfl.exact` do."
         )
 
     def _arviz_groups(self) -> Groups:

@@ -25,6 +25,7 @@ class Mixture:
         mean_se: Monte Carlo error of the mixture's mean.
         var_se: Monte Carlo error of its variance.
         n_draws: The Monte Carlo draws behind it.
+        noise: Each component's label noise, if that was inferred.
     """
 
     means: np.ndarray
@@ -33,6 +34,7 @@ class Mixture:
     mean_se: np.ndarray | float = 0.0
     var_se: np.ndarray | float = 0.0
     n_draws: int = 0
+    noise: np.ndarray | None = None
 
     @classmethod
     def gaussian(cls, mean: np.ndarray, variance: np.ndarray) -> "Mixture":
@@ -62,13 +64,16 @@ class Prediction:
     def __init__(
         self,
         mixture: Mixture,
-        noise: float,
+        noise: float | np.ndarray,
         shift: np.ndarray,
         scale: np.ndarray,
         converged: bool,
     ) -> None:
-        """The labels are shift + scale·(mixture + noise); `shift` has the shape of one label."""
-        self._mixture, self._noise = mixture, noise
+        """The labels are shift + scale·(mixture + noise).
+
+        `shift` has the shape of one label, and `noise` is one variance or one per component.
+        """
+        self._mixture, self._noise = mixture, np.reshape(noise, (-1, 1, 1))
         self._shape = (mixture.means.shape[1], *shift.shape)
         self._shift, self._scale = shift.ravel(), scale.ravel()
         mean, var = np.empty((2, *mixture.means.shape[1:]))

@@ -16,11 +16,13 @@ class Problem:
     y: np.ndarray
 
     @classmethod
-    def checked(cls, net: Any, X: Any, y: Any) -> "Problem":
+    def checked(cls, net: Any, X: Any, y: Any, *, hyperpriors: bool = False) -> "Problem":
         if not isinstance(net, Network):
             raise TypeError(
                 f"`net` must be a network such as `bfl.MLP(100)`, not {type(net).__name__}."
             )
+        if not hyperpriors:
+            net.check_fixed("A theory")
         inputs = as_inputs("X", X)
         return cls(net, inputs, as_labels("y", y, len(inputs)))
 

@@ -1,5 +1,6 @@
 """Dense linear algebra, arranged the way that XLA runs fastest on a CPU."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -15,19 +16,46 @@ def transposed(matrix: Array) -> Array:
     return jax.lax.optimization_barrier(matrix.T)
 
 
+def dense(
+    inputs: Array, weights: Array, gain: Any, bias: Array | None, phi: Callable[[Array], Array]
+) -> Array:
+    """phi(gain·inputs @ weights + bias), worked out with the longer axis last.
+
+    Elementwise work and Gram matrices are much faster on long rows. The transposes between one
+    such layer and the next cancel.
+    """
+    # For a few neurons, as in a readout, a transpose would cost more than it saves.
+    is_narrow = weights.shape[1] <= 8
+    if is_narrow or len(inputs) <= weights.shape[1]:
+        h = gain * (inputs @ weights if is_narrow else _by_point(inputs, weights))
+        return phi(h if bias is None else h + bias[None, :])
+    h = gain * _by_neuron(inputs.T, weights)
+    return phi(h if bias is None else h + bias[:, None]).T
+
+
+# The derivatives are written so that no product in the gradient has its first factor transposed.
 @jax.custom_jvp
-def apply_weights(inputs: Array, weights: Array) -> Array:
-    """inputs @ weights for two matrices, with a faster gradient in the weights."""
+def _by_point(inputs: Array, weights: Array) -> Array:
     return inputs @ weights
 
 
-@apply_weights.defjvp
-def _apply_weights_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+@_by_point.defjvp
+def _by_point_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     (inputs, weights), (d_inputs, d_weights) = primals, tangents
-    # For a few columns, as in a readout, the transpose would cost more than it saves.
-    flipped = transposed(inputs) if weights.shape[1] > 8 else inputs.T
-    from_weights = jnp.tensordot(flipped, d_weights, (0, 0))
+    from_weights = jnp.tensordot(transposed(inputs), d_weights, (0, 0))
     return inputs @ weights, d_inputs @ weights + from_weights
+
+
+@jax.custom_jvp
+def _by_neuron(columns: Array, weights: Array) -> Array:
+    return transposed(weights) @ columns
+
+
+@_by_neuron.defjvp
+def _by_neuron_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (columns, weights), (d_columns, d_weights) = primals, tangents
+    change = jnp.tensordot(weights, d_columns, (0, 0)) + transposed(d_weights) @ columns
+    return _by_neuron(columns, weights), change
 
 
 def inverse_cholesky(matrix: Array) -> Array:

@@ -120,6 +120,10 @@ class ScaleGrid:
     _factors: list[_Density]
     _step: float
 
+    def factor_priors(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each layer, the grid of ln u_l that matters, and ln(prior probability) on it."""
+        return [(u.points(self._step), u.log_mass) for u in self._factors]
+
     def weights(self, times: Sequence[int] = ()) -> np.ndarray:
         """p(s | y), times the mean given s of the product of u_l over the layers in `times`."""
         factors = [

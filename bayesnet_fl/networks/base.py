@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any, ClassVar, Self
 
@@ -18,18 +18,22 @@ from bayesnet_fl.activations.base import Activation
 from bayesnet_fl.activations.custom import Custom, check_elementwise
 from bayesnet_fl.activations.named import NAMED
 from bayesnet_fl.checks import as_count, as_number, check_choice
-from bayesnet_fl.gaussian.linalg import apply_weights
-from bayesnet_fl.gaussian.readout import Readout
+from bayesnet_fl.gaussian.likelihood import Readout
+from bayesnet_fl.gaussian.linalg import dense
+from bayesnet_fl.networks.hyperpriors import check_hyperprior, summary
 
 VARIANCES = ("g_in", "g_hidden", "g_out", "g_bias", "noise")
+# A number, a traced number or a NumPyro distribution.
+Variance = Any
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Network(ABC):
     """An immutable description of a network's prior. Every `g` and `noise` is a variance.
 
     An architecture supplies `hidden_layers` and `hidden_kernels`. A network is a JAX pytree whose
-    leaves are its variances, so changing them compiles nothing anew.
+    leaves are its variances, so changing them compiles nothing anew. A variance may also be a
+    NumPyro distribution, a hyperprior, which makes it a site of both models.
 
     Attributes:
         width: Neurons in each hidden layer, or a tuple with one number per layer.
@@ -47,11 +51,11 @@ class Network(ABC):
     _: KW_ONLY
     depth: int | None = None
     activation: str | Callable[[Array], Array] = "erf"
-    g_in: float = 1.0
-    g_hidden: float = 1.0
-    g_out: float = 1.0
-    g_bias: float = 0.0
-    noise: float = 0.01
+    g_in: Variance = 1.0
+    g_hidden: Variance = 1.0
+    g_out: Variance = 1.0
+    g_bias: Variance = 0.0
+    noise: Variance = 0.01
     parameterization: str = "standard"
 
     # The site whose second-to-last axis meets the inputs' features.
@@ -100,6 +104,25 @@ class Network(ABC):
         """N times the variance of a readout weight: g_out, or g_out/N in the mean field."""
         return self.g_out / self.widths[-1] if self.parameterization == "mean_field" else self.g_out
 
+    @property
+    def hyperpriors(self) -> dict[str, dist.Distribution]:
+        """The variances that are distributions."""
+        values = {name: getattr(self, name) for name in VARIANCES}
+        return {name: v for name, v in values.items() if isinstance(v, dist.Distribution)}
+
+    def check_fixed(self, user: str) -> None:
+        """Refuse hyperpriors on behalf of a `user` that needs numbers."""
+        if self.hyperpriors:
+            raise ValueError(
+                f"{user} needs fixed variances, but `{next(iter(self.hyperpriors))}` is a "
+                "distribution. Fit it with `bfl.tune`, or infer it with `bfl.sample`."
+            )
+
+    def given(self, values: Mapping[str, Any]) -> Self:
+        """This network with whichever of its variances `values` holds, unchecked."""
+        leaves, settings = self._flatten()
+        return self._unflatten(settings, map(values.get, VARIANCES, leaves))
+
     def replace(self, **changes: Any) -> Self:
         """Return a copy with some settings changed."""
         known = [field.name for field in fields(self)]
@@ -122,21 +145,22 @@ class Network(ABC):
             outputs: The labels' columns when `y` is None; by default they are (points,).
         """
         inputs, labels, outputs = _model_data(X, y, outputs)
-        hidden = self.hidden_layers(inputs)[-1]
-        f = self._dense("out", hidden, outputs or 1, self.readout_gain)
+        net = self._with_sampled_variances()
+        f = net._dense("out", net.hidden_layers(inputs)[-1], outputs or 1, net.readout_gain)
         f = f[:, 0] if outputs is None else f
-        numpyro.sample("y", dist.Normal(f, jnp.sqrt(self.noise)).to_event(f.ndim), obs=labels)
+        numpyro.sample("y", dist.Normal(f, jnp.sqrt(net.noise)).to_event(f.ndim), obs=labels)
 
     def collapsed_model(
         self, X: ArrayLike, y: ArrayLike | None = None, *, outputs: int | None = None
     ) -> None:
         """The same model as `model`, with the readout's weights and bias integrated out."""
         inputs, labels, outputs = _model_data(X, y, outputs)
+        net = self._with_sampled_variances()
         readout = Readout(
-            self.hidden_layers(inputs)[-1],
-            self.readout_gain,
-            self.noise,
-            g_bias=self.g_bias if self.has_bias else None,
+            net.hidden_layers(inputs)[-1],
+            net.readout_gain,
+            net.noise,
+            g_bias=net.g_bias if net.has_bias else None,
             outputs=outputs,
         )
         numpyro.sample("y", readout, obs=labels)
@@ -146,20 +170,36 @@ class Network(ABC):
 
         A pure JAX function in the caller's precision, differentiable in inputs and variances.
         """
+        self.check_fixed("`kernel`")
         first = _input_matrix("X1", X1)
         second = first if X2 is None else _input_matrix("X2", X2)
         if first.shape[1] != second.shape[1]:
             raise ValueError(f"`X1` has {first.shape[1]} features, but `X2` has {second.shape[1]}.")
         return _output_kernel(self, first, second)
 
-    def _dense(self, layer: object, inputs: Array, neurons: int, gain: float) -> Array:
-        """One dense layer, with sites w_<layer> and b_<layer>."""
+    def __repr__(self) -> str:
+        texts = {field.name: repr(getattr(self, field.name)) for field in fields(self)}
+        texts |= {name: summary(prior) for name, prior in self.hyperpriors.items()}
+        return f"{type(self).__name__}({', '.join(map('='.join, texts.items()))})"
+
+    def _with_sampled_variances(self) -> Self:
+        return self.given({name: numpyro.sample(name, p) for name, p in self.hyperpriors.items()})
+
+    def _dense(
+        self,
+        layer: object,
+        inputs: Array,
+        neurons: int,
+        gain: float,
+        phi: Callable[[Array], Array] = lambda h: h,
+    ) -> Array:
+        """One dense layer and then `phi`, with sites w_<layer> and b_<layer>."""
         fan_in = inputs.shape[-1]
-        weights = _unit_normal(f"w_{layer}", (fan_in, neurons))
-        h = apply_weights(inputs, weights) * jnp.sqrt(gain / fan_in)
+        weights = _unit_normal(f"w_{layer}", (fan_in, neurons), gain / fan_in)
+        bias = None
         if self.has_bias:
-            h += jnp.sqrt(self.g_bias) * _unit_normal(f"b_{layer}", (neurons,))[None]
-        return h
+            bias = jnp.sqrt(self.g_bias) * _unit_normal(f"b_{layer}", (neurons,), self.g_bias)
+        return dense(inputs, weights, jnp.sqrt(gain / fan_in), bias, phi)
 
     def _flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
         settings = dict(vars(self))
@@ -178,8 +218,10 @@ def _output_kernel(net: Network, X1: Array, X2: Array) -> Array:
     return net.readout_gain * net.hidden_kernels(X1, X2)[-1] + net.g_bias
 
 
-def _unit_normal(site: str, shape: tuple[int, ...]) -> Array:
-    return jnp.asarray(numpyro.sample(site, dist.Normal().expand(shape).to_event(len(shape))))
+def _unit_normal(site: str, shape: tuple[int, ...], variance: Any) -> Array:
+    """`variance` is that of the weights which these stand for. It sets their weight decay."""
+    prior = dist.Normal().expand(shape).to_event(len(shape))
+    return jnp.asarray(numpyro.sample(site, prior, infer={"weight_variance": variance}))
 
 
 def _input_matrix(name: str, X: Any) -> Array:
@@ -219,9 +261,8 @@ def _checked_variance(name: str, value: Any) -> Any:
     if isinstance(value, jax.core.Tracer):
         return value
     if isinstance(value, dist.Distribution):
-        raise TypeError(
-            f"`{name}` must be a number, not a distribution. Use `bfl.tune` to fit it to the data."
-        )
+        check_hyperprior(name, value)
+        return value
     variance = as_number(name, value)
     may_vanish = name in ("g_bias", "noise")
     if variance < 0 or (variance == 0 and not may_vanish):

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesnet_fl.activations.named import LeakyRelu
-from bayesnet_fl.networks.base import Network
+from bayesnet_fl.networks import hyperpriors
+from bayesnet_fl.networks.base import VARIANCES, Network
 from bayesnet_fl.networks.mlp import MLP
 from bayesnet_fl.runtime import double_precision
 
@@ -19,6 +20,7 @@ PROBE = (-4.0, -1.0, -0.3, 0.0, 0.2, 0.7, 1.5, 5.0)
 def describe(net: Network) -> dict[str, Any]:
     settings = {field.name: getattr(net, field.name) for field in fields(net)}
     settings["width"] = np.array(net.width).tolist()
+    settings |= {name: hyperpriors.describe(prior) for name, prior in net.hyperpriors.items()}
     if isinstance(net.activation, LeakyRelu):
         settings["activation"] = {"leaky_relu": net.activation.slope}
     elif not isinstance(net.activation, str):
@@ -30,27 +32,39 @@ def rebuild(description: dict[str, Any], supplied: Network | None) -> Network:
     """Return the described network. One that the user supplies must match the description."""
     settings = dict(description)
     name, activation = settings.pop("architecture"), settings["activation"]
-    is_python = isinstance(activation, dict) and "values" in activation
+    python = [key for key, value in settings.items() if _is_probe(value)]
     if supplied is None:
-        if is_python or name not in ARCHITECTURES:
+        if python or name not in ARCHITECTURES:
             raise ValueError(
                 "This fit's network uses Python code of its own, which files do not hold. Pass "
                 "the same network: `bfl.load(path, net=...)`."
             )
         if isinstance(activation, dict):
             settings["activation"] = LeakyRelu(activation["leaky_relu"])
+        for key in VARIANCES:
+            if isinstance(settings[key], dict):
+                settings[key] = hyperpriors.rebuild(settings[key])
         return ARCHITECTURES[name](**settings)
 
     if not isinstance(supplied, Network):
         raise TypeError(f"`net` must be a network, not {type(supplied).__name__}.")
     given = describe(supplied)
-    if is_python and np.allclose(_probe(supplied), activation["values"], rtol=1e-5, atol=1e-7):
-        given["activation"] = activation
+    if "activation" in python:
+        given["activation"] = {"values": _probe(supplied)}
+    for key in python:
+        if _is_probe(given[key]) and np.allclose(
+            given[key]["values"], description[key]["values"], rtol=1e-5, atol=1e-7
+        ):
+            given[key] = description[key]
     if different := [key for key in description if given.get(key) != description[key]]:
         raise ValueError(
             f"`net` is not the network that was fitted: it differs in {', '.join(different)}."
         )
     return supplied
+
+
+def _is_probe(setting: Any) -> bool:
+    return isinstance(setting, dict) and "values" in setting
 
 
 @double_precision()

@@ -9,39 +9,60 @@ from jax import Array
 from numpyro import handlers
 
 from bayesnet_fl.gaussian.readout import scaled_features
-from bayesnet_fl.networks.base import Network
+from bayesnet_fl.networks.base import VARIANCES, Network
 
 # NumPyro keeps one stack of handlers for the whole process, so threads take turns to trace.
-_HANDLER_LOCK = threading.RLock()
+HANDLER_LOCK = threading.RLock()
 
 Weights = Mapping[str, Any]
 Shapes = tuple[tuple[str, tuple[int, ...]], ...]
 
 
 def weight_shapes(model: Callable[..., None], X: Any, y: Any) -> Shapes:
-    """The names and shapes of a model's latent sites, found without computing anything."""
+    """The names and shapes of a model's weights, found without computing anything."""
 
-    def latent_values(X: Array, y: Array) -> dict[str, Array]:
-        with _HANDLER_LOCK:
-            sites = handlers.trace(handlers.seed(model, 0)).get_trace(X, y)
-        return {name: site["value"] for name, site in sites.items() if name != "y"}
+    def weights(X: Array, y: Array) -> dict[str, Array]:
+        return {name: site["value"] for name, site in _weight_sites(model, X, y).items()}
 
-    return tuple((name, value.shape) for name, value in jax.eval_shape(latent_values, X, y).items())
+    return tuple((name, value.shape) for name, value in jax.eval_shape(weights, X, y).items())
+
+
+def weight_variances(net: Network, X: Any, y: Any) -> dict[str, float]:
+    """The prior variance of the weights that each unit-normal site of `net.model` stands for."""
+    variances = {}
+
+    def collect(X: Array, y: Array) -> None:
+        for name, site in _weight_sites(net.model, X, y).items():
+            variances[name] = float(site["infer"]["weight_variance"])
+
+    jax.eval_shape(collect, X, y)
+    return variances
+
+
+def _weight_sites(model: Callable[..., None], X: Array, y: Array) -> dict[str, Any]:
+    with HANDLER_LOCK:
+        sites = handlers.trace(handlers.seed(model, 0)).get_trace(X, y)
+    return {name: site for name, site in sites.items() if name not in ("y", *VARIANCES)}
 
 
 def label_log_density(model: Callable[..., None], weights: Weights, X: Array, y: Array) -> Array:
     """ln p(y | weights) under a network's `model` or `collapsed_model`."""
-    with _HANDLER_LOCK:
+    with HANDLER_LOCK:
         site = handlers.trace(handlers.substitute(model, dict(weights))).get_trace(X, y)["y"]
     return site["fn"].log_prob(site["value"])
 
 
 def activity(net: Network, weights: Weights, X: Array) -> list[Array]:
     """Each hidden layer's φ(h), (points, neurons)."""
-    with _HANDLER_LOCK:
+    with HANDLER_LOCK:
         return handlers.substitute(net.hidden_layers, dict(weights))(X)
 
 
 def readout_features(net: Network, last_layer: Array) -> Array:
     """Features F such that the output is F times unit-normal weights."""
     return scaled_features(last_layer, net.readout_gain, net.g_bias if net.has_bias else None)
+
+
+def features(net: Network, weights: Weights, X: Array) -> Array:
+    """`readout_features` of the inputs X."""
+    return readout_features(net, activity(net, weights, X)[-1])

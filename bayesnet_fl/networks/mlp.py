@@ -16,7 +16,7 @@ class MLP(Network):
     def hidden_layers(self, X: Array) -> list[Array]:
         layers, gain = [X], self.g_in
         for layer, neurons in enumerate(self.widths, start=1):
-            layers.append(self.phi(self._dense(layer, layers[-1], neurons, gain)))
+            layers.append(self._dense(layer, layers[-1], neurons, gain, self.phi))
             gain = self.g_hidden
         return layers[1:]
 

@@ -1,29 +1,23 @@
 """`sample`: checks its arguments and fills in the automatic ones."""
 
-import math
+import os
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from bayesnet_fl.checks import (
-    as_count,
-    as_inputs,
-    as_positive,
-    as_seed,
-    as_time_limit,
-    check_choice,
-)
+from bayesnet_fl.checks import as_count, as_inputs, check_choice
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.networks import Network
-from bayesnet_fl.sampling.chain import METHODS
-from bayesnet_fl.sampling.run import Settings, run_chains
+from bayesnet_fl.networks.description import describe
+from bayesnet_fl.sampling.checkpoint import Checkpoint, fingerprint
+from bayesnet_fl.sampling.convergence import mean_error
+from bayesnet_fl.sampling.methods import TRANSITIONS, checked_settings
+from bayesnet_fl.sampling.network_run import hidden_size, run_network
 from bayesnet_fl.sampling.sampled_fit import SampledFit
-from bayesnet_fl.sampling.warmup import WarmupPlan
+from bayesnet_fl.sampling.transitions.direct import Direct
 
-R_HAT_LIMIT = 1.01
-WARMUP_MOVES = {"hmc": 120, "nuts": 180}
-MOST_DRAWS = 10_000
 MOST_KEPT = 2_000
 
 
@@ -43,86 +37,137 @@ def sample(
     dtype: Any = None,
     seed: int = 0,
     progress: bool | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    step_size: float | None = None,
+    batch_size: int | None = None,
 ) -> Fit:
     """Sample the finite network's posterior. Warns with `ConvergenceWarning` if that fails.
 
     Args:
-        net: The network.
+        net: The network. Variances that are distributions are inferred.
         X: Training inputs, (points, features).
         y: Labels, (points,) or (points, outputs).
         X_test: Inputs to predict at on every draw. Others are predicted from the kept weights.
-        method: "hmc" (which "auto" means) is split HMC on `net.collapsed_model`. "nuts" runs on
-            `net.model`; it is slower, and serves as a cross-check.
-        chains: Chains, which run on threads.
+        method: "hmc", "direct", "nuts" or "mala"; or "mclmc" or "langevin", which are unadjusted.
+            "auto" takes "direct" for a linear network with no biases, no hyperpriors and one
+            output, and else "hmc". `fit.options["method"]` tells which.
+        chains: On a CPU they run on threads, and on accelerators in one batch.
         warmup: Tuning moves per chain. By default, as many as the chains need to settle.
-        draws: Draws per chain. By default, sampling goes on until `target_ess` is reached and R-hat
-            is below 1.01, or a chain has taken 2 million gradients or 10,000 draws (25 times
-            `target_ess`, if that is more).
+        draws: Draws per chain, one for each move. By default, sampling goes on until `target_ess`
+            is reached and R-hat is below 1.01, or a chain has taken 2 million gradients or 10,000
+            moves (25 times `target_ess`, if that is more); "hmc" then takes several draws a move.
         target_ess: The least effective sample size that counts as converged.
         max_seconds: Time limit, not counting compilation, of which warm-up may take half. A run
-            that it cuts short depends on the machine's speed.
+            that it cuts short depends on the machine's speed, and `checkpoint` lets it go on.
         keep: The most draws of the weights to keep, over all chains. By default 2,000, or as many
             as fit in 256 MB.
-        dtype: "float32" or "float64". By default, HMC takes float32 where its rounding error is
-            measured to be harmless, and NUTS takes float64.
+        dtype: "float32" or "float64". By default, float32 where its rounding error is measured to
+            be harmless; NUTS takes float64.
         seed: The same seed gives the same draws.
         progress: Whether to show a progress bar; by default, in a terminal or notebook.
+        checkpoint: A file to save to as the run goes. The same call resumes from it.
+        step_size: For "langevin", the time step dt; for "mclmc", the step over the root of the
+            number of weights. By default it is tuned, and `fit.options["step_size"]` tells it.
+        batch_size: For "langevin", the rows in a minibatch; by default, all.
     """
-    problem = Problem.checked(net, X, y)
+    problem = Problem.checked(net, X, y, hyperpriors=True)
     test_inputs = None if X_test is None else as_inputs("X_test", X_test, like=problem.X)
-    check_choice("method", method, ("auto", *METHODS))
-    method = "hmc" if method == "auto" else method
-    chains, target_ess = as_count("chains", chains), as_positive("target_ess", target_ess)
-    warmup, draws, keep = (
-        None if value is None else as_count(name, value, minimum)
-        for name, value, minimum in (("warmup", warmup, 0), ("draws", draws, 1), ("keep", keep, 0))
-    )
-    if keep and keep < chains:
-        raise ValueError(f"`keep` counts over all chains, so it must be 0 or at least {chains}.")
-    settings = Settings(
-        method=METHODS[method],
+    method = _checked_method(method, problem)
+    settings = checked_settings(
+        method,
+        TRANSITIONS[method].WARMUP_MOVES,
         chains=chains,
-        warmup=WarmupPlan(WARMUP_MOVES[method] if warmup is None else warmup, warmup is None),
-        ess=target_ess,
-        r_hat=R_HAT_LIMIT,
-        first_draws=draws or max(math.ceil(target_ess / chains), 200),
-        most_draws=draws or max(MOST_DRAWS, math.ceil(25 * target_ess)),
-        keep=MOST_KEPT if keep is None else keep,
-        budgeted=keep is None,
-        seed=as_seed(seed),
-        dtype=_checked_dtype("float64" if dtype is None and method == "nuts" else dtype),
-        max_seconds=as_time_limit(max_seconds),
+        warmup=warmup,
+        draws=draws,
+        target_ess=target_ess,
+        max_seconds=max_seconds,
+        dtype=dtype,
+        seed=seed,
         progress=progress,
+        step_size=step_size,
     )
+    plan, keep = settings.warmup, _checked_keep(keep, settings.chains)
+    settings = replace(
+        settings,
+        keep=MOST_KEPT if keep is None else keep,
+        budgeted_size=hidden_size(problem) if keep is None else 0,
+        # The weight decays are part of the training dynamics.
+        warmup=replace(plan, adapt=method != "langevin"),
+    )
+    options = {
+        "method": method,
+        "chains": settings.chains,
+        "warmup": None if warmup is None else plan.moves,
+        "draws": None if draws is None else settings.goal.most_moves,
+        "target_ess": settings.goal.ess,
+        "keep": keep,
+        "dtype": plan.dtype and plan.dtype.name,
+        "seed": settings.seed,
+        "step_size": plan.step_size,
+        "batch_size": _checked_batch_size(batch_size, method, len(problem.X)),
+    }
+    data = {"X": problem.X, "y": problem.y, "X_test": test_inputs}
+    store = None
+    if checkpoint is not None:
+        prints = {name: fingerprint(values) for name, values in data.items()}
+        store = Checkpoint(checkpoint, {"net": describe(net), **prints, **options})
 
-    run = run_chains(problem, test_inputs, settings)
+    run, weights = run_network(
+        problem, test_inputs, method, settings, batch_size=options["batch_size"], checkpoint=store
+    )
+    if method == "langevin":
+        run = run.remarking(_loss_excess(run.records))
     run.diagnostics.warn_if_unconverged("sample")
+    options["dtype"] = run.dtype
+    options["step_size"] = None if TRANSITIONS[method].ADJUSTED else run.step_size
+    options["max_seconds"] = None if max_seconds is None else settings.max_seconds
     return SampledFit(
         problem=problem,
         diagnostics=run.diagnostics,
-        options={
-            "method": method,
-            "chains": chains,
-            "warmup": warmup,
-            "draws": draws,
-            "target_ess": target_ess,
-            "max_seconds": None if max_seconds is None else settings.max_seconds,
-            "keep": keep,
-            "dtype": run.dtype,
-            "seed": settings.seed,
-        },
+        options=options,
         records=run.records,
-        weights=run.weights,
+        weights=weights,
         X_test=problem.X[:0] if test_inputs is None else test_inputs,
     )
 
 
-def _checked_dtype(dtype: Any) -> np.dtype | None:
-    if dtype is None:
+def _checked_method(method: Any, problem: Problem) -> str:
+    check_choice("method", method, ("auto", *TRANSITIONS))
+    if method == "auto":
+        return "direct" if Direct.suits(problem) else "hmc"
+    if method == "direct" and not Direct.suits(problem):
+        raise ValueError(
+            '`method="direct"` needs an MLP with `activation="linear"`, `g_bias=0`, no hyperpriors '
+            'and one output. For any other network, use `method="hmc"`.'
+        )
+    if method == "langevin" and problem.net.hyperpriors:
+        raise ValueError(
+            '`method="langevin"` trains with fixed weight decays and noise, so it takes no '
+            'hyperpriors. Use `method="hmc"`.'
+        )
+    return method
+
+
+def _checked_keep(keep: Any, chains: int) -> int | None:
+    if keep is not None and 0 < (keep := as_count("keep", keep, 0)) < chains:
+        raise ValueError(f"`keep` counts over all chains, so it must be 0 or at least {chains}.")
+    return keep
+
+
+def _checked_batch_size(batch_size: Any, method: str, points: int) -> int | None:
+    if batch_size is None:
         return None
-    try:
-        name = np.dtype(dtype).name
-    except TypeError:
-        name = dtype
-    check_choice("dtype", name, ("float32", "float64"))
-    return np.dtype(name)
+    if method != "langevin":
+        raise ValueError(f'`batch_size` is for `method="langevin"`; {method} uses every row.')
+    if as_count("batch_size", batch_size) > points:
+        raise ValueError(f"`batch_size` is {batch_size}, but there are {points} training rows.")
+    return None if batch_size == points else int(batch_size)
+
+
+def _loss_excess(records: dict[str, np.ndarray]) -> str:
+    """The stiffest directions, where the step errs most, are those that make up the loss."""
+    excess = (records["loss"] - records["unbiased_loss"]) / records["unbiased_loss"].mean()
+    return (
+        f"Its training loss is {excess.mean():+.1%} ± {mean_error(excess):.1%} from that of an "
+        "exactly sampled readout."
+    )

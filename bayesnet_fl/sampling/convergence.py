@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 from numpyro.diagnostics import effective_sample_size, gelman_rubin
 from scipy.special import ndtri
-from scipy.stats import rankdata
 
 FEWEST_DRAWS = 4
 BLOCK_NUMBERS = 2**20
@@ -76,10 +75,14 @@ def _split(draws: np.ndarray) -> np.ndarray:
 
 def _normal_scores(draws: np.ndarray) -> np.ndarray:
     total = draws.shape[0] * draws.shape[1]
-    ranks = rankdata(np.ascontiguousarray(draws.reshape(total, -1).T), axis=1)
     # Ranks are whole or half numbers, so a small table replaces most calls of the quantile.
-    scores = ndtri((np.arange(2, 2 * total + 1) / 2 - 3 / 8) / (total + 1 / 4))
-    return scores[(2 * ranks).astype(int) - 2].T.reshape(draws.shape)
+    table = ndtri((np.arange(2, 2 * total + 1) / 2 - 3 / 8) / (total + 1 / 4))
+    scores = np.array(draws.reshape(total, -1).T, order="C")
+    for row in scores:
+        # SciPy's `rankdata` takes a stable sort, which is several times slower.
+        _, group, counts = np.unique(row, return_inverse=True, return_counts=True)
+        row[:] = table[2 * np.cumsum(counts) - counts - 1][group]
+    return scores.T.reshape(draws.shape)
 
 
 def _ess(draws: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from jax import Array
 
 from bayesnet_fl.fit.base import KernelEstimate
 from bayesnet_fl.networks import Network
-from bayesnet_fl.networks.finite import Weights, activity
+from bayesnet_fl.networks.finite import Weights, activity, features
 from bayesnet_fl.runtime import double_precision
 
 BATCHES = 16
@@ -27,8 +27,10 @@ def one_by_one(weights: Weights) -> list[dict[str, np.ndarray]]:
     return [{site: w[index] for site, w in weights.items()} for index in np.ndindex(chains, draws)]
 
 
-def in_float64(weights: Weights) -> dict[str, Array]:
-    return {site: w.astype(jnp.float64) for site, w in weights.items()}
+def realised(net: Network, weights: Weights) -> tuple[Network, dict[str, Array]]:
+    """One draw in float64: the network with that draw's variances, and its weights."""
+    precise = {site: w.astype(jnp.float64) for site, w in weights.items()}
+    return net.given(precise), precise
 
 
 def batch_kernels(
@@ -59,6 +61,21 @@ def mean_kernel(net: Network, weights: Weights, X: np.ndarray, layer: int) -> Ke
     return KernelEstimate(mean, float(np.sqrt(spread / (batches - 1))) if batches > 1 else np.inf)
 
 
+def mean_output_kernel(net: Network, weights: Weights, X: np.ndarray) -> np.ndarray:
+    """The mean of gain·φφᵀ/N + g_bias, each draw with its own variances."""
+    draws, total = one_by_one(weights), np.zeros((len(X), len(X)))
+    with double_precision():
+        for draw in draws:
+            total = _add_output_kernel(total, net, draw, X)
+    return np.asarray(total) / len(draws)
+
+
+@jax.jit
+def _add_output_kernel(total: Array, net: Network, weights: Weights, X: Array) -> Array:
+    F = features(*realised(net, weights), X)
+    return total + F @ F.T
+
+
 @partial(jax.jit, static_argnames="layer")
 def _add_draw(
     sums: tuple[Array, Array],
@@ -68,7 +85,7 @@ def _add_draw(
     X2: Array | None,
     layer: int,
 ) -> tuple[Array, Array]:
-    weights = in_float64(weights)
+    net, weights = realised(net, weights)
     first = activity(net, weights, X1)[layer]
     second = first if X2 is None else activity(net, weights, X2)[layer]
     return sums[0] + first @ second.T / first.shape[1], sums[1] + jnp.mean(first**2, axis=1)

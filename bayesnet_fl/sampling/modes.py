@@ -5,14 +5,14 @@ start from widely spread scales. If they settle at different log-likelihoods, a 
 across the gap, and the work that it does weighs one side against the other (Jarzynski, 1997).
 """
 
-from collections.abc import Sequence
-from enum import Enum, auto
-
 import numpy as np
 from scipy.integrate import cumulative_trapezoid
 
-from bayesnet_fl.sampling.chain import Chain, Schedule
-from bayesnet_fl.sampling.target import Target, Tilt, log_likelihood
+from bayesnet_fl.sampling.chain import Chain
+from bayesnet_fl.sampling.logs import Path
+from bayesnet_fl.sampling.program import Pace, Sampler, Schedule
+from bayesnet_fl.sampling.run_state import Modes
+from bayesnet_fl.sampling.target import Target, Tilt, log_density
 from bayesnet_fl.sampling.team import Team
 
 # The starts differ at least by this factor on the output, either way.
@@ -23,24 +23,16 @@ DECISIVE = 8.0
 CROSSING_MOVES = (800, 3200)
 
 
-class Modes(Enum):
-    """What warm-up found out."""
-
-    ONE = auto()
-    SEVERAL = auto()
-    UNCHECKED = auto()
-
-
-def starting_scales(target: Target, chains: int, rng: np.random.Generator) -> np.ndarray:
+def starting_scales(target: Target, depth: int, chains: int, seed: int) -> np.ndarray:
     """A factor on the weights for each chain: 1, a large one, a small one, then others between.
 
-    The range takes in the factor at which a prior draw explains the labels best. `target` is the
-    collapsed one, in float64.
+    The range takes in the factor at which a prior draw explains the labels best. `target` is a
+    collapsed one, in float64, whose output grows as that factor to the power `depth`.
     """
-    depth = len(target.net.widths)
     scales = np.clip(np.geomspace(1e-3, 1e6, 28) ** (1 / depth), 1 / 30, 30)
-    draw = rng.standard_normal(target.size)
-    fits = np.array([float(log_likelihood(target, scale * draw)) for scale in scales])
+    draw = target.starts(1, np.random.default_rng([seed, 1]))[0]
+    is_normal = np.arange(target.size) < target.normal_size
+    fits = np.array([float(log_density(target, scale**is_normal * draw)) for scale in scales])
     fits = np.where(np.isfinite(fits), fits, -np.inf)
     # Saturating activations gain a little from any increase; go no further than is worth it.
     good = scales[fits >= fits.max() - 1 - 0.05 * abs(fits.max())]
@@ -50,41 +42,53 @@ def starting_scales(target: Target, chains: int, rng: np.random.Generator) -> np
     return np.resize([1.0, large, small, np.sqrt(large)], chains)
 
 
-def leave_false_modes(chains: list[Chain], recent: Sequence[np.ndarray], team: Team) -> Modes:
-    """Replace the chains that sit in a mode of negligible mass.
+def leave_false_modes(
+    sampler: Sampler, chains: list[Chain], recent: np.ndarray, team: Team
+) -> tuple[Modes, list[Chain]]:
+    """Return the chains, with those that sit in a mode of negligible mass replaced.
 
-    Args:
-        chains: Changed in place.
-        recent: Each chain's latest log-likelihoods.
-        team: Runs the crossings.
+    `recent` holds their latest log densities, (chains, moves).
     """
-    levels = np.array([values.mean() for values in recent])
-    spreads = np.array([values.std() for values in recent])
+    settled, chains = recent[:, recent.shape[1] // 3 :], list(chains)
+    levels, spreads = settled.mean(axis=1), settled.std(axis=1)
     for _ in chains:
-        low, high = int(np.argmin(levels)), int(np.argmax(levels))
+        ends = [int(np.argmin(levels)), int(np.argmax(levels))]
         apart = np.abs(levels - levels[:, None]) > 3 * (spreads + spreads[:, None]) + 1
-        if not apart[low, high]:
+        if not apart[*ends]:
             break
-        winner = _heavier(chains, levels, spreads, low, high, team)
-        if winner is None:
-            return Modes.UNCHECKED if team.out_of_time else Modes.SEVERAL
-        loser = low + high - winner
+        side = _heavier(sampler, [chains[end] for end in ends], levels[ends], spreads[ends], team)
+        if side is None:
+            return Modes.UNCHECKED if team.out_of_time else Modes.SEVERAL, chains
+        winner, loser = ends[side], ends[1 - side]
         for index in np.flatnonzero(apart[winner] & ~apart[loser]):
-            chains[index] = chains[winner].fork()
+            chains[index] = chains[winner].fork(0, int(index))
             levels[index], spreads[index] = levels[winner], spreads[winner]
-    return Modes.ONE
+    return Modes.ONE, chains
 
 
 def _heavier(
-    chains: list[Chain], levels: np.ndarray, spreads: np.ndarray, low: int, high: int, team: Team
+    sampler: Sampler, pair: list[Chain], levels: np.ndarray, spreads: np.ndarray, team: Team
 ) -> int | None:
-    for moves in CROSSING_MOVES:
+    """Which of a low and a high chain has nearly all the mass, if that can be told.
+
+    A copy of each is dragged to the other's level. The work estimates ln(mass there / mass here);
+    friction makes it too low on average, which errs on the side of staying.
+    """
+    # The work's bound rests on moves that leave their target exactly as it is.
+    for moves in CROSSING_MOVES if sampler.transition.ADJUSTED else ():
         team.progress.stage("weighing two modes", 2 * moves)
-        upwards = springs(levels[[low, high]], spreads[[low, high]], moves)
-        trips = [(chains[low].fork(), upwards), (chains[high].fork(), upwards[:, ::-1])]
-        gain_up, gain_down = team.map(lambda trip: log_mass_ratio(*trip, team), trips)
+        anchors, slacks = springs(levels, spreads, moves)
+        schedules = [
+            Schedule.of(0.3, Tilt(stiffness=slacks[::way] ** -2, anchor=anchors[::way]))
+            for way in (1, -1)
+        ]
+        paths = [Path(), Path()]
+        team.follow(sampler, [chain.fork(moves) for chain in pair], schedules, paths, Pace())
+        if min(path.moves for path in paths) < moves:
+            return None
+        gain_up, gain_down = (path.works.sum() for path in paths)
         if max(gain_up, gain_down) > DECISIVE:
-            return high if gain_up > gain_down else low
+            return int(gain_up > gain_down)
     return None
 
 
@@ -101,16 +105,3 @@ def springs(levels: np.ndarray, spreads: np.ndarray, count: int) -> np.ndarray:
     length = cumulative_trapezoid(1 / slack, offsets, initial=0)
     stops = np.linspace(0, length[-1], count)
     return np.array([np.interp(stops, length, values) for values in (levels[0] + offsets, slack)])
-
-
-def log_mass_ratio(chain: Chain, path: np.ndarray, team: Team) -> float:
-    """Drag a chain along a path of `springs`; estimate ln(mass at the end / mass at the start).
-
-    Friction makes the estimate too low on average, which errs on the side of staying.
-    """
-    anchors, stiffnesses = path[0], path[1] ** -2
-    levels = chain.follow(Schedule.of(0.3, Tilt(1.0, stiffnesses, anchors)), team)[1:]
-    if team.out_of_time:
-        return -np.inf
-    before = Tilt(1.0, stiffnesses[:-1], anchors[:-1]).energy(levels)
-    return float(np.sum(before - Tilt(1.0, stiffnesses[1:], anchors[1:]).energy(levels)))

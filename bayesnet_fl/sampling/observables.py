@@ -1,85 +1,97 @@
-"""What is recorded of each draw, given its hidden weights."""
+"""What is recorded of each draw of a network."""
 
 import math
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesnet_fl.gaussian.readout import ReadoutPosterior, log_marginal
-from bayesnet_fl.networks.finite import activity, readout_features
-from bayesnet_fl.sampling.blocks import first_rows, scan_first
-from bayesnet_fl.sampling.chain import Chain
-from bayesnet_fl.sampling.target import Target
-from bayesnet_fl.sampling.transitions import unit_normals
+from bayesnet_fl.networks.finite import features
+from bayesnet_fl.sampling.network_target import NetworkTarget
+from bayesnet_fl.sampling.program import Observer
+from bayesnet_fl.sampling.transitions.base import State
 
 # Summaries of the hidden weights alone. Nothing in them is redrawn, so a chain that is frozen
 # cannot look alive; and they ignore the neurons' symmetries, which would inflate R-hat.
 MONITORS = ("collapsed_log_likelihood", "kernel_trace", "label_overlap", "weight_norm")
+# Draws per trajectory. More pay off where each redraws weights outside the training span.
+LEGS_INSIDE_SPAN, LEGS_OUTSIDE_SPAN = 4, 12
+# A gradient costs about as much as predicting this many test points per training point.
+TEST_POINTS_PER_GRADIENT = 2.0
+LARGEST_OBSERVING_SHARE = 0.25
 
 
-class Observer:
-    """Measures a chain's draws, with predictions if there are test inputs.
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class NetworkObserver(Observer):
+    """Measures draws, with predictions if there are test inputs.
 
     The test inputs may have more columns than the target's. The weights for those lie outside the
     training span, and are drawn from the prior each time.
     """
 
-    def __init__(self, target: Target, test_inputs: np.ndarray | None) -> None:
-        self._test_inputs = None
-        points, outputs = target.y.shape
-        neurons = target.net.widths[-1] + target.net.has_bias
-        self._random_numbers = (neurons + points) * outputs
-        if test_inputs is not None:
-            self._test_inputs = jax.device_put(test_inputs.astype(target.dtype))
-            first = dict(target.shapes)[target.net.INPUT_SITE]
-            outside = test_inputs.shape[1] - first[-2]
-            self._random_numbers += outside * math.prod(first) // first[-2]
+    test_inputs: Any = None
 
-    def __call__(self, chain: Chain, positions: Array, count: int) -> dict[str, np.ndarray]:
-        """Measure the first `count` positions of a block."""
-        rows = positions, chain.uniforms(count, self._random_numbers)
-        return first_rows(count, _observe_block(chain.target, self._test_inputs, rows, count))
+    def astype(self, dtype: Any) -> Self:
+        typed = jax.tree.map(lambda X: jax.device_put(np.asarray(X, dtype)), self.test_inputs)
+        return replace(self, test_inputs=typed)
 
+    def most_legs(self, target: NetworkTarget) -> int:
+        if self.test_inputs is None:
+            return 1
+        is_outside = self.test_inputs.shape[1] > target.X.shape[1]
+        return LEGS_OUTSIDE_SPAN if is_outside else LEGS_INSIDE_SPAN
 
-@jax.jit
-def _observe_block(
-    target: Target, test_inputs: Array | None, rows: tuple[Array, Array], count: int
-) -> dict[str, Array]:
-    return scan_first(
-        count, lambda _, row: (None, _observe(target, test_inputs, *row)), None, rows
-    )[1]
+    def steps_per_draw(self, target: NetworkTarget) -> float:
+        tests = 0 if self.test_inputs is None else len(self.test_inputs)
+        return tests / (TEST_POINTS_PER_GRADIENT * len(target.X) * LARGEST_OBSERVING_SHARE)
 
+    def monitored(self, target: NetworkTarget) -> tuple[str, ...]:
+        sampled_readout = () if target.collapsed else ("readout_norm",)
+        predictions = () if self.test_inputs is None else ("f_mean",)
+        return *MONITORS, *target.net.hyperpriors, *sampled_readout, *predictions
 
-@jax.jit
-def _observe(
-    target: Target, test_inputs: Array | None, position: Array, uniforms: Array
-) -> dict[str, Array]:
-    net, y, weights = target.net, target.y, target.weights(position)
-    layers = activity(net, weights, target.X)
-    F = readout_features(net, layers[-1])
-    readout = ReadoutPosterior.of(F, y, net.noise)
-    for_readout, for_outside = jnp.split(unit_normals(uniforms), [sum(F.shape) * y.shape[1]])
-    w = readout.draw(for_readout.reshape(-1, y.shape[1]))
-    record = {
-        "collapsed_log_likelihood": log_marginal(F, y, readout.noise),
-        "kernel_trace": jnp.stack([jnp.mean(layer**2) for layer in layers]),
-        "label_overlap": jnp.mean((y.T @ layers[-1] / len(y)) ** 2),
-        "weight_norm": jnp.mean(position**2),
-        "readout_norm": net.readout_gain * jnp.mean(w[: net.widths[-1]] ** 2),
-    }
-    if test_inputs is None:
-        return record
+    def __call__(self, target: NetworkTarget, state: State, key: Array) -> dict[str, Array]:
+        variances, weights = target.variances(state.position), target.sites(state.position)
+        net, y = target.net.given(variances), target.y
+        readout, traces = target.conditional(state.position) if state.parts is None else state.parts
 
-    inside = weights[net.INPUT_SITE]
-    outside = for_outside.reshape(
-        *inside.shape[:-2], test_inputs.shape[1] - inside.shape[-2], inside.shape[-1]
-    )
-    weights[net.INPUT_SITE] = jnp.concatenate([inside, outside], axis=-2)
-    F_test = readout_features(net, activity(net, weights, test_inputs)[-1])
-    return record | {
-        "f": F_test @ w,
-        "f_mean": F_test @ readout.mean(),
-        "f_var": readout.variance(F_test),
-    }
+        inside = weights[net.INPUT_SITE]
+        columns = 0 if self.test_inputs is None else self.test_inputs.shape[1] - inside.shape[-2]
+        outside_shape = (*inside.shape[:-2], columns, inside.shape[-1])
+        count = math.prod(readout.normals_shape)
+        normals = jax.random.normal(key, (count + math.prod(outside_shape),), y.dtype)
+        if target.collapsed:
+            w = readout.draw(normals[:count].reshape(readout.normals_shape))
+        else:
+            w = jnp.vstack([weights[site] for site in ("w_out", "b_out") if site in weights])
+
+        # The last layer's summaries come from F, which is φ times √(gain/N), then the bias.
+        neurons = net.widths[-1]
+        bias_part = len(y) * net.g_bias if net.has_bias else 0
+        power = jnp.sum(readout.rows**2) - bias_part
+        overlaps = (y.T @ readout.rows if readout.is_wide else (readout.rows @ y).T)[:, :neurons]
+        record = variances | {
+            "collapsed_log_likelihood": readout.log_evidence,
+            "kernel_trace": jnp.stack([*traces, power / (len(y) * net.readout_gain)]),
+            "label_overlap": jnp.mean(overlaps**2) * neurons / (len(y) ** 2 * net.readout_gain),
+            "weight_norm": jnp.mean(state.position[: target.normal_size] ** 2),
+            "readout_norm": net.readout_gain * jnp.mean(w[:neurons] ** 2),
+        }
+        if not target.collapsed:
+            record["loss"] = jnp.sum((y - readout.F @ w) ** 2) / 2
+            record["unbiased_loss"] = readout.expected_loss()
+        if self.test_inputs is None:
+            return record
+
+        outside = normals[count:].reshape(outside_shape)
+        weights[net.INPUT_SITE] = jnp.concatenate([inside, outside], axis=-2)
+        F_test = features(net, weights, self.test_inputs)
+        return record | {
+            "f": F_test @ w,
+            "f_mean": F_test @ readout.mean,
+            "f_var": readout.variance(F_test),
+        }

@@ -7,16 +7,16 @@ import numpy as np
 from jax import Array
 
 from bayesnet_fl.checks import check_memory
-from bayesnet_fl.fit.base import Fit, Groups, KernelEstimate
+from bayesnet_fl.fit.base import Effort, Estimate, Fit, Groups, KernelEstimate
 from bayesnet_fl.fit.prediction import Mixture
 from bayesnet_fl.gaussian.readout import ReadoutPosterior
 from bayesnet_fl.networks import Network
-from bayesnet_fl.networks.finite import Weights, activity, readout_features
+from bayesnet_fl.networks.finite import Weights, features
 from bayesnet_fl.runtime import double_precision, one_blas_thread
-from bayesnet_fl.sampling import kept_weights
+from bayesnet_fl.sampling import evidence, kept_weights
 from bayesnet_fl.sampling.convergence import mean_error
 from bayesnet_fl.sampling.observables import MONITORS
-from bayesnet_fl.sampling.transitions import Move
+from bayesnet_fl.sampling.transitions.base import STATISTICS
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -25,14 +25,14 @@ class SampledFit(Fit):
 
     Attributes:
         records: What was recorded of every draw, (chains, draws, …).
-        weights: The kept hidden weights, (chains, kept, …), by site of `net.collapsed_model`.
+        weights: The kept draws, (chains, kept, …), by site of `net.collapsed_model`.
         X_test: The inputs whose predictions are in `records`; it has no rows if there are none.
     """
 
     KIND = "sample"
 
     records: dict[str, np.ndarray]
-    weights: dict[str, np.ndarray]
+    weights: Weights
     X_test: np.ndarray
 
     @property
@@ -40,7 +40,11 @@ class SampledFit(Fit):
         return float(self.records["readout_norm"].mean(dtype=float))
 
     def output_kernel(self) -> np.ndarray:
-        return self.net.readout_gain * self.hidden_kernel() + self.net.g_bias
+        self.problem.check_kernels_fit()
+        return kept_weights.mean_output_kernel(self.net, self.weights, self.problem.X)
+
+    def _log_evidence(self, effort: Effort) -> Estimate:
+        return evidence.anneal(self.problem, effort, self.options["seed"])
 
     def _hidden_kernel(self, layer: int) -> KernelEstimate:
         return kept_weights.mean_kernel(self.net, self.weights, self.problem.X, layer)
@@ -48,8 +52,10 @@ class SampledFit(Fit):
     def _mixture(self, X: np.ndarray) -> Mixture:
         if np.array_equal(X, self.X_test):
             means, variances = self.records["f_mean"], self.records["f_var"][..., None]
+            noise = self.records.get("noise")
         else:
             means, variances = self._predict_from_weights(X)
+            noise = self.weights.get("noise")
         total = means.shape[0] * means.shape[1]
         deviations = means - means.mean(axis=(0, 1), dtype=float).astype(means.dtype)
         return Mixture(
@@ -59,6 +65,7 @@ class SampledFit(Fit):
             mean_se=mean_error(means),
             var_se=mean_error(variances + deviations**2),
             n_draws=total,
+            noise=noise,
         )
 
     @double_precision()
@@ -97,9 +104,13 @@ class SampledFit(Fit):
         def series(name: str) -> tuple[tuple[str, ...], np.ndarray]:
             return ("chain", "draw", "layer")[: self.records[name].ndim], self.records[name]
 
+        posterior = ("readout_norm", *self.net.hyperpriors, *MONITORS)
+        statistics = [
+            name for name in (*STATISTICS, "loss", "unbiased_loss") if name in self.records
+        ]
         groups = {
-            "posterior": {name: series(name) for name in ("readout_norm", *MONITORS)},
-            "sample_stats": {name: series(name) for name in Move._fields},
+            "posterior": {name: series(name) for name in posterior},
+            "sample_stats": {name: series(name) for name in statistics},
         }
         if len(self.X_test):
             axes = self._label_axes("chain", "draw", "test_point")
@@ -112,8 +123,8 @@ class SampledFit(Fit):
 def _condition(
     net: Network, weights: Weights, X: Array, y: Array, X_new: Array
 ) -> tuple[ReadoutPosterior, Array]:
-    weights = kept_weights.in_float64(weights)
-    F, F_new = (readout_features(net, activity(net, weights, rows)[-1]) for rows in (X, X_new))
+    net, weights = kept_weights.realised(net, weights)
+    F, F_new = (features(net, weights, rows) for rows in (X, X_new))
     return ReadoutPosterior.of(F, y, net.noise), F_new
 
 
@@ -122,7 +133,7 @@ def _moments(
     net: Network, weights: Weights, X: Array, y: Array, X_new: Array
 ) -> tuple[Array, Array]:
     readout, F_new = _condition(net, weights, X, y, X_new)
-    return F_new @ readout.mean(), readout.variance(F_new)
+    return F_new @ readout.mean, readout.variance(F_new)
 
 
 @jax.jit
@@ -130,4 +141,4 @@ def _function(
     net: Network, weights: Weights, X: Array, y: Array, X_new: Array, normals: Array
 ) -> Array:
     readout, F_new = _condition(net, weights, X, y, X_new)
-    return F_new @ readout.draw(normals)
+    return F_new @ readout.draw(normals[: readout.normals_shape[0]])

@@ -4,37 +4,45 @@ import numpy as np
 
 
 class InputSpan:
-    """Coordinates in which a network with fewer inputs has the same training likelihood."""
+    """Coordinates along the inputs' principal axes, in which the training likelihood is the same.
+
+    There are min(points, features) of them whatever the rank, so that shapes do not depend on the
+    data's values. Without `reduce`, the inputs stay as they are.
+    """
 
     def __init__(self, X: np.ndarray, *, reduce: bool = True) -> None:
         self._features = X.shape[1]
-        basis = _row_space(X, np.linalg.norm(X)) if reduce else None
-        self._basis = basis if basis is not None and 0 < len(basis) < self._features else None
-        self.inputs = X if self._basis is None else self._coordinates(X, self._basis)
+        self._basis = None
+        self.inputs = X
+        if reduce:
+            _, lengths, self._basis = np.linalg.svd(X, full_matrices=False)
+            is_real = lengths > max(X.shape) * np.finfo(float).eps * lengths[0]
+            self.inputs = self._rescaled(X @ self._basis.T * is_real)
 
     def extended(self, X_new: np.ndarray) -> np.ndarray:
         """Coordinates of new inputs: those in the span, then the fewest that hold the rest."""
         if self._basis is None:
             return X_new
-        outside = X_new - X_new @ self._basis.T @ self._basis
-        basis = np.concatenate([self._basis, _row_space(outside, np.linalg.norm(X_new))])
-        return self._coordinates(X_new, basis)
+        inside = X_new @ self._basis.T
+        extra = min(len(X_new), self._features - len(self._basis))
+        if extra == 0:
+            return self._rescaled(inside)
+        axes, lengths, _ = np.linalg.svd(X_new - inside @ self._basis, full_matrices=False)
+        return self._rescaled(np.hstack([inside, axes[:, :extra] * lengths[:extra]]))
 
     def full_weights(self, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Complete (…, rank, neurons) to (…, features, neurons) with a draw from the prior."""
+        """Complete (…, coordinates, neurons) to (…, features, neurons) with a draw from the prior."""
         if self._basis is None:
             return weights
         basis = self._basis.astype(weights.dtype)
+        if len(basis) == self._features:
+            return basis.T @ weights
         shape = (*weights.shape[:-2], self._features, weights.shape[-1])
-        prior = rng.standard_normal(shape, dtype=weights.dtype)
-        return prior + basis.T @ (weights - basis @ prior)
+        full = rng.standard_normal(shape, dtype=weights.dtype)
+        for draw in np.ndindex(shape[:-2]):  # One at a time, to need no second copy of them all.
+            full[draw] += basis.T @ (weights[draw] - basis @ full[draw])
+        return full
 
-    def _coordinates(self, X: np.ndarray, basis: np.ndarray) -> np.ndarray:
-        # The network divides by the root of its fan-in, which has shrunk.
-        return X @ basis.T * np.sqrt(len(basis) / self._features)
-
-
-def _row_space(X: np.ndarray, size: np.floating) -> np.ndarray:
-    """Orthonormal rows spanning those of X, but for what is rounding error next to `size`."""
-    _, singular_values, rows = np.linalg.svd(X, full_matrices=False)
-    return rows[singular_values > max(X.shape) * np.finfo(float).eps * size]
+    def _rescaled(self, coordinates: np.ndarray) -> np.ndarray:
+        # The network divides by the root of its fan-in, which has changed.
+        return coordinates * np.sqrt(coordinates.shape[1] / self._features)

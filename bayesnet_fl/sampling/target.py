@@ -1,91 +1,114 @@
-"""The density that the chains sample: a unit-normal prior times a NumPyro model's likelihood."""
+"""What the chains sample: a density over one flat vector, which starts with unit normals."""
 
 import math
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesnet_fl.networks import Network
-from bayesnet_fl.networks.finite import Shapes, label_log_density, weight_shapes
+from bayesnet_fl.networks.finite import Shapes
+
+STATIC = {"static": True}
 
 
 class Tilt(NamedTuple):
-    """A deformation of the target for warm-up. The defaults leave it as it is.
+    """A deformation of the target, for warm-up and the evidence. The defaults leave it as it is.
 
     Attributes:
-        scale: Factor on all weights, which widens or narrows their prior.
-        stiffness: Of a spring that holds the log-likelihood near `anchor`.
-        anchor: A value of the log-likelihood.
+        scale: Factor on the unit normals, which widens or narrows their prior.
+        power: Exponent on the likelihood.
+        stiffness: Of a spring that holds the log density near `anchor`.
+        anchor: A value of the log density.
     """
 
     scale: Any = 1.0
+    power: Any = 1.0
     stiffness: Any = 0.0
     anchor: Any = 0.0
 
-    def energy(self, log_likelihood: Any) -> Any:
-        return self.stiffness * (log_likelihood - self.anchor) ** 2 / 2
 
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Target:
-    """A posterior over one flat vector of whitened weights.
-
-    It is a pytree, so that new data of the same shape reuse the compiled code.
+class Evaluation(NamedTuple):
+    """A target at one position.
 
     Attributes:
-        power: Exponent on the likelihood.
-        collapsed: Whether the model is `net.collapsed_model` or `net.model`.
+        log_prior: Of the coordinates that are not unit normals.
+        parts: Intermediate results that spare an observer from computing them again.
     """
 
-    net: Network
-    X: Array
-    y: Array
-    power: float
-    collapsed: bool = field(metadata={"static": True})
-    shapes: Shapes = field(metadata={"static": True})
+    log_likelihood: Array
+    log_prior: Any = 0.0
+    parts: Any = None
 
-    @classmethod
-    def of(
-        cls, net: Network, X: np.ndarray, y: np.ndarray, *, collapsed: bool, power: float = 1.0
-    ) -> "Target":
-        shapes = weight_shapes(net.collapsed_model if collapsed else net.model, X, y)
-        return jax.device_put(cls(net, X, y, power, collapsed, shapes))  # type: ignore[arg-type]
+
+@dataclass(frozen=True, kw_only=True)
+class Target(ABC):
+    """A pytree, so that new data of the same shape can reuse the compiled code.
+
+    Its log density always leaves out the prior of the unit normals, which transitions handle
+    exactly.
+
+    Attributes:
+        normal_sites: Their names and shapes.
+        other_sites: Those of the remaining coordinates, which are unconstrained.
+    """
+
+    normal_sites: Shapes = field(metadata=STATIC)
+    other_sites: Shapes = field(metadata=STATIC)
+
+    @abstractmethod
+    def evaluate(self, position: Array) -> Evaluation: ...
+
+    @abstractmethod
+    def astype(self, dtype: Any) -> Self:
+        """The same target, for positions of this precision."""
+
+    @abstractmethod
+    def starts(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Positions to start chains from, (count, size)."""
+
+    def pooled(self, variances: np.ndarray) -> np.ndarray:
+        """Average a quantity over the coordinates that a symmetry makes alike."""
+        return variances
+
+    def frequency_profile(self) -> np.ndarray | float:
+        """A factor on the estimated frequencies, for what the moments do not show."""
+        return 1.0
+
+    @property
+    def normal_size(self) -> int:
+        return sum(math.prod(shape) for _, shape in self.normal_sites)
 
     @property
     def size(self) -> int:
-        return sum(math.prod(shape) for _, shape in self.shapes)
+        return self.normal_size + sum(math.prod(shape) for _, shape in self.other_sites)
 
-    @property
-    def dtype(self) -> np.dtype:
-        return self.X.dtype
+    def is_normal(self, dtype: Any) -> Any:
+        """1 at the unit normals and 0 elsewhere, as a number if that is the same everywhere."""
+        if self.normal_size in (0, self.size):
+            return float(self.normal_size > 0)
+        return (jnp.arange(self.size) < self.normal_size).astype(dtype)
 
-    def astype(self, dtype: Any) -> "Target":
-        X, y = (jax.device_put(np.asarray(values, dtype)) for values in (self.X, self.y))
-        return replace(self, X=X, y=y)
-
-    def weights(self, position: Any) -> dict[str, Any]:
-        """Split the last axis of a NumPy or JAX array into the model's sites."""
-        weights, start = {}, 0
-        for name, shape in self.shapes:
+    def sites(self, position: Any) -> dict[str, Any]:
+        """Split the last axis of a NumPy or JAX array."""
+        sites, start = {}, 0
+        for name, shape in self.normal_sites + self.other_sites:
             stop = start + math.prod(shape)
-            weights[name] = position[..., start:stop].reshape(*position.shape[:-1], *shape)
+            sites[name] = position[..., start:stop].reshape((*position.shape[:-1], *shape))
             start = stop
-        return weights
+        return sites
 
-    def log_likelihood(self, position: Array) -> Array:
-        model = self.net.collapsed_model if self.collapsed else self.net.model
-        value = label_log_density(model, self.weights(position), self.X, self.y)
-        return self.power * value.astype(jnp.float64)
-
-    def tilted_log_likelihood(self, position: Array, tilt: Tilt) -> tuple[Array, Array]:
-        """The log-likelihood with the spring, and without."""
-        value = self.log_likelihood(jnp.asarray(tilt.scale, position.dtype) * position)
-        return value - tilt.energy(value), value
+    def tilted(self, position: Array, tilt: Tilt) -> tuple[Array, Any]:
+        """The log density, in the widest precision that is switched on, and the `parts`."""
+        stretch = jnp.asarray(tilt.scale - 1, position.dtype) * self.is_normal(position.dtype)
+        log_likelihood, log_prior, parts = self.evaluate((1 + stretch) * position)
+        value = tilt.power * log_likelihood.astype(float) + log_prior
+        return value - tilt.stiffness * (value - tilt.anchor) ** 2 / 2, parts
 
 
-log_likelihood = jax.jit(Target.log_likelihood)
+@jax.jit
+def log_density(target: Target, position: Array) -> Array:
+    return target.tilted(position, Tilt())[0]

@@ -1,122 +1,195 @@
-"""From the prior to tuned chains in the posterior."""
+"""From starting points to tuned chains in the posterior.
+
+Every step reads and writes a `RunState`, so that a run can go on from any pause.
+"""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from bayesnet_fl.sampling import modes, precision
-from bayesnet_fl.sampling.chain import Chain, Method, Schedule
-from bayesnet_fl.sampling.modes import Modes
-from bayesnet_fl.sampling.target import Target, Tilt, log_likelihood
+from bayesnet_fl.sampling import frequencies, modes, precision
+from bayesnet_fl.sampling.chain import Chain
+from bayesnet_fl.sampling.logs import Window
+from bayesnet_fl.sampling.program import MOST_STEPS, Pace, Sampler, Schedule
+from bayesnet_fl.sampling.run_state import Modes, RunState
+from bayesnet_fl.sampling.target import Tilt, log_density
 from bayesnet_fl.sampling.team import Team
+from bayesnet_fl.sampling.transitions.base import Transition
+from bayesnet_fl.sampling.transitions.langevin import Langevin
 
-FIRST_STEP = 0.02
 # Far from the posterior the step is tiny, and full trajectories would waste most of warm-up.
 ANNEALING_STEPS = 32
 MOST_EXTRA_WINDOWS = 10
 SHORTEST_TELLING_WINDOW = 10
+SETTLING_WINDOW = 30
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class WarmupPlan:
-    """Moves per chain, in three equal stages, and whether to go on while the chains drift."""
+    """
+    Attributes:
+        moves: Per chain.
+        extend: Whether to go on while the chains drift.
+        dtype: None for float32, unless it proves too coarse.
+        step_size: None to tune it.
+        adapt: Whether to estimate the frequencies.
+    """
 
     moves: int
     extend: bool
+    dtype: np.dtype | None = None
+    step_size: float | None = None
+    adapt: bool = True
 
 
-@dataclass(frozen=True)
-class WarmChains:
-    """Tuned chains, with what the user should know about them."""
+class Stage(NamedTuple):
+    """Moves with one gain each. `annealing` is the exponent on each chain's starting scale."""
 
-    chains: list[Chain]
-    modes: Modes
-    messages: tuple[str, ...]
+    gain: np.ndarray
+    annealing: np.ndarray | float = 0.0
+    most_steps: int = MOST_STEPS
+    adapts: bool = False
+    refines: bool = False
 
 
 def warm_up(
-    target: Target,
-    method: Method,
-    chains: int,
-    plan: WarmupPlan,
-    dtype: np.dtype | None,
-    rng: np.random.Generator,
-    team: Team,
-) -> WarmChains:
-    """Warm up in `dtype`; if that is None, in float32 unless it proves too coarse.
+    sampler: Sampler, scales: np.ndarray, plan: WarmupPlan, seed: int, run: RunState, team: Team
+) -> Sampler:
+    """Bring `run` to the end of warm-up, with one chain for each of the starting `scales`.
 
-    `target` is in float64.
+    `sampler` is in float64. The result is in the run's precision, with its frequencies.
     """
-    # A lone chain gets a companion, or nothing could show that it sits in a false mode.
-    count = max(chains, 2)
-    collapsed = Target.of(target.net, np.asarray(target.X), np.asarray(target.y), collapsed=True)
-    scales = modes.starting_scales(collapsed, count, rng) if plan.moves >= 3 else np.ones(count)
-    starts = rng.standard_normal((count, target.size))
-    if not np.isfinite(float(log_likelihood(target, starts[0]))):
+
+    def is_too_coarse(positions: list[np.ndarray]) -> bool:
+        with team.clock_stopped():
+            return precision.is_too_coarse(sampler.target, positions)
+
+    def start(dtype: np.dtype | type | None) -> None:
+        rng = np.random.default_rng(seed)
+        starts = sampler.target.starts(len(scales), rng)
+        with team.clock_stopped():
+            _check_finite(float(log_density(sampler.target, starts[0])))
+        if dtype is None:
+            dtype = np.float64 if is_too_coarse(list(starts[:2])) else np.float32
+        step_size = plan.step_size or sampler.transition.FIRST_STEP
+        run.chains = [Chain.at(position.astype(dtype), step_size, rng) for position in starts]
+        run.frequency, run.stage, run.windows = np.asarray(sampler.frequency), 0, []
+
+    if not run.chains:
+        start(plan.dtype)
+    while True:
+        typed = sampler._replace(frequency=run.frequency).astype(run.dtype)
+        if run.modes is not None:
+            return typed
+        team.compile(typed, run.chains)
+        found = _run_stages(typed, scales, plan, run, team)
+        is_single = run.dtype == np.float32
+        run.too_coarse = is_single and is_too_coarse([chain.position for chain in run.chains])
+        if run.too_coarse and plan.dtype is None:
+            start(np.float64)
+        else:
+            run.modes, run.windows = found, []
+
+
+def _check_finite(value: float) -> None:
+    if not np.isfinite(value):
         raise ValueError(
             "The likelihood is not finite at a draw from the prior. Standardise the data, raise "
             "`noise`, or lower `g_in`, `g_hidden` or `depth`."
         )
 
-    def run(dtype: type | np.dtype) -> tuple[list[Chain], Modes]:
-        typed = target.astype(dtype)
-        cold = [
-            Chain(typed, method, stream, start.astype(dtype), FIRST_STEP)
-            for stream, start in zip(rng.spawn(count), starts, strict=True)
-        ]
-        with team.clock_stopped():
-            cold[0].advance(Schedule.of([]))  # An empty block only compiles.
-        return cold, _run_stages(cold, scales, plan, team)
 
-    def is_too_coarse(positions: list[np.ndarray]) -> bool:
-        return precision.float32_error(target, positions, rng) > precision.LARGEST_ROUNDING_ERROR
-
-    messages = []
-    use_single = not is_too_coarse(list(starts[:2])) if dtype is None else dtype == np.float32
-    warm, found = run(np.float32 if use_single else np.float64)
-    if use_single and is_too_coarse([np.asarray(chain.state.position) for chain in warm]):
-        if dtype is None:
-            warm, found = run(np.float64)
-        else:
-            messages.append("float32 is too coarse here, which slows the chains: use float64.")
-    return WarmChains(warm[:chains], found, tuple(messages))
-
-
-def _run_stages(chains: list[Chain], scales: np.ndarray, plan: WarmupPlan, team: Team) -> Modes:
-    """Anneal, settle, refine the step, leave false modes."""
-    window = plan.moves // 3
+def _stages(transition: Transition, plan: WarmupPlan) -> list[Stage]:
+    """In equal thirds: anneal, settle while estimating the frequencies, and refine the step."""
+    if transition.INDEPENDENT:
+        return [Stage(np.zeros(1))]
+    third = plan.moves // 3
     # The prior is held at each chain's starting scale for a while, then brought to its own.
-    remaining = np.minimum(np.linspace(1.5, 0, window), 1)
-    settling = Schedule.of(np.linspace(0.8, 0.3, window))
+    annealing = np.minimum(np.linspace(1.5, 0, third), 1)
+    stages = [
+        Stage(np.ones(third), annealing, ANNEALING_STEPS if transition.BALLISTIC else MOST_STEPS)
+    ]
+    if isinstance(transition, Langevin):
+        # Moves of no steps only measure the curvature, so that even the first step is stable.
+        stages.insert(0, Stage(np.ones(40), float(third > 0), most_steps=0))
+    settling = np.linspace(0.8, 0.3, third)
+    for gain in np.array_split(settling, min(max(third // SETTLING_WINDOW, 2), 8)):
+        stages.append(Stage(gain, adapts=plan.adapt and len(gain) >= SHORTEST_TELLING_WINDOW))
     # Acceptance falls by about 0.45 per unit of ln(step), which makes 2/t the most accurate gain.
-    refining = Schedule.of(2 / (6 + np.arange(plan.moves - 2 * window)))
+    refining = Stage(2 / (6 + np.arange(plan.moves - 2 * third)), refines=True)
+    return stages + [refining] * (1 + plan.extend * MOST_EXTRA_WINDOWS)
 
-    def arrive(index: int) -> np.ndarray:
-        annealing = Schedule.of(1.0, Tilt(scale=scales[index] ** remaining))
-        chains[index].follow(annealing, team, ANNEALING_STEPS)
-        return chains[index].follow(settling, team)
 
-    team.progress.stage("warm-up", plan.moves * len(chains))
-    recent = team.map(arrive, range(len(chains)))
-    for _ in range(1 + plan.extend * MOST_EXTRA_WINDOWS):
-        earlier, recent = recent, team.map(lambda chain: chain.follow(refining, team), chains)
-        if team.out_of_time or window < SHORTEST_TELLING_WINDOW:
-            return Modes.UNCHECKED
-        if not _is_drifting(earlier, recent):
-            break
-        team.progress.stage("warm-up, still drifting", window * len(chains))
-    _pool_steps(chains)
-    return modes.leave_false_modes(chains, [values[window // 3 :] for values in recent], team)
+def _run_stages(
+    sampler: Sampler, scales: np.ndarray, plan: WarmupPlan, run: RunState, team: Team
+) -> Modes:
+    stages, chains = _stages(sampler.transition, plan), run.chains
+    while run.stage < len(stages):
+        stage = stages[run.stage]
+        sampler = sampler._replace(frequency=run.frequency).astype(run.dtype)
+        gain = stage.gain * (plan.step_size is None)
+        schedules = [Schedule.of(gain, Tilt(scale**stage.annealing)) for scale in scales]
+        run.windows = run.windows or [
+            Window(normal_size=sampler.target.normal_size, sums_wanted=stage.adapts) for _ in chains
+        ]
+        team.progress.stage(f"warm-up, stage {run.stage + 1}", len(gain) * len(chains))
+        team.follow(sampler, chains, schedules, run.windows, Pace(most_steps=stage.most_steps))
+        if any(window.moves < len(gain) for window in run.windows):
+            return _cut_short(team)
+        levels = np.array([window.after for window in run.windows])
+        if stage.adapts:
+            _adapt_frequencies(sampler, run, rescale=plan.step_size is None)
+        has_settled = stage.refines and not _is_drifting(run.levels, levels)
+        run.stage = len(stages) if has_settled else run.stage + 1
+        run.levels, run.windows = levels, []
+        if run.stage == len(stages):
+            _pool_steps(chains)
+        elif team.out_of_time:
+            return _cut_short(team)
+
+    if sampler.transition.INDEPENDENT:
+        return Modes.ONE
+    if plan.moves // 3 < SHORTEST_TELLING_WINDOW:
+        return Modes.UNCHECKED
+    sampler = sampler._replace(frequency=run.frequency).astype(run.dtype)
+    found, survivors = modes.leave_false_modes(sampler, chains, run.levels, team)
+    if found is Modes.UNCHECKED:
+        return _cut_short(team)
+    run.chains = survivors
+    return found
+
+
+def _cut_short(team: Team) -> Modes:
+    """A later call should finish this warm-up, not build on draws that are made without it."""
+    team.save_now()
+    team.save = None
+    return Modes.UNCHECKED
+
+
+def _adapt_frequencies(sampler: Sampler, run: RunState, *, rescale: bool) -> None:
+    means = np.mean([window.sums / window.moves for window in run.windows], axis=0)
+    profile = sampler.target.frequency_profile()
+    frequency = frequencies.from_moments(means, run.frequency / profile, sampler.target.pooled)
+    frequency *= profile
+    factor = frequencies.step_factor(run.frequency, frequency, means) if rescale else 1
+    run.frequency = frequency
+    for chain in run.chains:
+        chain.step_size = float(factor * chain.step_size)
+        if rescale:
+            chain.step_size = min(chain.step_size, sampler.transition.LARGEST_STEP)
 
 
 def _pool_steps(chains: list[Chain]) -> None:
     """Average out the tuning's noise. A chain that needs quite another step keeps its own."""
-    log_steps = np.log([chain.step_size for chain in chains])
-    for chain, own in zip(chains, log_steps, strict=True):
-        chain.step_size = float(np.exp(log_steps[np.abs(log_steps - own) < 0.4].mean()))
+    steps = np.array([chain.step_size for chain in chains])
+    for chain, own in zip(chains, steps, strict=True):
+        ratios = np.log(steps / own)
+        chain.step_size = float(own * np.exp(ratios[np.abs(ratios) < 0.4].mean()))
 
 
-def _is_drifting(earlier: list[np.ndarray], later: list[np.ndarray]) -> bool:
-    """Whether the chains' log-likelihood moved, on average, by more than it fluctuates."""
-    shift = np.mean([new.mean() - old.mean() for old, new in zip(earlier, later, strict=True)])
-    return bool(abs(shift) > np.mean([values.std() for values in later]) + 0.1)
+def _is_drifting(earlier: np.ndarray, later: np.ndarray) -> bool:
+    """Whether the chains' log density moved, on average, by more than it fluctuates."""
+    if 0 in (earlier.size, later.size):
+        return False
+    return bool(abs(later.mean() - earlier.mean()) > later.std(axis=1).mean() + 0.1)

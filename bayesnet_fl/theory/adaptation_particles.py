@@ -14,9 +14,10 @@ from bayesnet_fl.fit.base import KernelEstimate
 from bayesnet_fl.fit.prediction import Mixture
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.networks import Network
-from bayesnet_fl.sampling.chain import METHODS
+from bayesnet_fl.sampling.driver import Goal
 from bayesnet_fl.sampling.kept_weights import BATCHES, batch_kernels, mean_kernel
-from bayesnet_fl.sampling.run import Settings, run_chains
+from bayesnet_fl.sampling.network_run import run_network
+from bayesnet_fl.sampling.run import Settings
 from bayesnet_fl.sampling.warmup import WarmupPlan
 from bayesnet_fl.theory.kernel_fit import KernelFit
 
@@ -84,22 +85,20 @@ def adapt_particles(problem: Problem, seed: int, max_seconds: float) -> Particle
     # Each draw already averages over all particles, so few draws are needed; R-hat's limit allows
     # for their noise.
     settings = Settings(
-        method=METHODS["hmc"],
         chains=2,
-        warmup=WarmupPlan(36, extend=True),
-        ess=20,
-        r_hat=1.1,
-        first_draws=32,
-        most_draws=512,
+        warmup=WarmupPlan(moves=36, extend=True),
+        goal=Goal(ess=20, r_hat=1.1, first_moves=32, most_moves=512),
         keep=64,
-        budgeted=False,
         seed=seed,
         max_seconds=max_seconds,
-        power=count / problem.net.widths[0],
     )
-    run = run_chains(Problem(_widened(problem.net, count), problem.X, problem.y), None, settings)
+    wide = Problem(_widened(problem.net, count), problem.X, problem.y)
+    run, particles = run_network(wide, None, "hmc", settings, weight=count / problem.net.widths[0])
     return ParticleAdaptationFit(
-        problem=problem, diagnostics=run.diagnostics, options={"seed": seed}, particles=run.weights
+        problem=problem,
+        diagnostics=run.diagnostics,
+        options={"seed": seed},
+        particles=dict(particles),
     )
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from bayesnet_fl.activations.named import Linear
 from bayesnet_fl.fit import Estimate, Fit
-from bayesnet_fl.fit.base import KernelEstimate
+from bayesnet_fl.fit.base import Effort, KernelEstimate
 from bayesnet_fl.fit.prediction import Mixture
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.gaussian.scale import ScaleGrid, ScalePosterior
@@ -48,7 +48,7 @@ class ExactFit(Fit):
     def output_kernel(self) -> np.ndarray:
         return self._weights @ self._grid.scales * self._kernel(self.problem.X, self.problem.X)
 
-    def _log_evidence(self) -> Estimate:
+    def _log_evidence(self, effort: Effort) -> Estimate:
         return Estimate(self._grid.log_evidence, 0.0, "quadrature")
 
     def _kernel(self, X1: np.ndarray, X2: np.ndarray) -> np.ndarray:

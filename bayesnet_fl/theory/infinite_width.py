@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bayesnet_fl.fit import Estimate, Fit
+from bayesnet_fl.fit.base import Effort
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.infinite import quadrature_warnings
@@ -16,7 +17,7 @@ from bayesnet_fl.theory.kernel_fit import KernelFit, finished, solved
 class NNGPFit(KernelFit):
     KIND = "nngp"
 
-    def _log_evidence(self) -> Estimate:
+    def _log_evidence(self, effort: Effort) -> Estimate:
         return Estimate(self._process.log_evidence(), 0.0, "closed form")
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from bayesnet_fl.activations.named import Linear
 from bayesnet_fl.fit import Estimate, Fit
+from bayesnet_fl.fit.base import Effort
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.gaussian.scale import ScalePosterior
 from bayesnet_fl.gaussian.spectrum import ScaleSpectrum
@@ -34,7 +35,7 @@ class ScalingFit(KernelFit):
     def readout_norm(self) -> float:
         return self.net.readout_gain * float(self.factors[-1])
 
-    def _log_evidence(self) -> Estimate:
+    def _log_evidence(self, effort: Effort) -> Estimate:
         grid = ScalePosterior(scale_spectrum(self.problem), self.net.widths).quadrature()
         return Estimate(grid.log_evidence, 0.0, "quadrature")
 

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -18,6 +18,7 @@ from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.gaussian.process import GaussianProcess
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.base import VARIANCES
+from bayesnet_fl.networks.hyperpriors import median
 from bayesnet_fl.runtime import double_precision, one_blas_thread
 
 # The search range of each variance, in multiples of its natural size.
@@ -50,17 +51,21 @@ def tune(
         X: Training inputs, (points, features).
         y: Labels, (points,) or (points, outputs).
         parameters: Which of g_in, g_hidden, g_out, g_bias and noise to tune. By default, all that
-            the network uses: not one that is 0, nor g_hidden at depth 1.
+            the network uses: not one that is 0, nor g_hidden at depth 1. One that is a
+            distribution is always tuned, starting from its median.
         theory: Whose evidence; "nngp".
     """
-    problem = Problem.checked(net, X, y)
+    problem = Problem.checked(net, X, y, hyperpriors=True)
     check_choice("theory", theory, ("nngp",))
+    medians = {name: median(prior) for name, prior in net.hyperpriors.items()}
+    problem = replace(problem, net=net.replace(**medians))
     if parameters is None:
-        names = [name for name in tunable_variances(net) if getattr(net, name) > 0]
+        names = [name for name in tunable_variances(net) if getattr(problem.net, name) > 0]
     else:
         names = [parameters] if isinstance(parameters, str) else list(dict.fromkeys(parameters))
     for name in names:
         check_choice("parameters", name, VARIANCES)
+    names += [name for name in medians if name not in names]
     tuned = maximise_evidence(problem, [name for name in names if name in tunable_variances(net)])
     for message in tuned.messages:
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
@@ -131,9 +136,7 @@ def _loss(logs: np.ndarray, problem: Problem, names: tuple[str, ...]) -> tuple[f
 
 @partial(jax.jit, static_argnames="names")
 def _covariance(logs: Array, net: Network, X: Array, names: tuple[str, ...]) -> Array:
-    leaves = {name: getattr(net, name) for name in VARIANCES}
-    leaves |= dict(zip(names, jnp.exp(logs), strict=True))
-    trial = jax.tree.unflatten(jax.tree.structure(net), [leaves[name] for name in VARIANCES])
+    trial = net.given(dict(zip(names, jnp.exp(logs), strict=True)))
     return trial.kernel(X) + trial.noise * jnp.eye(len(X))
 
 

@@ -1,0 +1,83 @@
+"""The integrated readout as a NumPyro distribution."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+from numpyro.distributions import Distribution, constraints
+
+from bayesnet_fl.gaussian.readout import log_marginal, scaled_features
+
+
+class Readout(Distribution):
+    """y ~ N(0, g_out·FFᵀ/N + g_bias + noise·I) for features F of shape (P, N).
+
+    It is the likelihood of a linear readout with weights N(0, g_out/N), integrated out. A model
+    that ends in it leaves the sampler only its hidden weights, whose posterior is far easier.
+
+    Args:
+        features: The last hidden layer, (points, neurons).
+        g_out: N times the variance of a readout weight.
+        noise: Variance of the label noise.
+        g_bias: Variance of the readout's bias; by default there is none.
+        outputs: The labels' independent columns; by default they are (points,).
+    """
+
+    pytree_data_fields = ("scaled", "noise")
+
+    def __init__(
+        self,
+        features: ArrayLike,
+        g_out: ArrayLike,
+        noise: ArrayLike,
+        *,
+        g_bias: ArrayLike | None = None,
+        outputs: int | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        features = jnp.asarray(features)
+        if features.ndim != 2:
+            raise ValueError(f"`features` must have shape (points, neurons), not {features.shape}.")
+        features = features.astype(jnp.result_type(features, 1.0))
+        for name, variance in {"g_out": g_out, "noise": noise, "g_bias": g_bias}.items():
+            _check_variance(name, variance)
+        self.scaled = scaled_features(features, g_out, g_bias)
+        self.noise = jnp.asarray(noise, features.dtype)
+        event_shape = (len(features),) if outputs is None else (len(features), outputs)
+        super().__init__((), event_shape, validate_args=validate_args)
+
+    @property
+    def support(self) -> Any:
+        return constraints.independent(constraints.real, len(self.event_shape))
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+        (points, neurons), outputs = self.scaled.shape, math.prod(self.event_shape[1:])
+        normals = jax.random.normal(key, (*sample_shape, neurons + points, outputs))
+        w, errors = jnp.split(normals, [neurons], axis=-2)
+        y = jnp.einsum("pn,...nk->...pk", self.scaled, w) + jnp.sqrt(self.noise) * errors
+        return y.reshape(*sample_shape, *self.event_shape)
+
+    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+        y = jnp.asarray(value, self.scaled.dtype)
+        if y.shape[y.ndim - len(self.event_shape) :] != self.event_shape:
+            raise ValueError(
+                f"The labels have shape {y.shape}, but this `Readout` is for {self.event_shape}. "
+                "For labels with columns, pass their number as `outputs`."
+            )
+        if y.ndim > len(self.event_shape):
+            return jax.vmap(self.log_prob)(y)
+        return log_marginal(self.scaled, y.reshape(len(self.scaled), -1), self.noise)
+
+
+def _check_variance(name: str, variance: Any) -> None:
+    if variance is None:
+        return
+    if jnp.ndim(variance) != 0:
+        raise ValueError(
+            f"`{name}` must be one number, not an array of shape {jnp.shape(variance)}."
+        )
+    if not isinstance(variance, jax.core.Tracer) and not float(variance) >= 0:
+        raise ValueError(f"`{name}` is a variance, so it must be at least 0, not {variance}.")

@@ -1,0 +1,165 @@
+"""`sample_model`: the library's samplers on any NumPyro model."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from bayesnet_fl.checks import check_choice, check_memory
+from bayesnet_fl.fit import arviz_adapter
+from bayesnet_fl.fit.base import Groups
+from bayesnet_fl.runtime import double_precision
+from bayesnet_fl.sampling import modes
+from bayesnet_fl.sampling.methods import TRANSITIONS, checked_settings
+from bayesnet_fl.sampling.model_target import Call, ModelTarget, starting_spread
+from bayesnet_fl.sampling.program import Observer, Sampler
+from bayesnet_fl.sampling.run import Run, run_chains
+from bayesnet_fl.sampling.transitions.base import STATISTICS, State
+
+# More than for a network, since the scale of every coordinate has to be learnt.
+WARMUP_MOVES = 600
+# Records of the model's own sites are prefixed, so that their names can be any.
+SITE, POINTWISE = "site:", "pointwise:"
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class ModelObserver(Observer):
+    pointwise: bool
+
+    def __call__(self, target: ModelTarget, state: State, key: Array) -> dict[str, Array]:
+        values = target.constrained(state.position)
+        record = {SITE + name: value for name, value in values.items()}
+        if self.pointwise:
+            for name, site in target.observed_sites(values).items():
+                record[POINTWISE + name] = site["fn"].log_prob(site["value"])
+        normals = state.position[: target.normal_size]
+        lp = state.logdensity - jnp.sum(normals**2) / 2
+        return record | {"lp": lp, "weight_norm": jnp.mean(state.position**2)}
+
+    def monitored(self, target: ModelTarget) -> tuple[str, ...]:
+        """Every site, but for a network's weights: its symmetries would inflate their R-hat."""
+        weights = _weights(target)
+        sites = (SITE + name for name in target.reported if name not in weights)
+        return "lp", *(["weight_norm"] if weights else []), *sites
+
+
+def sample_model(
+    model: Callable[..., Any],
+    model_args: Sequence[Any] = (),
+    model_kwargs: Mapping[str, Any] | None = None,
+    *,
+    method: str = "auto",
+    chains: int = 4,
+    warmup: int | None = None,
+    draws: int | None = None,
+    target_ess: float = 400,
+    max_seconds: float | None = None,
+    dtype: Any = None,
+    seed: int = 0,
+    progress: bool | None = None,
+    step_size: float | None = None,
+    log_likelihood: bool = False,
+) -> Any:
+    """Sample a NumPyro model with continuous latent sites, and return ArviZ data.
+
+    Warns with `ConvergenceWarning` if the chains do not converge. The attributes `converged`,
+    `messages` and `method` of the result say so too.
+
+    Args:
+        model: The model.
+        model_args: Its positional arguments.
+        model_kwargs: Its keyword arguments.
+        method: "hmc", "nuts", "mala", "mclmc" or "langevin". "auto" takes "hmc" for a model that
+            ends in `bfl.distributions.Readout`, and else "nuts".
+        log_likelihood: Whether to add that ArviZ group, with each observed site's log density.
+
+    The other arguments are those of `bfl.sample`.
+    """
+    started, call = time.perf_counter(), checked_call(model, model_args, model_kwargs)
+    check_choice("method", method, ["auto", *(name for name in TRANSITIONS if name != "direct")])
+    with double_precision():
+        target = ModelTarget.of(call, whiten=True)
+        if method == "auto":
+            method = "hmc" if target.has_readout else "nuts"
+        # Only split HMC gains by whitening. Otherwise the model's own parameterisation stands.
+        if method != "hmc" and not target.has_readout:
+            target = ModelTarget.of(call, whiten=False)
+        settings = checked_settings(
+            method,
+            TRANSITIONS[method].WARMUP_MOVES * 2 if target.has_readout else WARMUP_MOVES,
+            chains=chains,
+            warmup=warmup,
+            draws=draws,
+            target_ess=target_ess,
+            max_seconds=max_seconds,
+            dtype=dtype or (None if target.has_readout else "float64"),
+            seed=seed,
+            progress=progress,
+            step_size=step_size,
+        )
+        if method == "mclmc" and target.size < 2:
+            raise ValueError('`method="mclmc"` needs two latent numbers or more. Use "nuts".')
+        check_memory(
+            32 * target.size * settings.chains * settings.goal.first_moves,
+            f"Recording {target.size:,} latent numbers on every draw",
+            "Ask for fewer `draws` or `chains`.",
+        )
+        scales, depth = np.ones(settings.warmup_chains), _depth(target)
+        if depth and settings.warmup.moves >= 3:
+            scales = modes.starting_scales(target, depth, len(scales), settings.seed)
+        observer, frequency = ModelObserver(bool(log_likelihood)), starting_spread(target)
+        sampler = Sampler(target, TRANSITIONS[method](), observer, np.asarray(frequency))
+        run = run_chains(sampler, scales, settings, started)
+        groups = _groups(target, run)
+    run.diagnostics.warn_if_unconverged("sample_model")
+    details = {"method": method, "dtype": run.dtype, "step_size": run.step_size}
+    return arviz_adapter.inference_data(groups, run.diagnostics, **details)
+
+
+def checked_call(model: Any, args: Any, kwargs: Any) -> Call:
+    if not callable(model):
+        raise TypeError(f"`model` must be a NumPyro model, a function, not {type(model).__name__}.")
+    if not isinstance(args, tuple | list):
+        raise TypeError(
+            f"`model_args` must be a tuple such as `(X, y)`, not {type(args).__name__}."
+        )
+    if not isinstance(kwargs, Mapping | None):
+        raise TypeError(f"`model_kwargs` must be a dictionary, not {type(kwargs).__name__}.")
+    return Call(model, tuple(args), dict(kwargs or {}))
+
+
+def _weights(target: ModelTarget) -> list[str]:
+    return [name for name, shape in target.normal_sites if shape and target.has_readout]
+
+
+def _depth(target: ModelTarget) -> int:
+    return sum(len(shape) > 1 for name, shape in target.normal_sites if name in _weights(target))
+
+
+def _groups(target: ModelTarget, run: Run) -> Groups:
+    def named(name: str, values: np.ndarray, *leading: str) -> tuple[tuple[str, ...], np.ndarray]:
+        own = (f"{name}_dim_{axis}" for axis in range(values.ndim - len(leading)))
+        return (*leading, *own), values
+
+    def series(names: Sequence[str], prefix: str = "") -> dict[str, Any]:
+        present = [name for name in names if prefix + name in run.records]
+        return {name: named(name, run.records[prefix + name], "chain", "draw") for name in present}
+
+    def observations(values: dict[str, Array]) -> dict[str, Array]:
+        return {name: site["value"] for name, site in target.observed_sites(values).items()}
+
+    first = {name: run.records[SITE + name][0, 0] for name in target.reported}
+    observed = jax.device_get(jax.jit(observations)(first))
+    groups = {
+        "posterior": series(target.reported, SITE),
+        "sample_stats": series(("lp", *STATISTICS)),
+        "log_likelihood": series(target.observed, POINTWISE),
+        "observed_data": {name: named(name, values) for name, values in observed.items()},
+    }
+    return {name: variables for name, variables in groups.items() if variables}

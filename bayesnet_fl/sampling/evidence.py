@@ -1,0 +1,220 @@
+"""The network's evidence, by annealing between the prior and the posterior in both directions.
+
+Along a path of tilted targets, the changes in log density add up to a work w. From the prior,
+E[exp w] = Z (Jarzynski, 1997; Neal, 2001), and from the posterior, 1/Z. Bennett's (1976) acceptance
+ratio combines the two. They also bracket ln Z, so a path that is too fast cannot go unnoticed.
+"""
+
+import math
+import time
+import warnings
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.ndimage import uniform_filter1d
+from scipy.optimize import brentq
+from scipy.special import expit
+
+from bayesnet_fl.fit import ConvergenceWarning, Estimate
+from bayesnet_fl.fit.base import Effort
+from bayesnet_fl.fit.problem import Problem
+from bayesnet_fl.runtime import double_precision, one_blas_thread
+from bayesnet_fl.sampling.chain import Chain
+from bayesnet_fl.sampling.logs import Path
+from bayesnet_fl.sampling.network_run import network_sampler, starting_scales
+from bayesnet_fl.sampling.network_target import NetworkTarget
+from bayesnet_fl.sampling.program import Pace, Sampler, Schedule
+from bayesnet_fl.sampling.progress import progress_bar
+from bayesnet_fl.sampling.run_state import Modes, RunState
+from bayesnet_fl.sampling.span import InputSpan
+from bayesnet_fl.sampling.target import Tilt, log_density
+from bayesnet_fl.sampling.team import Team
+from bayesnet_fl.sampling.warmup import WarmupPlan, warm_up
+
+CHAINS, PILOT_MOVES, MOVES_BETWEEN_RETURNS = 4, 100, 10
+# Passes each way, before the first judgement and before the error is believed.
+FIRST_PASSES, FEWEST_PASSES = 8, 32
+# In nats, between the two directions' mean works. For Gaussian works it is their variance.
+LARGEST_GAP, BEST_GAP = 4.0, 1.5
+MOST_GRADIENTS = 8_000_000
+
+
+class Route(NamedTuple):
+    """Stops from the prior to the posterior, with the step that suits each."""
+
+    log_power: np.ndarray
+    log_scale: np.ndarray
+    log_step: np.ndarray
+
+    def respaced(self, increments: np.ndarray, moves: int) -> "Route":
+        """Stops that add equal variance, given passes' works at these, (passes, stops)."""
+        spreads = uniform_filter1d(increments[:, 1:].std(axis=0), 9, mode="nearest")
+        length = np.append(0, np.cumsum(spreads + 0.1 * spreads.mean() + 1e-12))
+        stops = np.arange(len(length))
+        places = np.interp(np.linspace(0, length[-1], moves), length, stops)
+        return Route(*(np.interp(places, stops, values) for values in self))
+
+    def schedule(self, way: int, *, tuning: bool = False) -> Schedule:
+        """Forwards if `way` is 1, and backwards if it is −1. The prior itself comes first."""
+        power, scale, step = (np.exp(values) for values in self)
+        power = np.append(0, power)
+        scale, step = (np.append(values[0], values) for values in (scale, step))
+        tilt = Tilt(scale=scale[::way], power=power[::way])
+        return Schedule.of(0.5, tilt) if tuning else Schedule.of(0, tilt, step[::way])
+
+
+class Works(NamedTuple):
+    """Of passes from the prior, and minus those of passes from the posterior.
+
+    Attributes:
+        increments: What each stop added to them, (passes, stops).
+    """
+
+    forward: np.ndarray
+    backward: np.ndarray
+    increments: np.ndarray
+
+    @property
+    def gap(self) -> float:
+        return float(np.median(self.backward) - np.median(self.forward))
+
+
+@double_precision()
+def anneal(problem: Problem, effort: Effort, seed: int) -> Estimate:
+    span = InputSpan(problem.X)
+    sampler, run = network_sampler(problem, span), RunState()
+    scales = starting_scales(problem, span, CHAINS, seed)
+    with one_blas_thread, progress_bar(None) as progress:
+        team = Team(progress)
+        plan = WarmupPlan(moves=sampler.transition.WARMUP_MOVES, extend=True)
+        typed = warm_up(sampler, scales, plan, seed, run, team)
+        annealer = _Annealer(typed, run.chains, team, np.random.default_rng([seed, 3]))
+        deadline = time.perf_counter() + effort.max_seconds
+        value, se, problem_found = _estimate(annealer, scales, effort.target_se, deadline)
+    if run.modes is not Modes.ONE:
+        problem_found = "The posterior has separate modes, whose weights may be wrong."
+    if problem_found:
+        message = f"`log_evidence` did not converge. {problem_found}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=5)
+    return Estimate(value, se, "annealing", converged=not problem_found)
+
+
+def _estimate(
+    annealer: "_Annealer", scales: np.ndarray, target_se: float, deadline: float
+) -> tuple[float, float, str]:
+    """ln Z, its error, and what went wrong, if anything."""
+
+    def is_spent(share: float = 1.0) -> bool:
+        return annealer.gradients > share * MOST_GRADIENTS or time.perf_counter() > deadline
+
+    route = annealer.survey(1.0)
+    works = annealer.passes(route, FIRST_PASSES)
+    # Under the true prior, the mass may jump to another mode at some power, and no pass follows
+    # it. A prior that starts at the posterior's scale has no such jump.
+    for scale in (scales.max() ** 0.5, scales.max(), scales.min()):
+        if works.gap > LARGEST_GAP and not is_spent():
+            other = annealer.survey(scale)
+            trial = annealer.passes(other, FIRST_PASSES)
+            route, works = (other, trial) if trial.gap < works.gap else (route, works)
+    while works.gap > LARGEST_GAP and not is_spent(1 / 16):
+        route = route.respaced(
+            works.increments, int(len(route.log_power) * min(works.gap / BEST_GAP, 4))
+        )
+        works = annealer.passes(route, FIRST_PASSES)
+
+    # Fresh passes, since those that chose the route were selected for agreeing.
+    works = annealer.passes(route, CHAINS)
+    while True:
+        value, se = bennett(works)
+        if len(works.forward) >= FEWEST_PASSES and se < target_se:
+            return value, se, ""
+        if is_spent():
+            lower, upper = works.forward.mean(), works.backward.mean()
+            return (
+                value,
+                max(se, float(upper - lower) / 2),
+                (
+                    f"It stopped at its limit on time or gradients, with ln p(y | X) probably within "
+                    f"{value - lower:.3g} below and {upper - value:.3g} above the estimate."
+                ),
+            )
+        more = annealer.passes(route, CHAINS)
+        works = Works(*map(np.concatenate, zip(works, more, strict=True)))
+
+
+def bennett(works: Works) -> tuple[float, float]:
+    """ln Z and its standard error, from equally many passes each way."""
+
+    def terms(value: float) -> tuple[np.ndarray, np.ndarray]:
+        return expit(works.forward - value), expit(value - works.backward)
+
+    every = np.append(works.forward, works.backward)
+    value = brentq(lambda v: np.subtract(*terms(v)).sum(), every.min() - 1, every.max() + 1)
+    if not all(values.any() for values in terms(value)):
+        return value, math.inf
+    variance = sum(np.var(values / values.mean(), ddof=1) for values in terms(value))
+    return value, math.sqrt(variance / len(works.forward))
+
+
+@dataclass
+class _Annealer:
+    """Makes passes. `chains` stay in the posterior, and copies of them start the backward ones."""
+
+    sampler: Sampler
+    chains: list[Chain]
+    team: Team
+    rng: np.random.Generator
+    gradients: int = 0
+
+    def survey(self, scale: float) -> Route:
+        """A route that raises the power under a prior of this `scale`, then brings that to 1.
+
+        A pilot pass tunes the steps, and the stops are spaced so that each adds equal variance.
+        """
+        target = self.sampler.target
+        stretch = scale ** (np.arange(target.size) < target.normal_size)
+        draws = (stretch * self._prior_draws(16)).astype(self.chains[0].position.dtype)
+        spread = np.ptp([float(log_density(target, draw)) for draw in draws])
+        least_power = 0.1 / max(np.nan_to_num(spread, nan=1e12, posinf=1e12), 1)
+        shrinking = np.linspace(1, 0, PILOT_MOVES // 2 + 1)[1:] if scale != 1 else np.zeros(0)
+        log_power = np.append(np.linspace(np.log(least_power), 0, PILOT_MOVES), 0 * shrinking)
+        log_scale = np.log(scale) * np.append(np.ones(PILOT_MOVES), shrinking)
+
+        pilot = Route(log_power, log_scale, np.zeros_like(log_power))
+        paths = self._follow(self._from_posterior(), pilot.schedule(-1, tuning=True))
+        log_steps = np.mean([np.log(path.step_sizes[-2::-1]) for path in paths], axis=0)
+        tuned = pilot._replace(log_step=uniform_filter1d(log_steps, 9, mode="nearest"))
+        return tuned.respaced(np.array([path.works[::-1] for path in paths]), len(log_power))
+
+    def passes(self, route: Route, count: int) -> Works:
+        self.team.progress.stage("annealing", 2 * count * len(route.log_power))
+        forward, backward = [], []
+        for _ in range(count // CHAINS):
+            starts = self._prior_draws(CHAINS).astype(self.chains[0].position.dtype)
+            fresh = [Chain.at(start, self.chains[0].step_size, self.rng) for start in starts]
+            forward += [path.works for path in self._follow(fresh, route.schedule(1))]
+            returns = self._follow(self._from_posterior(), route.schedule(-1))
+            backward += [-path.works[::-1] for path in returns]
+        if not np.isfinite(forward + backward).all():
+            raise ValueError(
+                "The likelihood is not finite at a draw from the prior, so there is no path to "
+                "anneal along. Use narrower hyperpriors, or more `noise`."
+            )
+        return Works(
+            np.sum(forward, axis=1), np.sum(backward, axis=1), np.array(forward + backward)
+        )
+
+    def _prior_draws(self, count: int) -> np.ndarray:
+        assert isinstance(self.sampler.target, NetworkTarget)
+        return self.sampler.target.prior_draws(count, self.rng)
+
+    def _from_posterior(self) -> list[Chain]:
+        self._follow(self.chains, Schedule.of(np.zeros(MOVES_BETWEEN_RETURNS)))
+        return [chain.fork(0) for chain in self.chains]
+
+    def _follow(self, chains: list[Chain], schedule: Schedule) -> list[Path]:
+        paths = [Path() for _ in chains]
+        self.team.follow(self.sampler, chains, [schedule] * len(chains), paths, Pace())
+        self.gradients += sum(path.gradients + path.moves for path in paths)
+        return paths

@@ -1,0 +1,73 @@
+"""The `method`s, and the options that `sample` and `sample_model` share."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from bayesnet_fl.checks import as_count, as_positive, as_seed, as_time_limit, check_choice
+from bayesnet_fl.sampling.driver import Goal
+from bayesnet_fl.sampling.run import Settings
+from bayesnet_fl.sampling.transitions.base import Transition
+from bayesnet_fl.sampling.transitions.direct import Direct
+from bayesnet_fl.sampling.transitions.general import Mala, Mclmc, Nuts
+from bayesnet_fl.sampling.transitions.langevin import Langevin
+from bayesnet_fl.sampling.transitions.split_hmc import SplitTrajectory
+from bayesnet_fl.sampling.warmup import WarmupPlan
+
+_KINDS: tuple[type[Transition], ...] = (SplitTrajectory, Nuts, Mala, Mclmc, Langevin, Direct)
+TRANSITIONS = {kind.NAME: kind for kind in _KINDS}
+R_HAT_LIMIT = 1.01
+FEWEST_MOVES, MOST_MOVES = 200, 10_000
+
+
+def checked_settings(
+    method: str,
+    default_warmup: int,
+    *,
+    chains: Any,
+    warmup: Any,
+    draws: Any,
+    target_ess: Any,
+    max_seconds: Any,
+    dtype: Any,
+    seed: Any,
+    progress: bool | None,
+    step_size: Any,
+) -> Settings:
+    chains, target_ess = as_count("chains", chains), as_positive("target_ess", target_ess)
+    draws = None if draws is None else as_count("draws", draws)
+    if step_size is not None and TRANSITIONS[method].ADJUSTED:
+        raise ValueError(
+            f"`step_size` is for the unadjusted methods, langevin and mclmc; {method} needs none."
+        )
+    return Settings(
+        chains=chains,
+        warmup=WarmupPlan(
+            moves=default_warmup if warmup is None else as_count("warmup", warmup, 0),
+            extend=warmup is None,
+            dtype=_checked_dtype("float64" if dtype is None and method == "nuts" else dtype),
+            step_size=None if step_size is None else as_positive("step_size", step_size),
+        ),
+        goal=Goal(
+            ess=target_ess,
+            r_hat=R_HAT_LIMIT,
+            first_moves=draws or max(math.ceil(target_ess / chains), FEWEST_MOVES),
+            most_moves=draws or max(MOST_MOVES, math.ceil(25 * target_ess)),
+            recycle=draws is None,
+        ),
+        seed=as_seed(seed),
+        max_seconds=as_time_limit(max_seconds),
+        progress=progress,
+    )
+
+
+def _checked_dtype(dtype: Any) -> np.dtype | None:
+    if dtype is None:
+        return None
+    try:
+        name = np.dtype(dtype).name
+    except TypeError:
+        name = dtype
+    check_choice("dtype", name, ("float32", "float64"))
+    return np.dtype(name)

@@ -1,0 +1,129 @@
+"""Setting a run up for a network, and turning its positions into weights."""
+
+import math
+import time
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+import numpy as np
+
+from bayesnet_fl.checks import check_memory
+from bayesnet_fl.fit.problem import Problem
+from bayesnet_fl.networks.finite import weight_shapes
+from bayesnet_fl.runtime import double_precision
+from bayesnet_fl.sampling import modes
+from bayesnet_fl.sampling.checkpoint import Checkpoint
+from bayesnet_fl.sampling.methods import TRANSITIONS
+from bayesnet_fl.sampling.network_target import NetworkTarget
+from bayesnet_fl.sampling.observables import NetworkObserver
+from bayesnet_fl.sampling.program import Sampler
+from bayesnet_fl.sampling.run import Run, Settings, run_chains
+from bayesnet_fl.sampling.span import InputSpan
+from bayesnet_fl.sampling.transitions.base import Transition
+from bayesnet_fl.sampling.transitions.direct import Direct
+from bayesnet_fl.sampling.transitions.langevin import training_dynamics
+
+
+class KeptWeights(Mapping[str, np.ndarray]):
+    """Hidden weights and inferred variances, (chains, kept, …), by site of `net.collapsed_model`.
+
+    Drawing the first layer outside the training span can take longer than the sampling did, so it
+    waits until the weights are wanted.
+    """
+
+    def __init__(self, target: NetworkTarget, span: InputSpan, run: Run, seed: int) -> None:
+        self._target, self._span, self._seed = target, span, seed
+        self._positions = np.array(run.positions)
+
+    @cached_property
+    @double_precision()
+    def _sites(self) -> dict[str, np.ndarray]:
+        target, first = self._target, self._target.net.INPUT_SITE
+        positions = vars(self).pop("_positions")
+        sites = target.sites(positions)
+        sites |= {name: np.asarray(values) for name, values in target.variances(positions).items()}
+        sites[first] = self._span.full_weights(sites[first], np.random.default_rng([self._seed, 2]))
+        hidden = (name for name in sites if name not in ("w_out", "b_out"))
+        return {name: np.ascontiguousarray(sites[name]) for name in hidden}
+
+    def __getitem__(self, site: str) -> np.ndarray:
+        return self._sites[site]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._sites)
+
+    def __len__(self) -> int:
+        return len(self._sites)
+
+
+@double_precision()
+def run_network(
+    problem: Problem,
+    X_test: np.ndarray | None,
+    method: str,
+    settings: Settings,
+    *,
+    batch_size: int | None = None,
+    weight: float = 1.0,
+    checkpoint: Checkpoint | None = None,
+) -> tuple[Run, KeptWeights]:
+    """Sample the posterior, with the exponent `weight` on the likelihood."""
+    started = time.perf_counter()
+    _check_size(problem, X_test, settings)
+    span = InputSpan(problem.X, reduce=TRANSITIONS[method].COLLAPSED)
+    sampler = network_sampler(problem, span, X_test, method, batch_size, weight)
+    scales = np.ones(settings.warmup_chains)
+    if settings.warmup.moves >= 3 and method != "direct":
+        scales = starting_scales(problem, span, settings.warmup_chains, settings.seed)
+    run = run_chains(sampler, scales, settings, started, checkpoint)
+    assert isinstance(sampler.target, NetworkTarget)
+    return run, KeptWeights(sampler.target, span, run, settings.seed)
+
+
+def network_sampler(
+    problem: Problem,
+    span: InputSpan,
+    X_test: np.ndarray | None = None,
+    method: str = "hmc",
+    batch_size: int | None = None,
+    weight: float = 1.0,
+) -> Sampler:
+    if problem.net.noise == 0:
+        raise ValueError("This fitter needs `noise` above 0. For exact labels, use `bfl.nngp`.")
+    kind = TRANSITIONS[method]
+    target = NetworkTarget.of(
+        problem.net, span.inputs, problem.label_matrix, collapsed=kind.COLLAPSED, weight=weight
+    )
+    frequency = np.ones(target.size)
+    transition: Transition
+    if method == "langevin":
+        transition, frequency = training_dynamics(target, batch_size)
+    else:
+        transition = Direct.of(problem, span.inputs) if method == "direct" else kind()
+    observer = NetworkObserver(None if X_test is None else span.extended(X_test))
+    return Sampler(target, transition, observer, frequency)
+
+
+def starting_scales(problem: Problem, span: InputSpan, chains: int, seed: int) -> np.ndarray:
+    target = NetworkTarget.of(problem.net, span.inputs, problem.label_matrix, collapsed=True)
+    return modes.starting_scales(target, len(problem.net.widths), chains, seed)
+
+
+@double_precision()
+def hidden_size(problem: Problem) -> int:
+    shapes = weight_shapes(problem.net.collapsed_model, problem.X, problem.label_matrix)
+    return sum(math.prod(shape) for _, shape in shapes)
+
+
+def _check_size(problem: Problem, X_test: np.ndarray | None, settings: Settings) -> None:
+    weights, goal = hidden_size(problem), settings.goal
+    test_points = 0 if X_test is None else len(X_test)
+    activities = (len(problem.X) + test_points) * sum(problem.net.widths)
+    records = goal.first_moves * test_points * (2 * problem.outputs + 1)
+    kept = 0 if settings.budgeted_size else min(settings.keep, settings.chains * goal.most_moves)
+    numbers = settings.chains * (20 * weights + 6 * activities + 3 * records) + 2 * kept * weights
+    check_memory(
+        8 * numbers,
+        f"Sampling {weights:,} weights on {len(problem.X) + test_points:,} points",
+        "Use a narrower network, or fewer points, chains, draws or kept draws.",
+    )

@@ -1,0 +1,139 @@
+"""Where chains run: one to a thread on a CPU, or batched and sharded on accelerators."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, Protocol
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from bayesnet_fl.sampling import program
+from bayesnet_fl.sampling.program import Block, Orders, Pace, Sampler, Walker
+
+CHAIN_AXIS = "chain"
+
+
+class Placement(Protocol):
+    def groups(self, chains: int) -> list[slice]:
+        """The chains that move in lockstep. Each group gets a thread."""
+
+    def gather(self, walkers: Sequence[Walker]) -> Walker: ...
+
+    def scatter(self, walkers: Walker) -> list[Walker]: ...
+
+    def advance(
+        self,
+        sampler: Sampler,
+        walkers: Walker,
+        orders: Sequence[Orders],
+        retilt: np.ndarray,
+        pace: Pace,
+        count: int,
+    ) -> tuple[Walker, list[Block]]:
+        """`program.advance`, with each chain's block cut to `count` rows."""
+
+
+def has_accelerator() -> bool:
+    return jax.default_backend() != "cpu"
+
+
+def choose() -> Placement:
+    return Batched() if has_accelerator() else Threaded()
+
+
+class Threaded:
+    """On a CPU, batched linear algebra is no faster than a loop, and threads use every core."""
+
+    def groups(self, chains: int) -> list[slice]:
+        return [slice(index, index + 1) for index in range(chains)]
+
+    def gather(self, walkers: Sequence[Walker]) -> Walker:
+        return walkers[0]
+
+    def scatter(self, walkers: Walker) -> list[Walker]:
+        return [walkers]
+
+    def advance(
+        self,
+        sampler: Sampler,
+        walkers: Walker,
+        orders: Sequence[Orders],
+        retilt: np.ndarray,
+        pace: Pace,
+        count: int,
+    ) -> tuple[Walker, list[Block]]:
+        walker, block = _advance_one(sampler, walkers, orders[0], retilt, pace, count)
+        rows = jax.tree.map(lambda column: np.asarray(column)[:count], block)
+        return jax.tree.map(np.asarray, walker), [rows]
+
+
+class Batched:
+    """All chains in one call, split over as many devices as divide their number."""
+
+    def groups(self, chains: int) -> list[slice]:
+        return [slice(0, chains)]
+
+    def gather(self, walkers: Sequence[Walker]) -> Walker:
+        sharding = NamedSharding(_mesh(len(walkers)), PartitionSpec(CHAIN_AXIS))
+        return jax.device_put(_stacked(walkers), sharding)
+
+    def scatter(self, walkers: Walker) -> list[Walker]:
+        return [Walker(*row) for row in zip(*jax.device_get(walkers), strict=True)]
+
+    def advance(
+        self,
+        sampler: Sampler,
+        walkers: Walker,
+        orders: Sequence[Orders],
+        retilt: np.ndarray,
+        pace: Pace,
+        count: int,
+    ) -> tuple[Walker, list[Block]]:
+        advance = _advance_all(_mesh(len(orders)))
+        walkers, block = advance(sampler, walkers, _stacked(orders), retilt, pace, count)
+        small = jax.device_get(block._replace(positions=None, gradients=None))
+        return walkers, [
+            jax.tree.map(lambda column, chain=chain: column[chain, :count], small)._replace(
+                positions=_OnDevice(block.positions, chain, count),
+                gradients=_OnDevice(block.gradients, chain, count),
+            )
+            for chain in range(len(orders))
+        ]
+
+
+class _OnDevice:
+    """One chain's rows, which reach the host only if NumPy asks for them. Most are never kept."""
+
+    def __init__(self, rows: jax.Array, chain: int, count: int) -> None:
+        self._rows, self._chain, self._count = rows, chain, count
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.asarray(np.asarray(self._rows[self._chain])[: self._count], dtype)
+
+
+_advance_one = jax.jit(program.advance)
+
+
+@cache
+def _advance_all(mesh: Mesh) -> Any:
+    split, whole = PartitionSpec(CHAIN_AXIS), PartitionSpec()
+    return jax.jit(
+        jax.shard_map(
+            jax.vmap(program.advance, in_axes=(None, 0, 0, None, None, None)),
+            mesh=mesh,
+            in_specs=(whole, split, split, whole, whole, whole),
+            out_specs=split,
+            check_vma=False,  # Nothing crosses between devices, and loop counts differ on them.
+        )
+    )
+
+
+def _mesh(chains: int) -> Mesh:
+    devices = jax.local_devices()
+    count = max(n for n in range(1, len(devices) + 1) if chains % n == 0)
+    return Mesh(np.array(devices[:count]), (CHAIN_AXIS,))
+
+
+def _stacked(rows: Sequence[Any]) -> Any:
+    return jax.tree.map(lambda *values: np.stack(values), *rows)

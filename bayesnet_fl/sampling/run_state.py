@@ -1,0 +1,45 @@
+"""Where a run stands. It is all that a checkpoint holds."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+
+import numpy as np
+
+from bayesnet_fl.sampling.chain import Chain
+from bayesnet_fl.sampling.logs import Trace, Window
+
+
+class Modes(Enum):
+    """What warm-up found out."""
+
+    ONE = "one"
+    SEVERAL = "several"
+    UNCHECKED = "unchecked"
+
+
+@dataclass
+class RunState:
+    """
+    Attributes:
+        chains: None at all before warm-up starts.
+        stage: Stages of warm-up that are done.
+        windows: The logs of the current stage.
+        levels: The log densities in the stage before, (chains, moves).
+        modes: None until warm-up is over.
+        too_coarse: Whether float32, which the user asked for, proved too coarse.
+        wanted: The moves per chain at which the current round of sampling ends.
+    """
+
+    chains: list[Chain] = field(default_factory=list)
+    frequency: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    stage: int = 0
+    windows: list[Window] = field(default_factory=list)
+    levels: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
+    modes: Modes | None = None
+    too_coarse: bool = False
+    traces: list[Trace] = field(default_factory=list)
+    wanted: int = 0
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.chains[0].position.dtype

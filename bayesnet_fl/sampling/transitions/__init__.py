@@ -1,0 +1,1 @@
+"""The ways for a chain to move, one for each `method`."""

@@ -1,0 +1,128 @@
+"""What all transitions share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from bayesnet_fl.sampling.target import Target, Tilt
+from bayesnet_fl.sampling.transitions.randomness import Randomness
+
+# A quarter turn of the prior's rotation, π/2, redraws every direction that the data leave alone.
+# Stopping somewhat short of it gives more effective draws per gradient.
+TRAJECTORY_LENGTH = 1.35
+# All that a `Move` may report.
+STATISTICS = ("acceptance_rate", "diverging", "energy_variance", "n_steps")
+
+
+class State(NamedTuple):
+    """A position, with the tilted target's log density, gradient and `parts` there."""
+
+    position: Array
+    logdensity: Array
+    logdensity_grad: Array
+    parts: Any = None
+
+
+class Move(NamedTuple):
+    """What a transition did.
+
+    Attributes:
+        statistics: By their names in ArviZ; `diverging` and `n_steps` at least.
+        slack: Between about −1 and 1; positive if the step could be longer.
+    """
+
+    statistics: dict[str, Any]
+    slack: Any
+
+
+class Setting(NamedTuple):
+    """What holds throughout one move.
+
+    Attributes:
+        frequency: For each coordinate, the inverse root of its mass.
+    """
+
+    target: Target
+    tilt: Tilt
+    frequency: Array
+    step_size: Array
+
+
+class Transition(ABC):
+    """A Markov move, made of one or more legs that each end in a draw. A pytree."""
+
+    NAME: ClassVar[str]
+    # Whether it has an acceptance test, and so no step-size bias.
+    ADJUSTED: ClassVar[bool] = True
+    # Whether, for a network, it integrates the readout out.
+    COLLAPSED: ClassVar[bool] = True
+    # Whether its moves take long strides, so that a few steps make progress from a bad start.
+    BALLISTIC: ClassVar[bool] = True
+    INDEPENDENT: ClassVar[bool] = False
+    WARMUP_MOVES: ClassVar[int] = 180
+    FIRST_STEP: ClassVar[float] = 0.02
+    LARGEST_STEP: ClassVar[float] = TRAJECTORY_LENGTH / 2
+
+    def steps(self, step_size: Any) -> Any:
+        """About how many steps a move should take; for NumPy and JAX numbers alike."""
+        return TRAJECTORY_LENGTH / step_size
+
+    def state_at(self, target: Target, tilt: Tilt, position: Array) -> State:
+        return evaluated(target, tilt, position)._replace(parts=None)
+
+    def launch(self, setting: Setting, state: State, random: Randomness) -> Any:
+        """Begin a move; the result is what its legs hand on."""
+        return None
+
+    @abstractmethod
+    def leg(
+        self, setting: Setting, start: State, flight: Any, random: Randomness, steps: Array
+    ) -> tuple[Any, State, Move]:
+        """Go on for `steps`. The last leg's draw is where the chain goes."""
+
+
+@jax.jit
+def evaluated(target: Target, tilt: Tilt, position: Array) -> State:
+    (value, parts), gradient = jax.value_and_grad(target.tilted, has_aux=True)(position, tilt)
+    return State(position, value, gradient, parts)
+
+
+def whole_log_density(setting: Setting) -> Callable[[Array], Array]:
+    """The log density with the normals' prior, as a function of position/frequency.
+
+    BlackJAX widens its noise to float64, so the argument may be wider than the target.
+    """
+
+    def log_density(scaled: Array) -> Array:
+        position = setting.frequency * scaled.astype(setting.frequency.dtype)
+        return setting.target.tilted(position, setting.tilt)[0] - _energy(setting, position)
+
+    return log_density
+
+
+def to_whole(setting: Setting, state: State) -> tuple[Array, Array, Array]:
+    """A state as BlackJAX sees it under `whole_log_density`."""
+    position = state.position
+    gradient = state.logdensity_grad - setting.target.is_normal(position.dtype) * position
+    value = state.logdensity - _energy(setting, position)
+    return (
+        (position / setting.frequency).astype(float),
+        value,
+        setting.frequency * gradient.astype(float),
+    )
+
+
+def from_whole(setting: Setting, state: Any) -> State:
+    dtype = setting.frequency.dtype
+    position = setting.frequency * state.position.astype(dtype)
+    pull = setting.target.is_normal(position.dtype) * position
+    value = state.logdensity + _energy(setting, position)
+    return State(position, value, state.logdensity_grad.astype(dtype) / setting.frequency + pull)
+
+
+def _energy(setting: Setting, position: Array) -> Array:
+    return jnp.sum(position[: setting.target.normal_size].astype(float) ** 2) / 2

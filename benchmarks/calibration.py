@@ -1,0 +1,96 @@
+"""Simulation-based calibration of the default sampler (Talts et al., 2018).
+
+    python benchmarks/calibration.py [--simulations 200]
+
+Variances, weights and labels are drawn from the prior, by NumPy and SciPy alone. If the sampler is
+right, each true value's rank among the posterior draws is uniform. Exits with 1 if not.
+"""
+
+import argparse
+import warnings
+
+import numpy as np
+import numpyro.distributions as dist
+from scipy import stats
+from scipy.special import erf
+
+import bayesnet_fl as bfl
+
+POINTS, FEATURES, RANKS, BINS = 8, 3, 99, 10
+# For all the tests together, by Bonferroni's bound.
+FALSE_ALARM = 0.01
+# Each hyperprior for the sampler, and for the simulation.
+HYPERPRIORS = {
+    "g_in": (dist.LogNormal(0.3, 0.7), stats.lognorm(0.7, scale=np.exp(0.3))),
+    "g_hidden": (dist.Uniform(0.5, 3.0), stats.uniform(0.5, 2.5)),
+    "g_out": (dist.Gamma(3.0, 2.0), stats.gamma(3, scale=1 / 2)),
+    "g_bias": (dist.HalfNormal(0.5), stats.halfnorm(scale=0.5)),
+    "noise": (dist.InverseGamma(3.0, 0.3), stats.invgamma(3, scale=0.3)),
+}
+NETWORKS = {
+    "fixed variances": bfl.MLP(5, g_in=2.0, noise=0.05),
+    "hyperpriors": bfl.MLP((4, 10), **{name: pair[0] for name, pair in HYPERPRIORS.items()}),
+    "linear": bfl.MLP((3, 4), activation="linear", noise=0.1),
+}
+
+
+def simulate(net, X, rng):
+    """The labels at all rows of X but the last, and the truths to rank."""
+    truths = {name: HYPERPRIORS[name][1].rvs(random_state=rng) for name in net.hyperpriors}
+    fixed, phi = net.replace(**truths), erf if net.activation == "erf" else np.asarray
+
+    def dense(inputs, neurons, gain):
+        weights = rng.normal(0, np.sqrt(gain / inputs.shape[1]), (inputs.shape[1], neurons))
+        return inputs @ weights + rng.normal(0, np.sqrt(fixed.g_bias), neurons), weights
+
+    hidden, gain = X, fixed.g_in
+    for neurons in net.widths:
+        hidden, gain = phi(dense(hidden, neurons, gain)[0]), fixed.g_hidden
+    f, readout = dense(hidden, 1, fixed.g_out)
+    y, train = f[:-1, 0] + rng.normal(0, np.sqrt(fixed.noise), POINTS), hidden[:-1]
+    kernel = fixed.g_out * train @ train.T / train.shape[1] + fixed.g_bias
+    # The likelihood's rank is what shows a sampler that ignores the data (Modrák et al., 2023).
+    likelihood = stats.multivariate_normal(cov=kernel + fixed.noise * np.eye(POINTS)).logpdf(y)
+    return y, truths | {
+        "f": f[-1, 0],
+        "readout_norm": np.sum(readout**2),
+        "kernel_trace": np.mean(train**2),
+        "collapsed_log_likelihood": likelihood,
+    }
+
+
+def ranks(net, simulations):
+    rng, found, unconverged = np.random.default_rng(0), {}, 0
+    for seed in range(simulations):
+        X = rng.normal(size=(POINTS + 1, FEATURES))
+        y, truths = simulate(net, X, rng)
+        fit = bfl.sample(net, X[:-1], y, X_test=X[-1:], seed=seed, progress=False)
+        unconverged += not fit.diagnostics.converged  # Counted, and ranked like the rest.
+        groups = fit.to_arviz()
+        for name, truth in truths.items():
+            draws = groups["predictions" if name == "f" else "posterior"][name].to_numpy()
+            draws = draws.reshape(draws.shape[0] * draws.shape[1], -1)[:, -1]
+            thinned = draws[np.linspace(0, len(draws) - 1, RANKS).astype(int)]
+            found.setdefault(name, []).append(np.sum(thinned < truth))
+    return found, unconverged
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--simulations", type=int, default=200)
+    simulations, p_values = parser.parse_args().simulations, []
+    warnings.simplefilter("ignore", bfl.ConvergenceWarning)
+    for title, net in NETWORKS.items():
+        found, unconverged = ranks(net, simulations)
+        print(f"{title}: {unconverged} of {simulations} fits did not converge")
+        for name, values in found.items():
+            counts = np.bincount(np.array(values) * BINS // (RANKS + 1), minlength=BINS)
+            p_values.append(stats.chisquare(counts).pvalue)
+            print(f"  {name:26} {counts}  p = {p_values[-1]:.3f}", flush=True)
+    limit = FALSE_ALARM / len(p_values)
+    print(f"Least of {len(p_values)} p-values: {min(p_values):.3f}, against the limit {limit:.4f}")
+    raise SystemExit(int(min(p_values) < limit))
+
+
+if __name__ == "__main__":
+    main()

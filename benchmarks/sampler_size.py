@@ -1,0 +1,70 @@
+"""How the sampler's time and memory grow with the problem. Each run has a process of its own.
+
+    python benchmarks/sampler_size.py [DATA_FOLDER]
+
+With a folder that holds mnist_5k.csv.gz (784 pixels and the digit in each row), it also samples
+P = N = 500 on MNIST. It needs Linux or macOS.
+"""
+
+import argparse
+import multiprocessing
+import resource
+import sys
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import bayesnet_fl as bfl
+
+
+def peak_megabytes():
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+
+
+def tall(points):
+    """The run is too short to converge: only the cost of its gradients is wanted."""
+    warnings.simplefilter("ignore", bfl.ConvergenceWarning)
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(points, 10))
+    y = np.sin(X[:, 0]) + 0.7 * rng.normal(size=points)
+    fit = bfl.sample(bfl.MLP(50, noise=0.5), X, y, warmup=30, draws=100, dtype="float32")
+    gradients = fit.to_arviz()["sample_stats"]["n_steps"].sum().item()
+    return 1e3 * fit.diagnostics.seconds["sampling"] / gradients, peak_megabytes()
+
+
+def mnist(path):
+    warnings.simplefilter("ignore", bfl.ConvergenceWarning)
+    table = pd.read_csv(path, header=None).to_numpy(float)
+    whole = bfl.data.Data(table[:, :-1], np.where(table[:, -1] % 2, -1.0, 1.0), shared_scale=True)
+    data = whole.split(500, 100).standardized()
+    fit = bfl.sample(bfl.MLP(500), data.X, data.y, X_test=data.X_test, draws=250)
+    fit.hidden_kernel()  # Completes the kept weights, which takes the most memory.
+    return fit.diagnostics, peak_megabytes()
+
+
+def alone(function, argument):
+    with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, argument).result()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data", nargs="?", type=Path, help="the folder with mnist_5k.csv.gz")
+    folder = parser.parse_args().data
+    print("| Points | Wall time per gradient, ms | Peak memory, MB |\n|---|---|---|")
+    costs = {points: alone(tall, points) for points in (1_000, 10_000)}
+    for points, (milliseconds, megabytes) in costs.items():
+        print(f"| {points:,} | {milliseconds:.2f} | {megabytes:.0f} |")
+    time_ratio, memory_ratio = np.divide(costs[10_000], costs[1_000])
+    print(f"| Ratio | {time_ratio:.1f} | {memory_ratio:.1f} |", flush=True)
+    if folder is not None:
+        diagnostics, megabytes = alone(mnist, folder / "mnist_5k.csv.gz")
+        print(f"\nMNIST, P = N = 500, 4 × 250 draws: peak {megabytes:,.0f} MB; {diagnostics}")
+
+
+if __name__ == "__main__":
+    main()

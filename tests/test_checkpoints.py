@@ -1,0 +1,136 @@
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import h5netcdf
+import numpy as np
+import pytest
+from cases import sharp_problem
+
+import bayesnet_fl as bfl
+from bayesnet_fl.sampling import checkpoint, team
+from bayesnet_fl.sampling.progress import Progress
+
+NET, X, Y, X_TEST = sharp_problem()
+OPTIONS = {"X_test": X_TEST, "method": "hmc", "target_ess": 1500, "keep": 100}
+SAVED = Path(__file__).parent / "saved" / "checkpoint_v1"
+
+
+def sample(net=NET, y=Y, **options):
+    return bfl.sample(net, X, y, **OPTIONS | options)
+
+
+def assert_same_draws(first, second):
+    for part in ("records", "weights"):
+        assert list(getattr(first, part)) == list(getattr(second, part))
+        for name, values in getattr(first, part).items():
+            np.testing.assert_array_equal(values, getattr(second, part)[name], strict=True)
+    assert first.diagnostics.messages == second.diagnostics.messages
+
+
+def count_blocks(monkeypatch, interrupt_at=None):
+    blocks = []
+
+    def advance(self, moves):
+        blocks.append(moves)
+        if len(blocks) == interrupt_at:
+            signal.raise_signal(signal.SIGINT)
+            time.sleep(0.2)  # Until the main thread has heard.
+
+    monkeypatch.setattr(Progress, "advance", advance)
+    return blocks
+
+
+@pytest.mark.parametrize("interrupt_at", [3, 11, 20, 45], ids=lambda block: f"block {block}")
+def test_ctrl_c_loses_nothing_and_changes_no_draw(monkeypatch, tmp_path, interrupt_at):
+    all_blocks = count_blocks(monkeypatch)
+    unbroken = sample()
+    before = count_blocks(monkeypatch, interrupt_at)
+    with pytest.raises(KeyboardInterrupt):
+        sample(checkpoint=tmp_path / "run.nc")
+    after = count_blocks(monkeypatch)
+    assert_same_draws(sample(checkpoint=tmp_path / "run.nc"), unbroken)
+    assert sum(before) + sum(after) == sum(all_blocks)
+
+
+def test_a_killed_run_resumes_to_the_same_draws(monkeypatch, tmp_path):
+    script = f"""
+import os, signal, test_checkpoints as t
+t.team.SECONDS_BETWEEN_SAVES, t.team.LARGEST_SAVING_SHARE, blocks = 0.0, 1e9, []
+def advance(self, moves):
+    blocks.append(moves)
+    if len(blocks) == 42:
+        os.kill(os.getpid(), signal.SIGKILL)
+t.Progress.advance = advance
+t.sample(checkpoint={str(tmp_path / "run.nc")!r})
+"""
+    all_blocks = count_blocks(monkeypatch)
+    unbroken = sample()
+    killed = subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent, check=False)
+    assert killed.returncode == -signal.SIGKILL
+    after = count_blocks(monkeypatch)
+    assert_same_draws(sample(checkpoint=tmp_path / "run.nc"), unbroken)
+    assert 0 < len(after) < len(all_blocks) - 30
+
+
+def test_a_run_that_its_time_limit_cut_short_goes_on(tmp_path):
+    with pytest.warns(bfl.ConvergenceWarning, match="time limit"):
+        sample(checkpoint=tmp_path / "run.nc", max_seconds=1e-6)
+    assert_same_draws(sample(checkpoint=tmp_path / "run.nc"), sample())
+
+
+def test_a_finished_run_is_read_back_without_a_move(monkeypatch, tmp_path):
+    first = sample(checkpoint=tmp_path / "run.nc", method="direct")
+    blocks = count_blocks(monkeypatch)
+    assert_same_draws(sample(checkpoint=tmp_path / "run.nc", method="direct"), first)
+    assert blocks == []
+
+
+@pytest.mark.parametrize(
+    ("change", "name"),
+    [
+        ({"net": NET.replace(noise=2.0)}, "net"),
+        ({"y": Y + 1e-9}, "y"),
+        ({"X_test": X_TEST[:2]}, "X_test"),
+        ({"seed": 1}, "seed"),
+    ],
+)
+def test_another_runs_checkpoint_is_refused_and_kept(tmp_path, change, name):
+    path = Path(shutil.copy(SAVED / "sampling.nc", tmp_path))
+    with pytest.raises(ValueError, match=f"another run: it differs in `{name}`"):
+        sample(checkpoint=path, **change)
+    assert path.read_bytes() == (SAVED / "sampling.nc").read_bytes()
+
+
+def test_foreign_damaged_and_newer_files_are_refused_and_kept(tmp_path):
+    path = tmp_path / "run.nc"
+    for content in (b"notes", (SAVED / "sampling.nc").read_bytes()[:5000]):
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match="not a checkpoint"):
+            sample(checkpoint=path)
+        assert path.read_bytes() == content
+    shutil.copy(SAVED / "sampling.nc", path)
+    with h5netcdf.File(path, "a") as file:
+        file.attrs["format_version"] = checkpoint.FORMAT_VERSION + 1
+    with pytest.raises(ValueError, match="Upgrade"):
+        sample(checkpoint=path)
+
+
+@pytest.mark.parametrize("stage", ["warmup", "sampling"])
+def test_version_1_checkpoints_resume(tmp_path, linear_fits, stage):
+    """These files stand for users' own, so they are never made anew."""
+    sampled = sample(checkpoint=shutil.copy(SAVED / f"{stage}.nc", tmp_path)).predict(X_TEST)
+    exact = linear_fits["exact"].predict(X_TEST)
+    assert np.max(np.abs(sampled.mean - exact.mean) / sampled.mean_se) < 4
+
+
+def test_saving_waits_its_turn(monkeypatch, tmp_path):
+    saves, save = [], checkpoint.Checkpoint.save
+    monkeypatch.setattr(checkpoint.Checkpoint, "save", lambda self: saves.append(save(self)))
+    monkeypatch.setattr(team, "SECONDS_BETWEEN_SAVES", 1e6)
+    sample(checkpoint=tmp_path / "run.nc")
+    assert len(saves) == 2, "Once at the start, and once at the end."
+    assert [path.name for path in tmp_path.iterdir()] == ["run.nc"]

@@ -1,0 +1,88 @@
+"""Batched and sharded chains. JAX fixes its devices at start-up, so some run in a new process."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from cases import POSTERIORS, z_against
+from numpyro.infer import MCMC
+from test_any_model import assert_regression_posterior, regression, regression_data
+
+import bayesnet_fl as bfl
+from bayesnet_fl.sampling import placement
+
+needs_gpu = pytest.mark.skipif(jax.default_backend() != "gpu", reason="JAX has no GPU")
+
+
+def assert_exact(name, **options):
+    case = POSTERIORS[name]
+    fit = bfl.sample(case.net, case.X, case.y, X_test=case.X_test, **options)
+    for inputs, order in ((case.X_test, 1), (case.X_test[::-1], -1)):
+        prediction = fit.predict(inputs)
+        exact = {key: np.flip(v) if order < 0 else v for key, v in case.exact.items()}
+        assert max(z_against(prediction, exact)) < 4
+    assert max(z_against(fit.predict(case.X_test), case.nngp)) > 4
+
+
+def on_two_host_devices():
+    assert jax.device_count() == 2
+    spread, advance = set(), placement.Batched.advance
+
+    def spy(self, *arguments):
+        walkers, blocks = advance(self, *arguments)
+        spread.add(tuple(len(shard.data) for shard in walkers.position.addressable_shards))
+        return walkers, blocks
+
+    placement.has_accelerator, placement.Batched.advance = lambda: True, spy
+    assert_exact("tanh_biases", chains=6, target_ess=1000)
+    assert spread == {(3, 3)}
+
+    mcmc = MCMC(
+        bfl.SplitHMC(regression), num_warmup=300, num_samples=1500, num_chains=2, progress_bar=False
+    )
+    mcmc.run(jax.random.key(0), *regression_data())
+    assert mcmc.chain_method == "parallel"
+    assert_regression_posterior(mcmc.get_samples(group_by_chain=True))
+
+
+def test_chains_are_sharded_and_numpyro_runs_them_in_parallel():
+    flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "JAX_PLATFORMS": "cpu"}
+    subprocess.run(
+        [sys.executable, "-c", "import test_devices; test_devices.on_two_host_devices()"],
+        cwd=Path(__file__).parent,
+        env=os.environ | flags,
+        check=True,
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["hmc", "direct", "nuts", "mala", "mclmc", "langevin"])
+def test_every_method_runs_in_a_batch(monkeypatch, method):
+    monkeypatch.setattr(placement, "has_accelerator", lambda: True)
+    name = {"hmc": "depth3_three_roots", "direct": "depth2_width8"}.get(method, "tanh_biases")
+    assert_exact(name, method=method)
+
+
+@pytest.mark.gpu
+@needs_gpu
+@pytest.mark.parametrize("name", POSTERIORS)
+def test_a_gpu_matches_the_exact_posterior(name):
+    assert isinstance(placement.choose(), placement.Batched)
+    assert_exact(name, method="hmc", chains=32, target_ess=2000)
+
+
+@pytest.mark.gpu
+@needs_gpu
+def test_float32_products_on_a_gpu_are_exact_enough_for_the_acceptance_test():
+    """With TensorFloat-32's ten bits, the step would shrink, or float64 be chosen."""
+    data = bfl.data.digits().split(300, 5).standardized()
+    single, double = (
+        bfl.sample(bfl.MLP(300), data.X, data.y, chains=16, dtype=dtype)
+        for dtype in (None, "float64")
+    )
+    assert single.options["dtype"] == "float32"
+    assert single.records["n_steps"].mean() < 1.3 * double.records["n_steps"].mean()
