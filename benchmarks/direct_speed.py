@@ -11,14 +11,14 @@ import bayesnet_fl as bfl
 from bayesnet_fl.sampling.convergence import mean_error, mixing
 
 NET = bfl.MLP(100, activation="linear", g_in=0.5, g_out=0.5, noise=0.01)
-# Enough for some hundred effective draws of Q, if not for convergence.
-DRAWS = {"direct": 2500, "langevin": 250}
+# Enough for an estimate of the effective draws of Q, if not for convergence.
+DRAWS = {"direct": 2500, "langevin": 100}
 
 
 def measure(data, method):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", bfl.ConvergenceWarning)
-        fit = bfl.sample(NET, data.X, data.y, method=method, draws=DRAWS[method], warmup=45)
+        fit = bfl.sample(NET, data.X, data.y, method=method, draws=DRAWS[method], warmup=30)
     Q = fit.to_arviz()["posterior"]["readout_norm"].to_numpy()
     rate = mixing(Q).ess / fit.diagnostics.seconds["sampling"]
     return rate, f"{rate:,.1f} | {Q.mean():.4f} ± {mean_error(Q):.4f}"

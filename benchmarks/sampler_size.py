@@ -41,7 +41,7 @@ def mnist(path):
     table = pd.read_csv(path, header=None).to_numpy(float)
     whole = bfl.data.Data(table[:, :-1], np.where(table[:, -1] % 2, -1.0, 1.0), shared_scale=True)
     data = whole.split(500, 100).standardized()
-    fit = bfl.sample(bfl.MLP(500), data.X, data.y, X_test=data.X_test, draws=250)
+    fit = bfl.sample(bfl.MLP(500), data.X, data.y, X_test=data.X_test, warmup=30, draws=250)
     fit.hidden_kernel()  # Completes the kept weights, which takes the most memory.
     return fit.diagnostics, peak_megabytes()
 

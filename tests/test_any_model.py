@@ -82,11 +82,11 @@ def test_every_method_samples_a_plain_model(method):
 
 def own_network(X, y, X_test):
     """The reference case erf_depth1, as a user would write it."""
-    W = numpyro.sample("W", dist.Normal(0.0, (1.5 / 3) ** 0.5).expand((3, 3)).to_event(2))
-    F, F_test = jax.lax.erf(X @ W), jax.lax.erf(X_test @ W)
-    weights = jnp.linalg.solve(F.T @ F + 0.1 * 3 / 1.2 * jnp.eye(3), F.T @ y)
-    numpyro.deterministic("f_mean", F_test @ weights)
-    numpyro.sample("y", bfl.distributions.Readout(F, 1.2, 0.1), obs=y)
+    with numpyro.handlers.scope(prefix="net"):  # As NumPyro's wrappers of Flax modules do.
+        W = numpyro.sample("W", dist.Normal(0.0, (1.5 / 3) ** 0.5).expand((3, 3)).to_event(2))
+    readout = bfl.distributions.Readout(jax.lax.erf(X @ W), 1.2, 0.1)
+    numpyro.deterministic("f_mean", readout.predict(y, jax.lax.erf(X_test @ W))[0])
+    numpyro.sample("y", readout, obs=y)
 
 
 def test_a_model_that_ends_in_readout_gets_split_hmc():
@@ -151,7 +151,13 @@ def subsampled():
 
 
 def impossible():
-    numpyro.sample("y", dist.Normal(numpyro.sample("x", dist.Normal())), obs=np.nan)
+    numpyro.factor("never", np.nan * numpyro.sample("x", dist.Normal()))
+
+
+def plated():
+    features = numpyro.sample("F", dist.Normal().expand((4, 2)))
+    with numpyro.plate("rows", 4):
+        numpyro.sample("y", bfl.distributions.Readout(features, 1.0, 0.1), obs=np.ones(4))
 
 
 def mismatched():
@@ -166,6 +172,7 @@ def mismatched():
         ((subsampled,), {}, ValueError, "'rows' subsamples"),
         ((lambda: None,), {}, ValueError, "no latent sites"),
         ((impossible,), {}, ValueError, "no finite density"),
+        ((plated,), {}, ValueError, "out of the plate"),
         ((mismatched,), {}, ValueError, "`outputs`"),
         ((regression, np.ones((2, 2))), {}, TypeError, "`model_args` must be a tuple"),
         ((bfl.MLP(3),), {}, TypeError, "`model` must be a NumPyro model"),

@@ -50,7 +50,7 @@ def on_two_host_devices():
 
 
 def test_chains_are_sharded_and_numpyro_runs_them_in_parallel():
-    flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "JAX_PLATFORMS": "cpu"}
+    flags = {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
     subprocess.run(
         [sys.executable, "-c", "import test_devices; test_devices.on_two_host_devices()"],
         cwd=Path(__file__).parent,

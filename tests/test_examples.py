@@ -1,8 +1,10 @@
 import json
+import re
 import runpy
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 ROOT = Path(__file__).parents[1]
 
@@ -33,3 +35,13 @@ def test_the_feature_network_finds_the_relevant_input():
     assert result.attrs["method"] == "hmc"
     assert relevance[0] > 4 * relevance[1:].max()
     assert low < example["TRUE_NOISE"] < high < 5 * example["TRUE_NOISE"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("page", "result"), [("sampler", "fit"), ("numpyro", "result")])
+def test_the_manuals_examples_run_and_infer_the_noise(page, result):
+    text, variables = (ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8"), {}
+    exec(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1], variables)
+    data = variables[result].to_arviz() if result == "fit" else variables[result]
+    # A linear model leaves about half of this data set's variance unexplained.
+    assert 0.25 < data["posterior"]["noise"].median() < 0.8

@@ -99,10 +99,9 @@ def test_work_too_large_for_memory_is_refused():
         bfl.sample(bfl.MLP(10**6, depth=2), X, Y)
 
 
-@pytest.mark.parametrize("name", ["adaptation"])
-def test_a_fit_without_an_evidence_says_so(linear_fits, name):
+def test_a_fit_without_an_evidence_says_so(linear_fits):
     with pytest.raises(ValueError, match="no normalised evidence"):
-        linear_fits[name].log_evidence()
+        linear_fits["adaptation"].log_evidence()
 
 
 @pytest.mark.arviz

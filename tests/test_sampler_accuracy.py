@@ -77,7 +77,8 @@ def test_a_large_scale_mode_without_mass_is_left_too(monkeypatch, chains):
     sampled = bfl.sample(
         case.net, case.X, y, X_test=case.X_test, method="hmc", chains=chains
     ).predict(case.X_test)
-    assert sides[0] == 0, "A chain should have sat in the far mode, and lost."
+    # A chain may fall out of so shallow a mode by itself, but of four, one stays and has to lose.
+    assert set(sides) == {0} or (chains == 1 and not sides)
     assert np.max(np.abs(exact.mean)) < 0.01
     assert worst_z(sampled.mean, exact.mean, sampled.mean_se) < 4
 

@@ -9,7 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 
-from bayesnet_fl.gaussian.readout import log_marginal, scaled_features
+from bayesnet_fl.gaussian.readout import ReadoutPosterior, log_marginal, scaled_features
 
 
 class Readout(Distribution):
@@ -26,7 +26,7 @@ class Readout(Distribution):
         outputs: The labels' independent columns; by default they are (points,).
     """
 
-    pytree_data_fields = ("scaled", "noise")
+    pytree_data_fields = ("scaled", "noise", "g_out", "g_bias")
 
     def __init__(
         self,
@@ -45,6 +45,7 @@ class Readout(Distribution):
         for name, variance in {"g_out": g_out, "noise": noise, "g_bias": g_bias}.items():
             _check_variance(name, variance)
         self.scaled = scaled_features(features, g_out, g_bias)
+        self.g_out, self.g_bias = g_out, g_bias
         self.noise = jnp.asarray(noise, features.dtype)
         event_shape = (len(features),) if outputs is None else (len(features), outputs)
         super().__init__((), event_shape, validate_args=validate_args)
@@ -52,6 +53,22 @@ class Readout(Distribution):
     @property
     def support(self) -> Any:
         return constraints.independent(constraints.real, len(self.event_shape))
+
+    def expand(self, batch_shape: Any) -> Distribution:
+        if tuple(batch_shape) and batch_shape[-1] == len(self.scaled):
+            raise ValueError(
+                "A `Readout` is one joint distribution of all the points, so a plate over them "
+                "would count every label many times. Take it out of the plate."
+            )
+        return super().expand(batch_shape)
+
+    def predict(self, y: ArrayLike, features: ArrayLike) -> tuple[Array, Array]:
+        """The mean and variance of the noiseless output at new `features`, given the labels `y`."""
+        labels = jnp.asarray(y, self.scaled.dtype).reshape(len(self.scaled), -1)
+        F_new = scaled_features(jnp.asarray(features, labels.dtype), self.g_out, self.g_bias)
+        posterior = ReadoutPosterior.differentiable(self.scaled, labels, self.noise)
+        mean = (F_new @ posterior.mean).reshape(len(F_new), *self.event_shape[1:])
+        return mean, posterior.variance(F_new)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         (points, neurons), outputs = self.scaled.shape, math.prod(self.event_shape[1:])

@@ -49,8 +49,12 @@ class ReadoutPosterior(NamedTuple):
 
     @classmethod
     def of(cls, F: Array, y: Array, noise: ArrayLike) -> "ReadoutPosterior":
-        """Only `log_evidence` can be differentiated."""
+        """Only `log_evidence` has a derivative, which is a fast one."""
         return _conditioned(F, y, jnp.asarray(noise, F.dtype))
+
+    @classmethod
+    def differentiable(cls, F: Array, y: Array, noise: Array) -> "ReadoutPosterior":
+        return _solve(F, y, noise)[0]
 
     @property
     def is_wide(self) -> bool:

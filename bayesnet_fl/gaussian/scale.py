@@ -65,7 +65,8 @@ class ScalePosterior:
         first, last = np.floor(lower / step), np.ceil(upper / step)
         if np.sum(last - first) * np.sum(np.sort(last - first)[:-1]) > MOST_CONVOLUTION_TERMS:
             raise ValueError(
-                "These widths are too many or too unequal for quadrature. Use `bfl.sample`."
+                "These widths are too many or too unequal for quadrature. Use `bfl.sample`, with "
+                '`method="hmc"`.'
             )
         factors = [
             _Density(int(a), _log_gamma_mass(shape, step * np.arange(a, b + 1), step))

@@ -1,7 +1,7 @@
 """Independent posterior draws of the factors u_l of a kernel's scale."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -43,7 +43,7 @@ class FactorTables(NamedTuple):
         size = max(FEWEST_CANDIDATES, 2 ** int(np.log2(max(map(len, grids)))))
         ends = np.cumsum([grid[[0, -1]] for grid in grids], axis=0)
         counts = np.cumsum([len(grid) - 1 for grid in grids]) + 1
-        lattices = [np.linspace(*pair, count) for pair, count in zip(ends, counts, strict=True)]
+        lattices = [np.linspace(pair[0], pair[1], count) for pair, count in zip(ends, counts, strict=True)]
 
         averaged = [spectrum.profile(lattices[-1]).log_likelihood]
         for (_, log_mass), count in zip(priors[:0:-1], counts[-2::-1], strict=True):
@@ -52,7 +52,7 @@ class FactorTables(NamedTuple):
                 np.logaddexp(total, mass + averaged[0][shift : shift + count], out=total)
             averaged.insert(0, total)
 
-        sums = np.linspace(*ends.T, TABLE_POINTS_PER_CANDIDATE * size, axis=1)
+        sums = np.linspace(ends[:, 0], ends[:, 1], TABLE_POINTS_PER_CANDIDATE * size, axis=1)
         values = [
             CubicSpline(x, V)(fine) for x, V, fine in zip(lattices, averaged, sums, strict=True)
         ]
@@ -66,7 +66,7 @@ class FactorTables(NamedTuple):
         choice among randomly shifted candidates is a draw from the continuous density.
         """
 
-        def next_factor(total: Array, layer: tuple[Array, ...]) -> tuple[Array, Array]:
+        def next_factor(total: Array, layer: Any) -> tuple[Array, Array]:
             shape, candidates, sums, values, (offset, level) = layer
             t = candidates + (offset - 0.5) * (candidates[1] - candidates[0])
             place = jnp.clip((total + t - sums[0]) / (sums[1] - sums[0]), 0, len(sums) - 1.001)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -83,7 +84,8 @@ def sample_model(
     """
     started, call = time.perf_counter(), checked_call(model, model_args, model_kwargs)
     check_choice("method", method, ["auto", *(name for name in TRANSITIONS if name != "direct")])
-    with double_precision():
+    with double_precision(), ExitStack() as cleanup:
+        cleanup.callback(call.release)
         target = ModelTarget.of(call, whiten=True)
         if method == "auto":
             method = "hmc" if target.has_readout else "nuts"

@@ -14,7 +14,7 @@ from bayesnet_fl.networks.description import describe
 from bayesnet_fl.sampling.checkpoint import Checkpoint, fingerprint
 from bayesnet_fl.sampling.convergence import mean_error
 from bayesnet_fl.sampling.methods import TRANSITIONS, checked_settings
-from bayesnet_fl.sampling.network_run import hidden_size, run_network
+from bayesnet_fl.sampling.network_run import can_tabulate, hidden_size, run_network
 from bayesnet_fl.sampling.sampled_fit import SampledFit
 from bayesnet_fl.sampling.transitions.direct import Direct
 
@@ -94,7 +94,7 @@ def sample(
         # The weight decays are part of the training dynamics.
         warmup=replace(plan, adapt=method != "langevin"),
     )
-    options = {
+    options: dict[str, Any] = {
         "method": method,
         "chains": settings.chains,
         "warmup": None if warmup is None else plan.moves,
@@ -134,7 +134,7 @@ def sample(
 def _checked_method(method: Any, problem: Problem) -> str:
     check_choice("method", method, ("auto", *TRANSITIONS))
     if method == "auto":
-        return "direct" if Direct.suits(problem) else "hmc"
+        return "direct" if Direct.suits(problem) and can_tabulate(problem) else "hmc"
     if method == "direct" and not Direct.suits(problem):
         raise ValueError(
             '`method="direct"` needs an MLP with `activation="linear"`, `g_bias=0`, no hyperpriors '

@@ -72,7 +72,7 @@ def follow(
             for chain, schedule in zip(chains, schedules, strict=True)
         ]
         tilts = np.concatenate([own.schedule.tilt for own in orders])
-        retilt = np.diff(tilts, axis=1, prepend=np.nan).any(axis=0)
+        retilt = np.count_nonzero(np.diff(tilts, axis=1, prepend=np.nan), axis=0) > 0
         walkers, blocks = placement.advance(sampler, walkers, orders, retilt, pace, count)
         for chain, log, block in zip(chains, logs, blocks, strict=True):
             chain.moves += count

@@ -94,6 +94,7 @@ def draw(sampler: Sampler, goal: Goal, keep: int, run: RunState, team: Team) -> 
         # Both 1/ESS and R-hat − 1 fall roughly as 1/draws.
         shortfall = max(goal.ess / max(state.ess, 1), (state.r_hat - 1) / (goal.r_hat - 1))
         run.wanted = min(math.ceil(moves * np.clip(1.1 * shortfall, 1.25, 2)), most)
+        del each, records, quantities, rest  # They would double the memory of the next round.
         label = f"sampling (ESS {state.ess:.0f} of {goal.ess:.0f}, R-hat {state.r_hat:.3f})"
 
     team.save_now()

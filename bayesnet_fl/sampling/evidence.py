@@ -38,6 +38,8 @@ FIRST_PASSES, FEWEST_PASSES = 8, 32
 # In nats, between the two directions' mean works. For Gaussian works it is their variance.
 LARGEST_GAP, BEST_GAP = 4.0, 1.5
 MOST_GRADIENTS = 8_000_000
+# Bennett's error is below √2 even if the two directions have nothing in common.
+LARGEST_TRUSTED_ERROR = 0.4
 
 
 class Route(NamedTuple):
@@ -104,43 +106,48 @@ def _estimate(
     annealer: "_Annealer", scales: np.ndarray, target_se: float, deadline: float
 ) -> tuple[float, float, str]:
     """ln Z, its error, and what went wrong, if anything."""
-
-    def is_spent(share: float = 1.0) -> bool:
-        return annealer.gradients > share * MOST_GRADIENTS or time.perf_counter() > deadline
-
-    route = annealer.survey(1.0)
-    works = annealer.passes(route, FIRST_PASSES)
-    # Under the true prior, the mass may jump to another mode at some power, and no pass follows
-    # it. A prior that starts at the posterior's scale has no such jump.
-    for scale in (scales.max() ** 0.5, scales.max(), scales.min()):
-        if works.gap > LARGEST_GAP and not is_spent():
-            other = annealer.survey(scale)
-            trial = annealer.passes(other, FIRST_PASSES)
-            route, works = (other, trial) if trial.gap < works.gap else (route, works)
-    while works.gap > LARGEST_GAP and not is_spent(1 / 16):
-        route = route.respaced(
-            works.increments, int(len(route.log_power) * min(works.gap / BEST_GAP, 4))
-        )
-        works = annealer.passes(route, FIRST_PASSES)
-
+    route = _choose_route(annealer, scales, deadline)
     # Fresh passes, since those that chose the route were selected for agreeing.
     works = annealer.passes(route, CHAINS)
     while True:
         value, se = bennett(works)
-        if len(works.forward) >= FEWEST_PASSES and se < target_se:
+        if len(works.forward) >= FEWEST_PASSES and se < min(target_se, LARGEST_TRUSTED_ERROR):
             return value, se, ""
-        if is_spent():
+        if annealer.gradients > MOST_GRADIENTS or time.perf_counter() > deadline:
             lower, upper = works.forward.mean(), works.backward.mean()
-            return (
-                value,
-                max(se, float(upper - lower) / 2),
-                (
-                    f"It stopped at its limit on time or gradients, with ln p(y | X) probably within "
-                    f"{value - lower:.3g} below and {upper - value:.3g} above the estimate."
-                ),
+            trouble = (
+                "It stopped at its limit on time or gradients, with ln p(y | X) probably within "
+                f"{abs(value - lower):.3g} below and {abs(upper - value):.3g} above the estimate."
             )
+            return value, max(se, float(upper - lower) / 2), trouble
         more = annealer.passes(route, CHAINS)
         works = Works(*map(np.concatenate, zip(works, more, strict=True)))
+
+
+def _choose_route(annealer: "_Annealer", scales: np.ndarray, deadline: float) -> Route:
+    """Lengthen the route until both directions agree, or enough passes could not be afforded.
+
+    Under the true prior, the mass may jump to another mode at some power, and no pass follows it
+    however slow. So if lengthening does not help, priors of other scales are tried.
+    """
+    other_scales = [scales.max() ** 0.5, scales.max(), scales.min()]
+    route = annealer.survey(1.0)
+    works = annealer.passes(route, FIRST_PASSES)
+    while works.gap > LARGEST_GAP and time.perf_counter() < deadline:
+        affordable = (MOST_GRADIENTS - annealer.gradients) / (
+            3 * FEWEST_PASSES * annealer.pass_cost
+        )
+        factor = min(works.gap / BEST_GAP, 4, affordable)
+        if factor < 1.5:
+            break
+        gap, route = works.gap, route.respaced(works.increments, int(factor * len(route.log_power)))
+        works = annealer.passes(route, FIRST_PASSES)
+        # Friction alone would have shrunk the gap by the whole factor.
+        while works.gap > max(gap / factor**0.5, LARGEST_GAP) and other_scales:
+            other = annealer.survey(other_scales.pop(0), len(route.log_power))
+            trial = annealer.passes(other, FIRST_PASSES)
+            route, works = (other, trial) if trial.gap < works.gap else (route, works)
+    return route
 
 
 def bennett(works: Works) -> tuple[float, float]:
@@ -166,8 +173,9 @@ class _Annealer:
     team: Team
     rng: np.random.Generator
     gradients: int = 0
+    pass_cost: float = 0.0
 
-    def survey(self, scale: float) -> Route:
+    def survey(self, scale: float, moves: int = PILOT_MOVES) -> Route:
         """A route that raises the power under a prior of this `scale`, then brings that to 1.
 
         A pilot pass tunes the steps, and the stops are spaced so that each adds equal variance.
@@ -185,17 +193,18 @@ class _Annealer:
         paths = self._follow(self._from_posterior(), pilot.schedule(-1, tuning=True))
         log_steps = np.mean([np.log(path.step_sizes[-2::-1]) for path in paths], axis=0)
         tuned = pilot._replace(log_step=uniform_filter1d(log_steps, 9, mode="nearest"))
-        return tuned.respaced(np.array([path.works[::-1] for path in paths]), len(log_power))
+        return tuned.respaced(np.array([path.works[::-1] for path in paths]), moves)
 
     def passes(self, route: Route, count: int) -> Works:
         self.team.progress.stage("annealing", 2 * count * len(route.log_power))
-        forward, backward = [], []
+        forward, backward, spent = [], [], self.gradients
         for _ in range(count // CHAINS):
             starts = self._prior_draws(CHAINS).astype(self.chains[0].position.dtype)
             fresh = [Chain.at(start, self.chains[0].step_size, self.rng) for start in starts]
             forward += [path.works for path in self._follow(fresh, route.schedule(1))]
             returns = self._follow(self._from_posterior(), route.schedule(-1))
             backward += [-path.works[::-1] for path in returns]
+        self.pass_cost = (self.gradients - spent) / (2 * count)
         if not np.isfinite(forward + backward).all():
             raise ValueError(
                 "The likelihood is not finite at a draw from the prior, so there is no path to "

@@ -2,7 +2,7 @@
 
 Let σ be a coordinate's spread and γ that of its gradient. Then σγ ≥ 1, with equality for an
 independent Gaussian. The frequency σ/√(σγ) shares the excess evenly between a shorter step and
-slower mixing (Seyboldt, 2024). A network's stiff input directions become heavier, and the step longer.
+slower mixing.
 """
 
 from typing import Any

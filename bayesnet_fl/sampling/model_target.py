@@ -7,24 +7,22 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro
 import numpyro.distributions as dist
 from jax import Array
 from numpyro import handlers
 from numpyro.infer import init_to_feasible
-from numpyro.infer.reparam import Reparam
 from numpyro.infer.util import constrain_fn, potential_energy
+from numpyro.primitives import Messenger
 
 from bayesnet_fl.gaussian.likelihood import Readout
 from bayesnet_fl.networks.finite import HANDLER_LOCK
 from bayesnet_fl.sampling.target import STATIC, Evaluation, Target, log_density
 
-WHITE = "_whitened"
 # As NumPyro does, unconstrained coordinates start within this distance of 0.
 STARTING_RADIUS, MOST_STARTING_TRIES = 2.0, 100
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Call:
     """A model with its arguments.
 
@@ -35,6 +33,10 @@ class Call:
     model: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
+
+    def release(self) -> None:
+        """Let go of the data, which JAX's caches would otherwise keep alive through this object."""
+        vars(self).clear()
 
     def __call__(self, dtype: Any = None) -> Any:
         def typed(value: Any) -> Any:
@@ -47,15 +49,18 @@ class Call:
         return self.model(*map(typed, self.args), **{k: typed(v) for k, v in self.kwargs.items()})
 
 
-class _Whiten(Reparam):
-    """A normal site as loc + scale·z. The prior of z is left to the transition."""
+class _Whitened(Messenger):
+    """Gives normal sites the value loc + scale·z. The prior of z is left to the transition."""
 
-    def __call__(self, name: str, fn: Any, obs: None) -> tuple[None, Array]:
-        free = dist.Normal().expand(fn.shape()).to_event(fn.event_dim).mask(False)
-        z = jnp.asarray(numpyro.sample(name + WHITE, free))
-        normal = _normal(fn)
-        assert normal is not None
-        return None, (normal.loc + normal.scale * z).astype(z.dtype)
+    def __init__(self, model: Callable[..., Any], normals: Mapping[str, Array]) -> None:
+        super().__init__(model)
+        self._normals = normals
+
+    def process_message(self, site: Any) -> None:
+        if site["type"] == "sample" and site["name"] in self._normals:
+            normal, z = _base(site["fn"]), self._normals[site["name"]]
+            value = (normal.loc + normal.scale * z).astype(z.dtype)
+            site.update(type="deterministic", value=value)
 
 
 @jax.tree_util.register_dataclass
@@ -111,14 +116,13 @@ class ModelTarget(Target):
 
     def evaluate(self, position: Array) -> Evaluation:
         with HANDLER_LOCK:
-            energy = potential_energy(self._model(), (position.dtype,), {}, self._free(position))
+            energy = potential_energy(*self._arguments(position))
         return Evaluation(-jnp.asarray(energy))
 
     def constrained(self, position: Array) -> dict[str, Array]:
         """The values of the `reported` sites."""
-        arguments = self._model(), (position.dtype,), {}, self._free(position)
         with HANDLER_LOCK:
-            values = constrain_fn(*arguments, return_deterministic=True)
+            values = constrain_fn(*self._arguments(position), return_deterministic=True)
         return {name: jnp.asarray(values[name]) for name in self.reported}
 
     def observed_sites(self, values: Mapping[str, Array]) -> dict[str, Any]:
@@ -175,13 +179,11 @@ class ModelTarget(Target):
             "and that every observation lies in its distribution's support."
         )
 
-    def _model(self) -> Callable[..., Any]:
-        return handlers.reparam(self.call, {name: _Whiten() for name, _ in self.normal_sites})
-
-    def _free(self, position: Array) -> dict[str, Array]:
-        whitened = dict(self.normal_sites)
-        sites = self.sites(position)
-        return {name + WHITE * (name in whitened): value for name, value in sites.items()}
+    def _arguments(self, position: Array) -> tuple[Any, ...]:
+        """The model, its arguments and the unconstrained values, for NumPyro's utilities."""
+        free = self.sites(position)
+        normals = {name: free.pop(name) for name, _ in self.normal_sites}
+        return _Whitened(self.call, normals), (position.dtype,), {}, free
 
     def _joined(self, values: Mapping[str, Any]) -> Array:
         names: Iterable[str] = dict(self.normal_sites + self.other_sites)
@@ -212,11 +214,7 @@ def _feasible_trace(call: Call) -> dict[str, Any]:
 def _can_whiten(site: Any) -> bool:
     """Not if a handler has reweighted the site, or a NumPyro loop has stacked it."""
     is_plain = site["scale"] is None and not site.get("_control_flow_done")
-    return is_plain and _normal(site["fn"]) is not None
-
-
-def _normal(fn: Any) -> dist.Normal | None:
-    return base if type(base := _base(fn)) is dist.Normal else None
+    return is_plain and type(_base(site["fn"])) is dist.Normal
 
 
 def _base(fn: Any) -> Any:

@@ -39,12 +39,14 @@ class KeptWeights(Mapping[str, np.ndarray]):
     @double_precision()
     def _sites(self) -> dict[str, np.ndarray]:
         target, first = self._target, self._target.net.INPUT_SITE
-        positions = vars(self).pop("_positions")
+        positions = self._positions
         sites = target.sites(positions)
         sites |= {name: np.asarray(values) for name, values in target.variances(positions).items()}
         sites[first] = self._span.full_weights(sites[first], np.random.default_rng([self._seed, 2]))
         hidden = (name for name in sites if name not in ("w_out", "b_out"))
-        return {name: np.ascontiguousarray(sites[name]) for name in hidden}
+        completed = {name: np.ascontiguousarray(sites[name]) for name in hidden}
+        del self._positions  # Last of all, so that an interruption loses nothing.
+        return completed
 
     def __getitem__(self, site: str) -> np.ndarray:
         return self._sites[site]
@@ -102,6 +104,15 @@ def network_sampler(
         transition = Direct.of(problem, span.inputs) if method == "direct" else kind()
     observer = NetworkObserver(None if X_test is None else span.extended(X_test))
     return Sampler(target, transition, observer, frequency)
+
+
+def can_tabulate(problem: Problem) -> bool:
+    """Whether `direct` can lay its grids, which extreme widths or labels rule out."""
+    try:
+        Direct.of(problem, InputSpan(problem.X).inputs)
+    except ValueError:
+        return False
+    return True
 
 
 def starting_scales(problem: Problem, span: InputSpan, chains: int, seed: int) -> np.ndarray:

@@ -32,7 +32,7 @@ class Tuning(NamedTuple):
     step_size: Array
     frequency: Array
     warmup: Array
-    count: Array
+    moves: Array
     origin: Array
     sums: Array
 
@@ -152,11 +152,11 @@ def _tuned(target: ModelTarget, old: Tuning, i: Array, state: State, slack: Arra
     gain = jnp.where(i <= ends[-1], 0.6, 2 / (6 + i - ends[-1]))
     gradient = state.logdensity_grad - target.is_normal(state.position.dtype) * state.position
     # Measured from the window's first draw, or float32 would lose a small spread to a large mean.
-    origin = jnp.where(old.count == 0, jnp.stack([state.position, gradient]), old.origin)
+    origin = jnp.where(old.moves == 0, jnp.stack([state.position, gradient]), old.origin)
     position, gradient = state.position - origin[0], gradient - origin[1]
     sums, count = (
         old.sums + jnp.stack([position, position**2, gradient, gradient**2]),
-        old.count + 1,
+        old.moves + 1,
     )
 
     is_complete = jnp.any(i == ends[1:]) & (count >= SHORTEST_WINDOW)

@@ -19,6 +19,8 @@ from bayesnet_fl.sampling.transitions.base import State
 MONITORS = ("collapsed_log_likelihood", "kernel_trace", "label_overlap", "weight_norm")
 # Draws per trajectory. More pay off where each redraws weights outside the training span.
 LEGS_INSIDE_SPAN, LEGS_OUTSIDE_SPAN = 4, 12
+# Fewer are taken where their records would be large.
+MOST_PREDICTIONS_PER_MOVE = 600
 # A gradient costs about as much as predicting this many test points per training point.
 TEST_POINTS_PER_GRADIENT = 2.0
 LARGEST_OBSERVING_SHARE = 0.25
@@ -43,7 +45,8 @@ class NetworkObserver(Observer):
         if self.test_inputs is None:
             return 1
         is_outside = self.test_inputs.shape[1] > target.X.shape[1]
-        return LEGS_OUTSIDE_SPAN if is_outside else LEGS_INSIDE_SPAN
+        affordable = MOST_PREDICTIONS_PER_MOVE // (len(self.test_inputs) * target.y.shape[1])
+        return max(min(LEGS_OUTSIDE_SPAN if is_outside else LEGS_INSIDE_SPAN, affordable), 1)
 
     def steps_per_draw(self, target: NetworkTarget) -> float:
         tests = 0 if self.test_inputs is None else len(self.test_inputs)

@@ -31,7 +31,7 @@ class InputSpan:
         return self._rescaled(np.hstack([inside, axes[:, :extra] * lengths[:extra]]))
 
     def full_weights(self, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Complete (…, coordinates, neurons) to (…, features, neurons) with a draw from the prior."""
+        """Complete (…, coordinates, neurons) to (…, features, neurons), from the prior."""
         if self._basis is None:
             return weights
         basis = self._basis.astype(weights.dtype)

@@ -27,7 +27,7 @@ from bayesnet_fl.sampling.transitions.base import (
 )
 from bayesnet_fl.sampling.transitions.randomness import CHOOSING, MOVING, Randomness
 
-# dt times the curvature of the stiffest directions, whose variance comes out too large by half that.
+# dt times the curvature of the stiffest directions. Their variance is too large by half of that.
 STIFFEST_DECAY = 0.05
 
 
