@@ -15,7 +15,7 @@ from bayesnet_fl.sampling.convergence import mixing
 
 CHAINS = 4
 NUTS_MOVES = 200  # Of warm-up, and again of sampling.
-MCLMC_STEPS, MCLMC_THINNING = 4000, 5
+MCLMC_STEPS, MCLMC_THINNING = 3000, 5
 
 
 class Result(NamedTuple):
@@ -45,8 +45,8 @@ def numpyro_nuts(net, data, seed):
     return sampled(net, data, lambda state: run(state)[1], warm, started)
 
 
-def blackjax_mclmc(net, data, seed, *, mass=False):
-    """BlackJAX estimates a `mass` by default, but on whitened weights it is faster without."""
+def blackjax_mclmc(net, data, seed, *, mass):
+    """`mass` is whether its tuner estimates a diagonal one, as it does by default."""
     started, kernel = time.perf_counter(), blackjax.mcmc.mclmc.build_kernel()
     model = initialize_model(jax.random.key(seed), net.model, model_args=(data.X, data.y))
 

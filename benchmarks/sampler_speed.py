@@ -21,6 +21,8 @@ import bayesnet_fl as bfl
 from bayesnet_fl.sampling.convergence import mean_error
 
 TARGET_ESS = 400
+# Where MCLMC was found to be faster without its estimated mass. On `digits` it is far slower.
+MCLMC_WITHOUT_MASS = ("tabular",)
 COLUMNS = {
     "ours": "Ours",
     "nuts": "NUTS",
@@ -96,7 +98,6 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--tasks", nargs="+", choices=list(available), default=list(usual))
     parser.add_argument("--seeds", type=int, default=3, help="report the median over this many")
-    parser.add_argument("--mclmc-mass", action="store_true", help="BlackJAX's default, but slower")
     options = parser.parse_args()
 
     print(f"| Task | {' | '.join(COLUMNS.values())} |\n|{'---|' * (len(COLUMNS) + 1)}")
@@ -104,7 +105,7 @@ def main():
     for name in options.tasks:
         runs = []
         for seed in range(options.seeds):
-            runs.append(measure(*available[name], seed, options.mclmc_mass))
+            runs.append(measure(*available[name], seed, name not in MCLMC_WITHOUT_MASS))
             figures = ", ".join(f"{key} {value:.1f}" for key, value in runs[-1].items())
             print(f"{name}, seed {seed}: {figures}", file=sys.stderr, flush=True)
         rows.append(summarised(runs))

@@ -118,3 +118,13 @@ def test_networks_are_immutable_values():
 def test_bad_settings_are_named(changes, error, words):
     with pytest.raises(error, match=words):
         bfl.MLP(3).replace(**changes)
+
+
+@pytest.mark.usefixtures("float64")
+def test_readout_has_right_second_derivatives_where_half_its_gram_matrix_is_skipped():
+    rng = np.random.default_rng(0)
+    F, direction, y = *rng.normal(size=(2, 60, 50)), rng.normal(size=(60, 1))
+    slope = jax.jit(jax.grad(lambda F: log_marginal(F, y, 0.5)))
+    curvature = jax.jit(lambda F: jax.jvp(slope, (F,), (direction,))[1])(F)
+    difference = (slope(F + 1e-6 * direction) - slope(F - 1e-6 * direction)) / 2e-6
+    np.testing.assert_allclose(curvature, difference, atol=1e-6)

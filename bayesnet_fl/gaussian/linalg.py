@@ -9,6 +9,8 @@ from jax import Array
 
 # Above this size, matrix products beat LAPACK's triangular solver.
 LARGEST_DIRECT_SOLVE = 64
+# Products are fastest when their columns fill whole vector registers.
+VECTOR_LENGTH = 16
 
 
 def transposed(matrix: Array) -> Array:
@@ -58,8 +60,25 @@ def _by_neuron_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     return _by_neuron(columns, weights), change
 
 
+@jax.custom_jvp
+def lower_gram(rows: Array) -> Array:
+    """rows·rowsᵀ, with zeros in a block above the diagonal, which saves a quarter of the work."""
+    first = (len(rows) // 2 // VECTOR_LENGTH + 1) * VECTOR_LENGTH
+    if len(rows) < first + VECTOR_LENGTH:
+        return rows @ rows.T
+    corner = jnp.pad(rows[first:] @ rows[first:].T, ((first, 0), (0, 0)))
+    return jnp.hstack([rows @ rows[:first].T, corner])
+
+
+@lower_gram.defjvp
+def _lower_gram_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    # The derivative of a Cholesky factor reads both triangles of the tangent.
+    half = tangents[0] @ primals[0].T
+    return lower_gram(primals[0]), half + half.T
+
+
 def inverse_cholesky(matrix: Array) -> Array:
-    """L⁻¹, where LLᵀ is the symmetric `matrix`."""
+    """L⁻¹, where LLᵀ is the symmetric matrix that has the lower triangle of `matrix`."""
     return _invert_lower(jax.lax.linalg.cholesky(matrix, symmetrize_input=False))
 
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from bayesnet_fl.gaussian.linalg import inverse_cholesky, transposed
+from bayesnet_fl.gaussian.linalg import inverse_cholesky, lower_gram, transposed
 
 
 def scaled_features(features: Array, g_out: ArrayLike, g_bias: ArrayLike | None) -> Array:
@@ -133,7 +133,7 @@ def _solve(F: Array, y: Array, noise: Array) -> tuple[ReadoutPosterior, tuple[Ar
     """With a = A⁻¹y and k outputs: ∂F = (aaᵀ − kA⁻¹)F, ∂y = −a, ∂κ = (‖a‖² − k tr A⁻¹)/2."""
     (points, neurons), outputs = F.shape, y.shape[1]
     rows = F if points <= neurons else transposed(F)
-    whitener = inverse_cholesky(rows @ rows.T + noise * jnp.eye(len(rows), dtype=F.dtype))
+    whitener = inverse_cholesky(lower_gram(rows) + noise * jnp.eye(len(rows), dtype=F.dtype))
     solved = transposed(whitener) @ whitener @ rows
     log_det = -2 * jnp.sum(jnp.log(jnp.diag(whitener)))
     trace = jnp.sum(whitener**2)

@@ -43,7 +43,9 @@ class FactorTables(NamedTuple):
         size = max(FEWEST_CANDIDATES, 2 ** int(np.log2(max(map(len, grids)))))
         ends = np.cumsum([grid[[0, -1]] for grid in grids], axis=0)
         counts = np.cumsum([len(grid) - 1 for grid in grids]) + 1
-        lattices = [np.linspace(pair[0], pair[1], count) for pair, count in zip(ends, counts, strict=True)]
+        lattices = [
+            np.linspace(pair[0], pair[1], count) for pair, count in zip(ends, counts, strict=True)
+        ]
 
         averaged = [spectrum.profile(lattices[-1]).log_likelihood]
         for (_, log_mass), count in zip(priors[:0:-1], counts[-2::-1], strict=True):

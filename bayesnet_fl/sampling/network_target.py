@@ -22,7 +22,7 @@ from bayesnet_fl.runtime import double_precision
 from bayesnet_fl.sampling.target import STATIC, Evaluation, Target
 
 # The mass of a first-layer weight is 1 + INPUT_MASS·(its input's share of the mean square), capped.
-INPUT_MASS, HEAVIEST = 0.4, 5.0
+INPUT_MASS, HEAVIEST = 0.6, 6.0
 
 
 class Conditional(NamedTuple):

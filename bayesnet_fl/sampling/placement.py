@@ -63,7 +63,7 @@ class Threaded:
         pace: Pace,
         count: int,
     ) -> tuple[Walker, list[Block]]:
-        walker, block = _advance_one(sampler, walkers, orders[0], retilt, pace, count)
+        walker, block = _advance_one()(sampler, walkers, orders[0], retilt, pace, count)
         rows = jax.tree.map(lambda column: np.asarray(column)[:count], block)
         return jax.tree.map(np.asarray, walker), [rows]
 
@@ -112,7 +112,15 @@ class _OnDevice:
         return np.asarray(np.asarray(self._rows[self._chain])[: self._count], dtype)
 
 
-_advance_one = jax.jit(program.advance)
+@cache
+def _advance_one() -> Any:
+    # XLA leaves the widest registers unused unless asked, but its options come and go.
+    options = {"xla_cpu_prefer_vector_width": 512}
+    try:
+        jax.jit(lambda: 0, compiler_options=options).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        options = {}
+    return jax.jit(program.advance, compiler_options=options)
 
 
 @cache
