@@ -109,7 +109,7 @@ class _OnDevice:
         self._rows, self._chain, self._count = rows, chain, count
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        return np.asarray(np.asarray(self._rows[self._chain])[: self._count], dtype)
+        return np.array(np.asarray(self._rows[self._chain])[: self._count], dtype, copy=copy)
 
 
 @cache
