@@ -106,10 +106,11 @@ def network_sampler(
     return Sampler(target, transition, observer, frequency)
 
 
+@double_precision()
 def can_tabulate(problem: Problem) -> bool:
     """Whether `direct` can lay its grids, which extreme widths or labels rule out."""
     try:
-        Direct.of(problem, InputSpan(problem.X).inputs)
+        network_sampler(problem, InputSpan(problem.X), method="direct")
     except ValueError:
         return False
     return True
