@@ -15,7 +15,8 @@ from bayesnet_fl.sampling.convergence import mixing
 
 CHAINS = 4
 NUTS_MOVES = 200  # Of warm-up, and again of sampling.
-MCLMC_STEPS, MCLMC_THINNING = 3000, 5
+# The tuner takes about a third of the steps that it is told of.
+MCLMC_TUNING, MCLMC_DRAWS = 10_000, 600
 
 
 class Result(NamedTuple):
@@ -45,8 +46,8 @@ def numpyro_nuts(net, data, seed):
     return sampled(net, data, lambda state: run(state)[1], warm, started)
 
 
-def blackjax_mclmc(net, data, seed, *, mass):
-    """`mass` is whether its tuner estimates a diagonal one, as it does by default."""
+def blackjax_mclmc(net, data, seed, *, thinning):
+    """Without the diagonal mass that its tuner estimates by default, which slows it here."""
     started, kernel = time.perf_counter(), blackjax.mcmc.mclmc.build_kernel()
     model = initialize_model(jax.random.key(seed), net.model, model_args=(data.X, data.y))
 
@@ -60,7 +61,7 @@ def blackjax_mclmc(net, data, seed, *, mass):
 
         def tune_once(state, key):
             return blackjax.mclmc_find_L_and_step_size(
-                kernel, MCLMC_STEPS, state, key, log_density, diagonal_preconditioning=mass
+                kernel, MCLMC_TUNING, state, key, log_density, diagonal_preconditioning=False
             )[:2]
 
         # Twice, because a step that is tuned on the way in from the prior stays far too small.
@@ -75,7 +76,7 @@ def blackjax_mclmc(net, data, seed, *, mass):
             state, _ = jax.lax.scan(lambda s, key: (kernel(key, s, *options)[0], None), state, keys)
             return state, state.position
 
-        keys = jax.random.split(key, (MCLMC_STEPS // MCLMC_THINNING, MCLMC_THINNING))
+        keys = jax.random.split(key, (MCLMC_DRAWS, thinning))
         return jax.lax.scan(draw, state, keys)[1]
 
     keys = list(jax.random.split(jax.random.key(seed), CHAINS))

@@ -21,8 +21,8 @@ import bayesnet_fl as bfl
 from bayesnet_fl.sampling.convergence import mean_error
 
 TARGET_ESS = 400
-# Where MCLMC was found to be faster without its estimated mass. On `digits` it is far slower.
-MCLMC_WITHOUT_MASS = ("tabular",)
+# Steps between MCLMC's stored draws: well below the steps that an effective draw takes.
+MCLMC_THINNING = {"ising": 8, "deep": 8, "digits": 8, "stiff": 20, "tabular": 6, "gpu": 20}
 COLUMNS = {
     "ours": "Ours",
     "nuts": "NUTS",
@@ -54,12 +54,12 @@ def worst_z(first, second):
     return np.max(np.abs(difference) / errors)
 
 
-def measure(net, data, seed, mclmc_mass):
+def measure(net, data, seed, thinning):
     def cold(sampler):
         jax.clear_caches()  # So that each pays for its own compilation.
         return sampler(net, data, seed)
 
-    samplers = ours, numpyro_nuts, partial(blackjax_mclmc, mass=mclmc_mass)
+    samplers = ours, numpyro_nuts, partial(blackjax_mclmc, thinning=thinning)
     (own, least_ess), nuts, mclmc = map(cold, samplers)
     return {
         "ours": own.rate,
@@ -105,7 +105,7 @@ def main():
     for name in options.tasks:
         runs = []
         for seed in range(options.seeds):
-            runs.append(measure(*available[name], seed, name not in MCLMC_WITHOUT_MASS))
+            runs.append(measure(*available[name], seed, MCLMC_THINNING[name]))
             figures = ", ".join(f"{key} {value:.1f}" for key, value in runs[-1].items())
             print(f"{name}, seed {seed}: {figures}", file=sys.stderr, flush=True)
         rows.append(summarised(runs))

@@ -65,7 +65,9 @@ def follow(
     walkers = placement.gather([Walker(c.position, np.float64(c.step_size)) for c in chains])
     while True:
         done, shortest = logs[0].moves, float(np.min(walkers.step_size))
-        steps = np.clip(sampler.transition.steps(shortest), 1, max(pace.most_steps, 1))
+        steps = np.clip(
+            sampler.transition.steps(shortest) * pace.stretch, 1, max(pace.most_steps, 1)
+        )
         count = min(len(schedules[0].gain) - done, size, max(int(BLOCK_STEPS / steps), 1))
         orders = [
             Orders(_window(schedule, done, count, size), chain.randomness(shape))

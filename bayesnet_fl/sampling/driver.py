@@ -20,6 +20,8 @@ MOST_DIVERGENT_SHARE = 0.01
 HOPELESS_R_HAT, MOVES_TO_CROSS = 1.2, 1_000
 # Entries of each record that are checked first; the rest only once these pass.
 SCREENED_ENTRIES = 32
+# Where trajectories need many steps, the data hold the weights back, and short ones only diffuse.
+STEPS_WHEN_STIFF, LONGEST_STRETCH = 10, 2.2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +31,7 @@ class Goal:
     Attributes:
         first_moves: Per chain, before the chains are first judged.
         most_moves: Per chain.
-        recycle: Whether to take draws along each trajectory, as well as at its end.
+        recycle: Whether to choose the trajectories' length, and take draws along them too.
     """
 
     ess: float
@@ -63,15 +65,13 @@ def draw(sampler: Sampler, goal: Goal, keep: int, run: RunState, team: Team) -> 
 
     Without a time limit, the draws depend on the seed alone.
     """
+    pace = _pace(sampler, run) if goal.recycle else Pace(observing=True)
     if not run.traces:
-        legs = _legs(sampler, run) if goal.recycle else 1
         none = np.zeros((0, sampler.target.size), run.dtype)
-        run.traces, run.wanted = [Trace(legs, keep, none) for _ in run.chains], goal.first_moves
+        run.traces = [Trace(pace.legs, keep, none) for _ in run.chains]
+        run.wanted = math.ceil(goal.first_moves / pace.stretch)
     traces, chains, label = run.traces, run.chains, "sampling"
-    pace, monitored = (
-        Pace(traces[0].legs, observing=True),
-        sampler.observer.monitored(sampler.target),
-    )
+    pace, monitored = pace._replace(legs=traces[0].legs), sampler.observer.monitored(sampler.target)
     while True:
         team.progress.stage(label, run.wanted * len(chains), sum(t.moves for t in traces))
         untuned = [Schedule.of(np.broadcast_to(0.0, run.wanted))] * len(chains)
@@ -108,15 +108,16 @@ def draw(sampler: Sampler, goal: Goal, keep: int, run: RunState, team: Team) -> 
     return Draws(records, [t.positions(moves, stride) for t in traces], state, tuple(problems))
 
 
-def _legs(sampler: Sampler, run: RunState) -> int:
-    """As many draws per trajectory as are useful and cheap, at equal numbers of steps."""
+def _pace(sampler: Sampler, run: RunState) -> Pace:
+    """How far trajectories go, and as many draws along each as are useful and cheap."""
     if not isinstance(sampler.transition, SplitTrajectory):
-        return 1
+        return Pace(observing=True)
     target, observer = sampler.target, sampler.observer
-    step_size = np.median([chain.step_size for chain in run.chains])
-    steps = round(min(sampler.transition.steps(step_size), MOST_STEPS))
+    usual = sampler.transition.steps(run.step_size)
+    stretch = min(max(usual / STEPS_WHEN_STIFF, 1.0), LONGEST_STRETCH)
+    steps = round(min(usual * stretch, MOST_STEPS))
     between = math.ceil(max(steps / observer.most_legs(target), observer.steps_per_draw(target)))
-    return max(round(steps / max(between, 1)), 1)
+    return Pace(max(round(steps / max(between, 1)), 1), observing=True, stretch=stretch)
 
 
 def _frozen(records: dict[str, np.ndarray]) -> list[int]:

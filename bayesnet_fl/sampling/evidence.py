@@ -35,7 +35,7 @@ from bayesnet_fl.sampling.warmup import WarmupPlan, warm_up
 CHAINS, PILOT_MOVES, MOVES_BETWEEN_RETURNS = 4, 100, 10
 # Passes each way, before the first judgement and before the error is believed.
 FIRST_PASSES, FEWEST_PASSES = 8, 32
-# In nats, between the two directions' mean works. For Gaussian works it is their variance.
+# In nats, between the two directions' median works. For Gaussian works it is their variance.
 LARGEST_GAP, BEST_GAP = 4.0, 1.5
 MOST_GRADIENTS = 8_000_000
 # Bennett's error is below √2 even if the two directions have nothing in common.

@@ -67,7 +67,7 @@ class NetworkTarget(Target):
         return replace(self, X=X, y=y)
 
     def starts(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Weights from the prior; variances from its central half, as its tails can be wild."""
+        """Weights from the prior; variances the median of three, as its tails can be wild."""
         return self.prior_draws(count, rng, among=3)
 
     @double_precision()

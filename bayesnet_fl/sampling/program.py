@@ -78,11 +78,16 @@ class Schedule(NamedTuple):
 
 
 class Pace(NamedTuple):
-    """How moves are made: in how many legs, of at most how many steps, and whether recorded."""
+    """How moves are made: in how many legs, of at most how many steps, and whether recorded.
+
+    Attributes:
+        stretch: Factor on the transition's own number of steps.
+    """
 
     legs: int = 1
     most_steps: int = MOST_STEPS
     observing: bool = False
+    stretch: float = 1.0
 
 
 class Walker(NamedTuple):
@@ -146,7 +151,7 @@ def advance(
 
 def _legs(sampler: Sampler, setting: Setting, start: State, random: Randomness, pace: Pace) -> Any:
     target, transition, observer, _ = sampler
-    steps = jnp.round(transition.steps(setting.step_size) / pace.legs)
+    steps = jnp.round(transition.steps(setting.step_size) * pace.stretch / pace.legs)
     steps = jnp.minimum(jnp.maximum(steps, 1), pace.most_steps // pace.legs).astype(int)
     observe = jax.jit(lambda draw, own: observer(target, draw, own.stream(RECORDING)))
     blank = _zeros(jax.eval_shape(observe, start, _row(random, 0)))

@@ -91,11 +91,10 @@ def run_chains(
         draws = driver.draw(sampler, settings.goal, keep // settings.chains, run, team)
 
     problems, remarks = _findings(run, draws)
-    step_size = float(np.median([chain.step_size for chain in run.chains]))
     if not sampler.transition.ADJUSTED:
         remarks.append(
-            f"`{sampler.transition.NAME}` is unadjusted: its step of {step_size:.3g} biases the "
-            "draws, and the error bars leave that out. To see the bias, halve `step_size`."
+            f"`{sampler.transition.NAME}` is unadjusted: its step of {run.step_size:.3g} biases "
+            "the draws, and the error bars leave that out. To see the bias, halve `step_size`."
         )
     diagnostics = Diagnostics(
         converged=not problems,
@@ -105,7 +104,7 @@ def run_chains(
         messages=(*problems, *remarks),
         seconds={"warmup": warmed - started, "sampling": time.perf_counter() - warmed},
     )
-    return Run(draws.records, draws.positions, diagnostics, run.dtype.name, step_size)
+    return Run(draws.records, draws.positions, diagnostics, run.dtype.name, run.step_size)
 
 
 def _findings(run: RunState, draws: driver.Draws) -> tuple[list[str], list[str]]:

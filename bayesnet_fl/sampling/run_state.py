@@ -43,3 +43,7 @@ class RunState:
     @property
     def dtype(self) -> np.dtype:
         return self.chains[0].position.dtype
+
+    @property
+    def step_size(self) -> float:
+        return float(np.median([chain.step_size for chain in self.chains]))

@@ -17,12 +17,15 @@ from bayesnet_fl.sampling.target import Tilt, log_density
 from bayesnet_fl.sampling.team import Team
 from bayesnet_fl.sampling.transitions.base import Transition
 from bayesnet_fl.sampling.transitions.langevin import Langevin
+from bayesnet_fl.sampling.transitions.split_hmc import SplitTrajectory
 
 # Far from the posterior the step is tiny, and full trajectories would waste most of warm-up.
 ANNEALING_STEPS = 32
 MOST_EXTRA_WINDOWS = 10
 SHORTEST_TELLING_WINDOW = 10
 SETTLING_WINDOW = 30
+# The steps per trajectory over which a target's `frequency_profile` is faded out.
+FADING_STEPS = (14, 20)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -169,7 +172,7 @@ def _cut_short(team: Team) -> Modes:
 
 def _adapt_frequencies(sampler: Sampler, run: RunState, *, rescale: bool) -> None:
     means = np.mean([window.sums / window.moves for window in run.windows], axis=0)
-    profile = sampler.target.frequency_profile()
+    profile = sampler.target.frequency_profile() ** _profile_strength(sampler.transition, run)
     frequency = frequencies.from_moments(means, run.frequency / profile, sampler.target.pooled)
     frequency *= profile
     factor = frequencies.step_factor(run.frequency, frequency, means) if rescale else 1
@@ -178,6 +181,13 @@ def _adapt_frequencies(sampler: Sampler, run: RunState, *, rescale: bool) -> Non
         chain.step_size = float(factor * chain.step_size)
         if rescale:
             chain.step_size = min(chain.step_size, sampler.transition.LARGEST_STEP)
+
+
+def _profile_strength(transition: Transition, run: RunState) -> float:
+    """Extra mass buys a longer step. In a stiff posterior it also slows the slowest modes."""
+    if not isinstance(transition, SplitTrajectory):
+        return 1.0
+    return float(np.interp(transition.steps(run.step_size), FADING_STEPS, (1, 0)))
 
 
 def _pool_steps(chains: list[Chain]) -> None:

@@ -71,9 +71,9 @@ class Direct(Transition):
         target, dtype = setting.target, start.position.dtype
         shapes = dict(target.normal_sites)
         names = [f"w_{layer + 1}" for layer in range(len(shapes))]
-        lengths = [target.size, len(self.pull), *(shapes[name][1] for name in names)]
+        lengths = [len(self.pull), *(shapes[name][1] for name in names)]
         normals = jax.random.normal(random.stream(MOVING), (sum(lengths),), dtype)
-        prior, errors, *directions = jnp.split(normals, np.cumsum(lengths)[:-1])
+        errors, *directions = jnp.split(normals, np.cumsum(lengths)[:-1])
         directions = [vector / jnp.linalg.norm(vector) for vector in directions]
 
         factors = self.factors.draw(random.stream(CHOOSING))
@@ -81,9 +81,11 @@ class Direct(Transition):
         precision = 1 + scale * self.precision
         images = [(jnp.sqrt(scale) * self.pull + jnp.sqrt(precision) * errors) / precision]
         images += [jnp.sqrt(len(e) * u) * e for e, u in zip(directions[:-1], factors, strict=False)]
-        weights = target.sites(prior)
+        weights = []
         for name, image, direction in zip(names, images, directions, strict=True):
-            weights[name] += jnp.outer(image.astype(dtype) - weights[name] @ direction, direction)
-        position = jnp.concatenate([matrix.ravel() for matrix in weights.values()])
+            # Each in its own shape: XLA would work a slice of one long draw out again, slowly.
+            prior = jax.random.normal(random.stream(MOVING, 1 + len(weights)), shapes[name], dtype)
+            weights.append(prior + jnp.outer(image.astype(dtype) - prior @ direction, direction))
+        position = jnp.concatenate([matrix.ravel() for matrix in weights])
         statistics = {"acceptance_rate": 1.0, "diverging": False, "n_steps": 0}
         return None, start._replace(position=position), Move(statistics, 0.0)
