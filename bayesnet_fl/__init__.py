@@ -14,7 +14,14 @@ if TYPE_CHECKING:
     from bayesnet_fl.networks import MLP, Network
     from bayesnet_fl.sampling import SplitHMC, sample, sample_model
     from bayesnet_fl.storage import load
-    from bayesnet_fl.theory import exact, kernel_adaptation, kernel_scaling, nngp, tune
+    from bayesnet_fl.theory import (
+        exact,
+        kernel_adaptation,
+        kernel_scaling,
+        mean_field_readout,
+        nngp,
+        tune,
+    )
 
 __version__ = "0.1.0"
 
@@ -36,6 +43,7 @@ __all__ = [
     "kernel_adaptation",
     "kernel_scaling",
     "load",
+    "mean_field_readout",
     "nngp",
     "sample",
     "sample_model",
@@ -50,7 +58,14 @@ _EXPORTS = {
     "networks": ("MLP", "Network"),
     "sampling": ("SplitHMC", "sample", "sample_model"),
     "storage": ("load",),
-    "theory": ("exact", "kernel_adaptation", "kernel_scaling", "nngp", "tune"),
+    "theory": (
+        "exact",
+        "kernel_adaptation",
+        "kernel_scaling",
+        "mean_field_readout",
+        "nngp",
+        "tune",
+    ),
 }
 
 

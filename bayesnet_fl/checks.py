@@ -83,6 +83,12 @@ def as_seed(value: Any) -> int:
     return seed
 
 
+def as_flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"`{name}` must be True or False, not {value!r}.")
+    return bool(value)
+
+
 def as_number(name: str, value: Any) -> float:
     is_scalar_array = getattr(value, "shape", None) == () and value.dtype.kind in "fiu"
     if isinstance(value, bool) or not (isinstance(value, numbers.Real) or is_scalar_array):

@@ -6,11 +6,14 @@ from pathlib import Path
 from bayesnet_fl.fit import Fit, archive
 from bayesnet_fl.networks import Network
 from bayesnet_fl.sampling.sampled_fit import SampledFit
+from bayesnet_fl.theory.adaptation_deep_linear import DeepLinearAdaptationFit
 from bayesnet_fl.theory.adaptation_linear import LinearAdaptationFit
 from bayesnet_fl.theory.adaptation_particles import ParticleAdaptationFit
+from bayesnet_fl.theory.adaptation_second_order import SecondOrderFit
 from bayesnet_fl.theory.exact_linear import ExactFit
 from bayesnet_fl.theory.infinite_width import NNGPFit
-from bayesnet_fl.theory.scaling import ScalingFit
+from bayesnet_fl.theory.mean_field import LinearMeanFieldFit, ParticleMeanFieldFit
+from bayesnet_fl.theory.scaling_fits import MatrixScalingFit, ScalingFit
 
 _CLASSES: tuple[type[Fit], ...] = (
     SampledFit,
@@ -19,6 +22,11 @@ _CLASSES: tuple[type[Fit], ...] = (
     LinearAdaptationFit,
     ParticleAdaptationFit,
     ExactFit,
+    MatrixScalingFit,
+    DeepLinearAdaptationFit,
+    SecondOrderFit,
+    LinearMeanFieldFit,
+    ParticleMeanFieldFit,
 )
 
 

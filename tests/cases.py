@@ -4,8 +4,10 @@ import json
 from pathlib import Path
 from types import SimpleNamespace
 
+import jax
 import numpy as np
 import pytest
+from scipy.stats import multivariate_normal
 
 import bayesnet_fl as bfl
 
@@ -41,6 +43,20 @@ def sharp_problem():
 
 def worst_z(estimate, expected, error):
     return np.max(np.abs(estimate - np.asarray(expected)) / error)
+
+
+def distances(arrays):
+    """The relative distance of each of the other arrays from the first."""
+    return [np.linalg.norm(array - arrays[0]) / np.linalg.norm(arrays[0]) for array in arrays[1:]]
+
+
+def kernel_of(net, X):
+    with jax.enable_x64(True):
+        return np.array(net.kernel(X))
+
+
+def log_likelihood(kernel, y, noise):
+    return multivariate_normal(cov=kernel + noise * np.eye(len(y))).logpdf(y)
 
 
 def gaussian_process(kernel, y, noise):

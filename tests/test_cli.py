@@ -93,6 +93,7 @@ def test_an_inferred_noise_goes_to_the_theories_as_its_median(table, tmp_path):
 def test_an_unconverged_run_exits_3_and_says_so_everywhere(table, tmp_path, monkeypatch):
     monkeypatch.setattr("bayesnet_fl.sampling.methods.R_HAT_LIMIT", 1.0000001)
     monkeypatch.setattr("bayesnet_fl.sampling.driver.MOST_GRADIENTS", 1)
+    monkeypatch.setattr("bayesnet_fl.experiment.study.MOST_POINTS_FOR_DEEP_ADAPTATION", 10)
     for _ in range(2):  # The second run replaces the first one's files.
         result = run(table, "--depth", 2, "--width", 3, "--out", tmp_path / "new" / "folder")
         assert result.exit_code == 3, result.output

@@ -45,3 +45,22 @@ def test_the_manuals_examples_run_and_infer_the_noise(page, result):
     data = variables[result].to_arviz() if result == "fit" else variables[result]
     # A linear model leaves about half of this data set's variance unexplained.
     assert 0.25 < data["posterior"]["noise"].median() < 0.8
+
+
+@pytest.mark.slow
+@pytest.mark.arviz
+def test_every_likelihood_infers_the_noise_and_is_ranked():
+    example = runpy.run_path(str(ROOT / "models" / "compare_likelihoods.py"))
+    data = example["toy_data"]()
+    results = {name: example["infer"](name, data) for name in example["LIKELIHOODS"]}
+    for result in results.values():
+        low, high = np.quantile(result["posterior"]["noise"], [0.005, 0.995])
+        assert low < example["TRUE_NOISE"] < high < 10 * example["TRUE_NOISE"]
+    assert set(example["rank_by_loo"](results).index) == {"network", "nngp", "scaling"}
+    assert example["rank_on_test_set"](results, data)["rmse"].max() < 0.4
+
+
+def test_the_page_on_checking_a_fit_runs_and_its_fit_is_calibrated():
+    text, variables = (ROOT / "docs" / "comparing.md").read_text(encoding="utf-8"), {}
+    exec(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1], variables)
+    assert abs(variables["covered"] - 0.9) < 3 * (0.9 * 0.1 / 300) ** 0.5

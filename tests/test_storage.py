@@ -9,9 +9,11 @@ import xarray as xr
 from cases import sharp_problem
 
 import bayesnet_fl as bfl
+from bayesnet_fl.storage import _CLASSES
 
 NET, X, Y, X_TEST = sharp_problem()
 VERSION_1 = Path(__file__).parent / "saved" / "v1"
+VERSION_3 = VERSION_1.with_name("v3")
 
 
 @pytest.mark.parametrize("name", ["network", "exact", "nngp", "scaling", "adaptation", "particles"])
@@ -59,8 +61,17 @@ def test_a_file_of_format_version_2_still_opens():
         np.testing.assert_allclose(fit.predict(inputs).interval(0.9), interval, rtol=1e-6)
 
 
-def test_every_kind_of_fit_has_a_version_1_file():
-    assert len({type(bfl.load(path)) for path in VERSION_1.glob("*.nc")}) == 6
+@pytest.mark.parametrize("path", sorted(VERSION_3.glob("*.nc")), ids=lambda path: path.stem)
+def test_files_of_format_version_3_still_open(path):
+    """It adds kinds of fit, and options that change a prediction. Written once, like the others."""
+    expected = json.loads((VERSION_3 / "expected.json").read_text())
+    prediction, case = bfl.load(path).predict(expected["inputs"]), expected[path.stem]
+    np.testing.assert_allclose(prediction.mean, case["mean"], rtol=1e-6)
+    np.testing.assert_allclose(prediction.var, case["var"], rtol=1e-6)
+
+
+def test_every_kind_of_fit_has_a_saved_file():
+    assert {type(bfl.load(path)) for path in VERSION_1.parent.glob("v*/*.nc")} == set(_CLASSES)
 
 
 def test_a_python_activation_must_be_supplied_and_match(tmp_path):

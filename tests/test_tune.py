@@ -1,3 +1,6 @@
+import warnings
+from pathlib import Path
+
 import jax
 import numpy as np
 import pytest
@@ -46,3 +49,40 @@ def test_tune_says_when_it_ends_on_a_bound(data):
     X = data[0]
     with pytest.warns(bfl.ConvergenceWarning, match="`noise` .* lower end"):
         bfl.tune(bfl.MLP(5, activation="linear"), X, X[:, 0], parameters=["noise"])
+
+
+def test_tuning_for_scaling_maximises_the_evidence_by_quadrature(data):
+    X, y, names = data[0], data[1][:, 0], ["g_out", "noise"]
+    tuned, wide = (
+        bfl.tune(TRUTH.replace(width=2), X, y, parameters=names, theory=theory)
+        for theory in ("scaling", "nngp")
+    )
+
+    def scaled(net):
+        return bfl.kernel_scaling(net, X, y).log_evidence().value
+
+    best = scaled(tuned)
+    assert best > scaled(wide) + 1e-4
+    for name in names:
+        for factor in (0.99, 1.01):
+            assert scaled(tuned.replace(**{name: factor * getattr(tuned, name)})) < best
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("theory", ["nngp", "scaling"])
+@pytest.mark.parametrize("activation", ["erf", "relu"])
+@pytest.mark.parametrize(
+    "file", ["yacht_hydrodynamics.data", "winequality-red.csv", "airfoil_self_noise.dat"]
+)
+def test_tuning_a_real_table_reaches_a_maximum_or_names_its_bound(file, activation, theory):
+    if not (path := Path(__file__).parents[2] / "shared" / "data" / file).exists():
+        pytest.skip("The real tables are not part of the repository.")
+    data = bfl.data.read_table(path).split(250).standardized()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        tuned = bfl.tune(
+            bfl.MLP(50, activation=activation, g_bias=0.1), data.X, data.y, theory=theory
+        )
+    assert all("end of its range" in str(warning.message) for warning in caught)
+    errors = bfl.nngp(tuned, data.X, data.y).predict(data.X_test).mean - data.y_test
+    assert np.mean(errors**2) < 0.8 * data.y_test.var()

@@ -47,6 +47,10 @@ class Custom(Activation):
         )
         return jax.lax.scan(add_block, jnp.zeros_like(rho), blocks, reverse=True)[0]
 
+    def mean(self, q: Array) -> Array:
+        """⟨φ⟩ at the variances q."""
+        return self._coefficients(_floored_root(q))[0]
+
     def unresolved_share(self, q: Array) -> Array:
         """The share of ⟨φ²⟩ beyond the series' last order, which bounds its relative error."""
         power = self._coefficients(_floored_root(q)) ** 2

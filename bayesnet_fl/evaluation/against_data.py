@@ -6,43 +6,78 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesnet_fl.checks import as_inputs, as_labels, check_choice
+from bayesnet_fl.checks import as_count, as_inputs, as_labels, as_seed, check_choice
+from bayesnet_fl.evaluation.cross_validation import cross_validate
 from bayesnet_fl.evaluation.fits import check_comparable
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.fit.arviz_adapter import rank_by_elpd
+from bayesnet_fl.fit.held_out import HeldOut
 
 
 def compare(
-    fits: Mapping[str, Fit], X_test: Any = None, y_test: Any = None, *, method: str = "auto"
+    fits: Mapping[str, Fit],
+    X_test: Any = None,
+    y_test: Any = None,
+    *,
+    method: str = "auto",
+    folds: int = 10,
+    seed: int = 0,
 ) -> pd.DataFrame:
-    """Rank fits by the log density that they give a test set, through `arviz.compare`.
+    """Rank fits by the log density that they give held-out labels, through `arviz.compare`.
 
     Args:
         fits: Fits of the same training data, by name.
         X_test: Test inputs, (rows, features).
         y_test: Their labels, shaped like the training labels.
-        method: "test", which "auto" means.
+        method: "test"; "loo", for fits that have a `loo()`; or "kfold", which makes every fit again
+            on each fold. "auto" takes the test set if there is one, else "loo" if that is reliable
+            for every fit, else "kfold" for all.
+        folds: For "kfold". With fewer points than that, each is a fold.
+        seed: Of the shuffle that deals the points into folds, the same for all fits.
 
     Returns:
         One row per fit, best first: `rank` (from 0); `elpd`, the log predictive density summed
         over rows, and its standard error `se`; `elpd_diff`, the difference from the best (at most
         0), and its paired standard error `dse`; the stacking `weight`; `rmse`; `method`; and
-        whether the fit `converged`.
+        `converged`, which holds if the fit did, on every fold too, and no Pareto k is high.
     """
     check_comparable(fits)
-    check_choice("method", method, ("auto", "test"))
+    check_choice("method", method, ("auto", "test", "loo", "kfold"))
+    folds, seed = as_count("folds", folds, minimum=2), as_seed(seed)
+    if X_test is None and y_test is None and method != "test":
+        method, results = cross_validate(fits, method, folds, seed)
+        results = {
+            name: own.rescaled(fits[name]._label_units()[1]) for name, own in results.items()
+        }
+    elif method in ("auto", "test"):
+        method, results = "test", _on_test_set(fits, X_test, y_test)
+    else:
+        raise ValueError(
+            f'`method="{method}"` uses the training data alone. Leave out `X_test` and `y_test`.'
+        )
+    table = rank_by_elpd({name: result.log_density for name, result in results.items()})
+    return table.assign(
+        rmse=[np.sqrt(np.mean(results[name].errors ** 2)) for name in table.index],
+        method=method,
+        converged=[_is_sound(fits[name], results[name]) for name in table.index],
+    )
+
+
+def _on_test_set(fits: Mapping[str, Fit], X_test: Any, y_test: Any) -> dict[str, HeldOut]:
     if X_test is None or y_test is None:
         raise ValueError(
-            "`compare` needs both `X_test` and `y_test`. Hold some rows out with `Data.split`."
+            "A test set needs both `X_test` and `y_test`. Hold some rows out with `Data.split`, or "
+            "give neither to cross-validate."
         )
     training = next(iter(fits.values())).problem
     inputs = as_inputs("X_test", X_test, like=training.X)
     labels = as_labels("y_test", y_test, len(inputs), like=training.y)
-
     predictions = {name: fit.predict(X_test) for name, fit in fits.items()}
-    table = rank_by_elpd({name: p.log_density(labels) for name, p in predictions.items()})
-    return table.assign(
-        rmse=[np.sqrt(np.mean((predictions[name].mean - labels) ** 2)) for name in table.index],
-        method="test",
-        converged=[fits[name].diagnostics.converged for name in table.index],
-    )
+    return {
+        name: HeldOut(own.log_density(labels), (labels - own.mean).reshape(len(labels), -1))
+        for name, own in predictions.items()
+    }
+
+
+def _is_sound(fit: Fit, result: HeldOut) -> bool:
+    return fit.diagnostics.converged and result.converged and not result.problem

@@ -17,6 +17,7 @@ from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.networks import Network
 from bayesnet_fl.sampling import sample
 from bayesnet_fl.theory import kernel_adaptation, kernel_scaling, nngp
+from bayesnet_fl.theory.adaptation import OUTSIDE_ASSUMPTIONS
 from bayesnet_fl.theory.tuning import maximise_evidence
 
 TITLES = {
@@ -32,6 +33,7 @@ LEAST_TUNED_NOISE = 1e-3
 KEPT_DRAWS = 800
 # An inferred noise has a prior that is uniform in its logarithm, up to this.
 MOST_INFERRED_NOISE = 10.0
+MOST_POINTS_FOR_DEEP_ADAPTATION = 100
 
 
 @dataclass(frozen=True)
@@ -77,9 +79,12 @@ def run_study(plan: Plan, announce: Callable[[str], None]) -> Study:
             "Tuning g_out gives the NNGP's kernel its best scale already, so kernel scaling "
             "coincides with it. Give --g-out to tell them apart."
         )
-    if request.depth > 1:
+    if request.depth > 1 and len(data.X) > MOST_POINTS_FOR_DEEP_ADAPTATION:
         del fitters["adaptation"]
-        notes.append("Kernel adaptation is left out: it takes one hidden layer only.")
+        notes.append(
+            "Kernel adaptation is left out: in a deep network it is slow beyond "
+            f"{MOST_POINTS_FOR_DEEP_ADAPTATION} training rows."
+        )
     fits, net = {}, tuned.net
     if request.infer_noise:
         # The theories have to wait for the sampled noise.
@@ -89,6 +94,7 @@ def run_study(plan: Plan, announce: Callable[[str], None]) -> Study:
         announce(f"Fitting {TITLES[name]}")
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # The results say so instead.
+            warnings.filterwarnings("ignore", OUTSIDE_ASSUMPTIONS)
             fit = fitter(net, data.X, data.y)
         if net.hyperpriors:
             low, median, high = np.quantile(fit.to_arviz()["posterior"]["noise"], [0.05, 0.5, 0.95])

@@ -11,7 +11,7 @@ import xarray as xr
 
 from bayesnet_fl.data.scaling import Scaling
 from bayesnet_fl.fit.diagnostics import Diagnostics
-from bayesnet_fl.fit.netcdf import arrays_of, has_format, write_groups
+from bayesnet_fl.fit.netcdf import arrays_of, check_version, has_format, write_groups
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.description import describe, rebuild
@@ -19,7 +19,7 @@ from bayesnet_fl.networks.description import describe, rebuild
 if TYPE_CHECKING:
     from bayesnet_fl.fit.base import Fit
 
-FORMAT, FORMAT_VERSION = "bayesnet-fl fit", 2
+FORMAT, FORMAT_VERSION = "bayesnet-fl fit", 3
 _SHARED_FIELDS = ("problem", "diagnostics", "options", "scaling", "feature_names", "target_name")
 
 
@@ -55,11 +55,7 @@ def read(path: Path, net: Network | None) -> tuple[str, dict[str, Any]]:
     if not is_saved_fit(path):
         raise ValueError(f"{path} is not a fit saved by bayesnet-fl, or it is cut short.")
     with xr.open_datatree(path, engine="h5netcdf") as tree:
-        if (version := tree.attrs["format_version"]) > FORMAT_VERSION:
-            raise ValueError(
-                f"{path} has format version {version}, and this release reads up to "
-                f"{FORMAT_VERSION}. Upgrade bayesnet-fl."
-            )
+        check_version(path, tree.attrs, FORMAT_VERSION)
         description = json.loads(tree.attrs["fit"])
         checks, names = description["diagnostics"], description["feature_names"]
         return description["kind"], {

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.special import logsumexp
 
 from bayesnet_fl.fit.diagnostics import Diagnostics
 
@@ -58,7 +59,7 @@ def rank_by_elpd(pointwise: Mapping[Any, np.ndarray]) -> pd.DataFrame:
     else:
         # Stacking exponentiates the densities. Taking out each point's best keeps them from
         # underflowing, and changes no difference and no weight.
-        models = dict(enumerate(map(_elpd_data, values - values.max(axis=0))))
+        models = dict(enumerate(map(elpd_data, values - values.max(axis=0))))
         options = {} if _is_legacy() else {"round_to": "none"}
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The inplace keyword")  # ArviZ 0.23 on pandas 3.1.
@@ -76,15 +77,49 @@ def rank_by_elpd(pointwise: Mapping[Any, np.ndarray]) -> pd.DataFrame:
     return pd.DataFrame(columns, index=[names[model] for model in order])
 
 
-def _elpd_data(values: np.ndarray) -> Any:
-    """Held-out densities need no importance weights, so they pass as exact leave-one-out."""
-    pointwise = xr.DataArray(values, dims="point")
+def smoothed_loo(terms: np.ndarray, efficiency: float) -> tuple[np.ndarray, np.ndarray]:
+    """Each point's elpd and Pareto k, from log densities (chains, draws, points)."""
+    elpd, pareto_k = terms.mean(axis=(0, 1)), np.zeros(terms.shape[2])
+    # A term that is the same in every draw needs no weights, and ArviZ cannot fit their tail.
+    varies = np.ptp(terms, axis=(0, 1)) > 1e-9
+    if varies.any():
+        group = {"y": (("chain", "draw", "point"), terms[..., varies])}
+        data = inference_data({"log_likelihood": group}, Diagnostics(seconds={}))
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # The caller reports high k, with the remedy.
+                result = _arviz().loo(data, pointwise=True, reff=efficiency)
+        except ValueError as error:
+            # A stuck chain's tail is one value. 1.x raises there, where 0.23 gives k = ∞.
+            if "tail values" not in str(error):
+                raise
+            return -logsumexp(-terms, (0, 1), b=1 / terms[..., 0].size), pareto_k + np.inf
+        elpd[varies] = result["loo_i" if _is_legacy() else "elpd_i"]
+        pareto_k[varies] = result["pareto_k"]
+    return elpd, pareto_k
+
+
+def elpd_data(
+    values: np.ndarray,
+    *,
+    p: float = 0.0,
+    n_draws: int = 1,
+    warning: bool = False,
+    pareto_k: np.ndarray | None = None,
+    good_k: float | None = None,
+) -> Any:
+    """ArviZ's result of leave-one-out, for any log densities of held-out points."""
+
+    def by_point(array: np.ndarray, name: str) -> xr.DataArray:
+        return xr.DataArray(array, {"train_point": np.arange(len(array))}, name=name)
+
     elpd, se = float(values.sum()), float(np.sqrt(len(values) * values.var()))
-    shared = {"n_samples": 1, "n_data_points": len(values), "warning": False}
+    counts = {"n_samples": n_draws, "n_data_points": len(values), "warning": warning}
+    rest: dict[str, Any] = {} if pareto_k is None else {"pareto_k": by_point(pareto_k, "pareto_k")}
+    rest |= {"scale": "log", "good_k": good_k}
     if _is_legacy():
         # 0.23 reads these fields by position.
-        fields = {"elpd_loo": elpd, "se": se, "p_loo": 0.0, **shared, "loo_i": pointwise}
-        return _arviz().ELPDData({**fields, "scale": "log"})
-    return _arviz().ELPDDataLOO(
-        elpd=elpd, se=se, p=0.0, good_k=None, elpd_i=pointwise, scale="log", **shared
-    )
+        first = {"elpd_loo": elpd, "se": se, "p_loo": p}
+        return _arviz().ELPDData({**first, **counts, "loo_i": by_point(values, "loo_i"), **rest})
+    pointwise = by_point(values, "elpd_i")
+    return _arviz().ELPDDataLOO(elpd=elpd, se=se, p=p, elpd_i=pointwise, **counts, **rest)

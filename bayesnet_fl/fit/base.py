@@ -1,6 +1,7 @@
 """The interface that the sampled network and every theory share."""
 
 import os
+import warnings
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple
@@ -10,6 +11,7 @@ import numpy as np
 from bayesnet_fl.checks import (
     as_count,
     as_inputs,
+    as_labels,
     as_positive,
     as_seed,
     as_time_limit,
@@ -17,9 +19,16 @@ from bayesnet_fl.checks import (
 )
 from bayesnet_fl.data.scaling import Scaling
 from bayesnet_fl.fit import archive, arviz_adapter
-from bayesnet_fl.fit.diagnostics import Diagnostics
+from bayesnet_fl.fit.diagnostics import ConvergenceWarning, Diagnostics
+from bayesnet_fl.fit.held_out import HeldOut
 from bayesnet_fl.fit.prediction import Mixture, Prediction
 from bayesnet_fl.fit.problem import Problem
+from bayesnet_fl.fit.summaries import (
+    Discrepancy,
+    VarianceSplit,
+    centred_alignment,
+    covariance_of_means,
+)
 from bayesnet_fl.networks import Network
 
 # Arrays by ArviZ group and variable, each with the names of its axes.
@@ -88,6 +97,14 @@ class Fit(ABC):
         """`layer` counts from 0."""
 
     @abstractmethod
+    def _training_covariance(self) -> np.ndarray:
+        """Within the mixture's components, on average: (points, points), or one for each output."""
+
+    @abstractmethod
+    def _refit(self, X: Any, y: Any, only_at: np.ndarray | None = None) -> "Fit":
+        """The fitter again. Given `only_at`, the result need not predict anywhere else."""
+
+    @abstractmethod
     def output_kernel(self) -> np.ndarray:
         """The kernel that the outputs are conditioned with, on the training inputs."""
 
@@ -106,12 +123,7 @@ class Fit(ABC):
         # `compare`, `agreement` and plots all ask for the same test set in turn.
         last_inputs, prediction = vars(self).get("_last_prediction", (None, None))
         if prediction is None or not np.array_equal(inputs, last_inputs):
-            mixture = self._mixture(inputs)
-            if not (np.isfinite(mixture.means).all() and np.isfinite(mixture.variances).all()):
-                raise ValueError("The prediction overflows. Check the scale of `X`.")
-            noise = self.net.noise if mixture.noise is None else mixture.noise
-            converged = self.diagnostics.converged
-            prediction = Prediction(mixture, noise, *self._label_units(), converged)
+            prediction = self._prediction(inputs)
             vars(self)["_last_prediction"] = inputs, prediction
         return prediction
 
@@ -132,6 +144,69 @@ class Fit(ABC):
             raise ValueError(f"`layer` counts from 0, so it must be below {depth}, not {layer}.")
         self.problem.check_kernels_fit()
         return self._hidden_kernel(layer % depth).kernel.copy()
+
+    def alignment(self, layer: int = -1) -> float:
+        """The centred alignment of a hidden kernel with the labels, at most 1.
+
+        What it gains over the NNGP's measures feature learning.
+        """
+        return centred_alignment(self.hidden_kernel(layer), self.problem.label_matrix)
+
+    def variance_split(self, X: Any) -> VarianceSplit:
+        """The variance of noisy labels at `X`, in parts from noise, readout and hidden weights.
+
+        A theory that yields one kernel has no part from the hidden weights.
+        """
+        return VarianceSplit(*self.predict(X)._parts)
+
+    def discrepancy(self) -> Discrepancy:
+        """The mean and covariance of y − f on the training points, and the expected loss."""
+        self.problem.check_kernels_fit(copies=4 + 3 * self.problem.outputs)
+        prediction, (shift, scale) = self._prediction(self.problem.X), self._label_units()
+        mean = self._as_labels(self.problem.label_matrix) - prediction.mean
+        covariance = self._training_covariance() + covariance_of_means(prediction._mixture)
+        covariance *= scale.reshape(-1, 1, 1) ** 2
+        loss = float(np.sum(mean**2) + np.einsum("kii->", covariance)) / 2
+        shaped = covariance.reshape(*shift.shape, *covariance.shape[1:])
+        return Discrepancy(mean, prediction.mean_se, shaped, loss)
+
+    def loo(self) -> Any:
+        """Leave-one-out cross-validation, as ArviZ's `ELPDData`.
+
+        Exact for `nngp` and `exact`. For `sample` it is PSIS with the readout integrated out, and
+        warns with `ConvergenceWarning` where Pareto k is high. Other fits raise `ValueError`.
+        """
+        held_out = self._leave_one_out().rescaled(self._label_units()[1])
+        problem = held_out.problem if self.diagnostics.converged else "The fit has not converged."
+        if problem:
+            warnings.warn(problem, ConvergenceWarning, stacklevel=2)
+        labels = self._as_labels(self.problem.label_matrix)
+        in_sample = (
+            self._prediction(self.problem.X).log_density(labels) if self.net.noise != 0 else np.inf
+        )
+        return arviz_adapter.elpd_data(
+            held_out.log_density,
+            p=float(np.sum(in_sample - held_out.log_density)),
+            n_draws=held_out.n_draws,
+            warning=bool(problem),
+            pareto_k=held_out.pareto_k,
+            good_k=held_out.good_k,
+        )
+
+    def refit(self, X: Any, y: Any) -> "Fit":
+        """The same fitter, network and options on other data.
+
+        A fit that standardised its data applies the same shift and scale to these.
+        """
+        if self.scaling is None:
+            return self._refit(X, y)
+        inputs = self._inputs(X)
+        labels = self.scaling.scale_labels(as_labels("y", y, len(inputs), like=self.problem.y))
+        names: dict[str, Any] = {
+            "feature_names": self.feature_names,
+            "target_name": self.target_name,
+        }
+        return replace(self._refit(inputs, labels), scaling=self.scaling, **names)
 
     def log_evidence(self, *, target_se: float = 0.1, max_seconds: float | None = None) -> Estimate:
         """The normalised ln p(y | X). Raises `ValueError` for a fit that has none.
@@ -157,10 +232,27 @@ class Fit(ABC):
         """Write one netCDF file, atomically. `bfl.load` reads it back."""
         archive.write(self, path)
 
+    def _prediction(self, inputs: np.ndarray) -> Prediction:
+        mixture = self._mixture(inputs)
+        if not (np.isfinite(mixture.means).all() and np.isfinite(mixture.variances).all()):
+            raise ValueError("The prediction overflows. Check the scale of `X`.")
+        noise = self.net.noise if mixture.noise is None else mixture.noise
+        return Prediction(mixture, noise, *self._label_units(), self.diagnostics.converged)
+
+    @property
+    def _has_loo(self) -> bool:
+        return False
+
+    def _leave_one_out(self) -> HeldOut:
+        raise ValueError(
+            "This theory's kernel has seen every label, so a closed-form leave-one-out would leak "
+            'them. Use `bfl.compare` with `method="kfold"`, which fits it again for each fold.'
+        )
+
     def _log_evidence(self, effort: Effort) -> Estimate:
         raise ValueError(
             "This fit has no normalised evidence. Those of `bfl.sample`, `bfl.nngp`, "
-            "`bfl.kernel_scaling` and `bfl.exact` do."
+            "`bfl.exact` and, for one output, `bfl.kernel_scaling` do."
         )
 
     def _arviz_groups(self) -> Groups:

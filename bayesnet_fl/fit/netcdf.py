@@ -29,6 +29,14 @@ def has_format(path: Path, name: str) -> bool:
         return False
 
 
+def check_version(path: Path, header: Mapping[Any, Any], newest: int) -> None:
+    if header["format_version"] > newest:
+        raise ValueError(
+            f"{path} has format version {header['format_version']}, and this release reads up to "
+            f"{newest}. Upgrade bayesnet-fl."
+        )
+
+
 def arrays_of(group: Any) -> dict[str, np.ndarray]:
     return {name: variable.to_numpy() for name, variable in group.data_vars.items()}
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayesnet_fl.checks import as_inputs, as_labels, check_memory
-from bayesnet_fl.networks import Network
+from bayesnet_fl.networks.base import Network, check_network
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,10 +17,7 @@ class Problem:
 
     @classmethod
     def checked(cls, net: Any, X: Any, y: Any, *, hyperpriors: bool = False) -> "Problem":
-        if not isinstance(net, Network):
-            raise TypeError(
-                f"`net` must be a network such as `bfl.MLP(100)`, not {type(net).__name__}."
-            )
+        check_network(net)
         if not hyperpriors:
             net.check_fixed("A theory")
         inputs = as_inputs("X", X)

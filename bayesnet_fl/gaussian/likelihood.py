@@ -1,18 +1,18 @@
 """The integrated readout as a NumPyro distribution."""
 
-import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
-from numpyro.distributions import Distribution, constraints
 
+from bayesnet_fl.gaussian.joint import JointLabels
+from bayesnet_fl.gaussian.process import held_out_log_density
 from bayesnet_fl.gaussian.readout import ReadoutPosterior, log_marginal, scaled_features
 
 
-class Readout(Distribution):
+class Readout(JointLabels):
     """y ~ N(0, g_out·FFᵀ/N + g_bias + noise·I) for features F of shape (P, N).
 
     It is the likelihood of a linear readout with weights N(0, g_out/N), integrated out. A model
@@ -26,7 +26,7 @@ class Readout(Distribution):
         outputs: The labels' independent columns; by default they are (points,).
     """
 
-    pytree_data_fields = ("scaled", "noise", "g_out", "g_bias")
+    pytree_data_fields = ("scaled", "g_out", "g_bias")
 
     def __init__(
         self,
@@ -47,20 +47,7 @@ class Readout(Distribution):
         self.scaled = scaled_features(features, g_out, g_bias)
         self.g_out, self.g_bias = g_out, g_bias
         self.noise = jnp.asarray(noise, features.dtype)
-        event_shape = (len(features),) if outputs is None else (len(features), outputs)
-        super().__init__((), event_shape, validate_args=validate_args)
-
-    @property
-    def support(self) -> Any:
-        return constraints.independent(constraints.real, len(self.event_shape))
-
-    def expand(self, batch_shape: Any) -> Distribution:
-        if tuple(batch_shape) and batch_shape[-1] == len(self.scaled):
-            raise ValueError(
-                "A `Readout` is one joint distribution of all the points, so a plate over them "
-                "would count every label many times. Take it out of the plate."
-            )
-        return super().expand(batch_shape)
+        super().__init__(len(features), outputs, validate_args)
 
     def predict(self, y: ArrayLike, features: ArrayLike) -> tuple[Array, Array]:
         """The mean and variance of the noiseless output at new `features`, given the labels `y`."""
@@ -70,23 +57,18 @@ class Readout(Distribution):
         mean = (F_new @ posterior.mean).reshape(len(F_new), *self.event_shape[1:])
         return mean, posterior.variance(F_new)
 
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
-        (points, neurons), outputs = self.scaled.shape, math.prod(self.event_shape[1:])
-        normals = jax.random.normal(key, (*sample_shape, neurons + points, outputs))
+    def _draw(self, key: Array, shape: tuple[int, ...]) -> Array:
+        (points, neurons), outputs = self.scaled.shape, shape[-1]
+        normals = jax.random.normal(key, (*shape[:-2], neurons + points, outputs))
         w, errors = jnp.split(normals, [neurons], axis=-2)
-        y = jnp.einsum("pn,...nk->...pk", self.scaled, w) + jnp.sqrt(self.noise) * errors
-        return y.reshape(*sample_shape, *self.event_shape)
+        return jnp.einsum("pn,...nk->...pk", self.scaled, w) + jnp.sqrt(self.noise) * errors
 
-    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
-        y = jnp.asarray(value, self.scaled.dtype)
-        if y.shape[y.ndim - len(self.event_shape) :] != self.event_shape:
-            raise ValueError(
-                f"The labels have shape {y.shape}, but this `Readout` is for {self.event_shape}. "
-                "For labels with columns, pass their number as `outputs`."
-            )
-        if y.ndim > len(self.event_shape):
-            return jax.vmap(self.log_prob)(y)
-        return log_marginal(self.scaled, y.reshape(len(self.scaled), -1), self.noise)
+    def _log_density(self, y: Array) -> Array:
+        return log_marginal(self.scaled, y, self.noise)
+
+    def _held_out(self, y: Array) -> Array:
+        posterior = ReadoutPosterior.differentiable(self.scaled, y, self.noise)
+        return held_out_log_density(*posterior.held_out())
 
 
 def _check_variance(name: str, variance: Any) -> None:

@@ -3,6 +3,9 @@
 A = C + κI,   a = A⁻¹y,   mean = C*·a,   var = C** − C* A⁻¹ C*ᵀ
 """
 
+import warnings
+from typing import Any
+
 import numpy as np
 from scipy.linalg import LinAlgError, cho_solve, cholesky, solve_triangular
 
@@ -13,6 +16,15 @@ def singular_kernel_error(noise: float) -> ValueError:
         "(repeated rows, or more points than a linear network has features). Raise `noise`, or "
         "standardise the data."
     )
+
+
+def held_out_log_density(a: Any, precision: Any) -> Any:
+    """ln p(y_i | the other labels), from a, (…, points, outputs), and diag A⁻¹; NumPy or JAX.
+
+    That label's mean is y_i − a_i/A⁻¹_ii, and its variance 1/A⁻¹_ii.
+    """
+    xp = precision.__array_namespace__()
+    return (a.shape[-1] * xp.log(precision / (2 * np.pi)) - xp.sum(a**2, axis=-1) / precision) / 2
 
 
 class GaussianProcess:
@@ -28,7 +40,7 @@ class GaussianProcess:
         rounding = 4 * len(kernel) * np.finfo(float).eps
         if np.any(np.diag(self._root) ** 2 < rounding * np.diag(covariance)):
             raise singular_kernel_error(noise)
-        self._y = y
+        self._y, self._noise = y, noise
         self.a = self.solve(y)
 
     def solve(self, right: np.ndarray) -> np.ndarray:
@@ -43,14 +55,28 @@ class GaussianProcess:
         misfit = np.sum(self._y * self.a)
         return float(-(misfit + outputs * (log_det + points * np.log(2 * np.pi))) / 2)
 
+    def precision(self) -> np.ndarray:
+        return self.solve(np.eye(len(self._y)))
+
+    def training_covariance(self) -> np.ndarray:
+        """Of the noiseless output at the training inputs: κI − κ²A⁻¹."""
+        return self._noise * (np.eye(len(self._y)) - self._noise * self.precision())
+
     def sensitivity(self) -> np.ndarray:
         """B = aaᵀ − outputs·A⁻¹: twice the log evidence's gradient in the kernel."""
-        return self.a @ self.a.T - self._y.shape[1] * self.solve(np.eye(len(self._y)))
+        return self.a @ self.a.T - self._y.shape[1] * self.precision()
 
     def predict(self, cross: np.ndarray, diagonal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Means (new, outputs) and variances (new,), from C* (new × training) and diag C**."""
-        explained = np.sum(self.whiten(cross.T) ** 2, axis=0)
-        return cross @ self.a, np.maximum(diagonal - explained, 0)
+        variances = diagonal - np.sum(self.whiten(cross.T) ** 2, axis=0)
+        if negative := np.count_nonzero(variances < -1e-4 * np.abs(diagonal)):
+            warnings.warn(
+                f"The kernel is not positive semidefinite, so {negative} of {len(variances)} "
+                "variances came out below 0. They are reported as 0.",
+                RuntimeWarning,
+                stacklevel=4,
+            )
+        return cross @ self.a, np.maximum(variances, 0)
 
     def draw(
         self, cross: np.ndarray, kernel: np.ndarray, n: int, rng: np.random.Generator

@@ -89,6 +89,22 @@ class ReadoutPosterior(NamedTuple):
             explained = F_new @ (self.whitener @ self.rows).T
         return jnp.maximum(jnp.sum(F_new**2, axis=1) - jnp.sum(explained**2, axis=1), 0)
 
+    def held_out(self) -> tuple[Array, Array]:
+        """a = A⁻¹y and diag A⁻¹, from which each label's leave-one-out density follows."""
+        if self.is_wide:
+            a = _times_transpose(self.whitener, self.whitener @ self.y)
+            return a, jnp.sum(self.whitener**2, axis=0)
+        leverage = jnp.sum((self.whitener @ self.rows) ** 2, axis=0)
+        return (self.y - self.F @ self.mean) / self.noise, (1 - leverage) / self.noise
+
+    def training_covariance(self) -> Array:
+        """Of F·w."""
+        if self.is_wide:
+            precision = self.whitener.T @ self.whitener
+            return self.noise * (jnp.eye(len(self.y)) - self.noise * precision)
+        whitened = self.whitener @ self.rows
+        return self.noise * whitened.T @ whitened
+
     def expected_loss(self) -> Array:
         """The mean of ½‖y − Fw‖² over w."""
         fitted_directions = len(self.rows) - self.noise * jnp.sum(self.whitener**2)

@@ -47,7 +47,7 @@ class FactorTables(NamedTuple):
             np.linspace(pair[0], pair[1], count) for pair, count in zip(ends, counts, strict=True)
         ]
 
-        averaged = [spectrum.profile(lattices[-1]).log_likelihood]
+        averaged = [spectrum.log_likelihood(lattices[-1])]
         for (_, log_mass), count in zip(priors[:0:-1], counts[-2::-1], strict=True):
             total = np.full(count, -np.inf)
             for shift, mass in enumerate(log_mass):

@@ -1,65 +1,110 @@
 """One kernel at every overall scale, from one eigendecomposition."""
 
-from typing import NamedTuple
+import copy
+from collections.abc import Callable
 
 import numpy as np
 
 from bayesnet_fl.gaussian.process import singular_kernel_error
 
-# Scales are handled this many at a time, so that memory stays near that of the kernel.
-CHUNK = 1024
-
-
-class ScaleProfile(NamedTuple):
-    """For each s, with M = sK: ℓ = ln N(y | 0, A) − `constant`, and R = tr(A⁻¹M) − aᵀMa."""
-
-    log_likelihood: np.ndarray
-    residual: np.ndarray
+# Scales are handled a few at a time, so that the work stays in the processor's cache.
+CHUNK_NUMBERS = 2**15
 
 
 class ScaleSpectrum:
-    """The Gaussian processes with A = sK + g_bias + κI, for one output y of shape (points,)."""
+    """The Gaussian processes with A = sK + UUᵀ + κI, for one output y of shape (points,).
 
-    def __init__(self, K: np.ndarray, y: np.ndarray, g_bias: float, noise: float) -> None:
+    U has the few columns, such as a bias's, that are `unscaled`. Only `log_likelihood`, `residual`
+    and `fitted` allow for them.
+    """
+
+    def __init__(
+        self, K: np.ndarray, y: np.ndarray, noise: float, unscaled: np.ndarray | None = None
+    ) -> None:
         eigenvalues, self._vectors = np.linalg.eigh(K)
         rounding = len(K) * np.finfo(float).eps * eigenvalues[-1]
         self._eigenvalues = np.where(eigenvalues > rounding, eigenvalues, 0)
         if noise == 0 and self._eigenvalues[0] == 0:
             raise singular_kernel_error(noise)
-        self._y = self._vectors.T @ y
-        self._bias = np.sqrt(g_bias) * self._vectors.sum(axis=0)
         self._noise = noise
-        # What neither K nor the bias can fit costs the same at every scale. It is set apart, since
-        # it can be large enough to round away all that does depend on the scale.
+        self._U = np.zeros((len(K), 0))
+        if unscaled is not None and unscaled.any():
+            # Parallel columns would make their weights' precision singular as A vanishes.
+            axes, lengths, _ = np.linalg.svd(unscaled, full_matrices=False)
+            self._U = self._vectors.T @ (axes * lengths)[:, lengths > 1e-8 * lengths[0]]
+        self._products = np.einsum("pi,pj->pij", self._U, self._U)
+        self._take_labels(y)
+
+    def with_labels(self, y: np.ndarray) -> "ScaleSpectrum":
+        other = copy.copy(self)
+        other._take_labels(y)
+        return other
+
+    def _take_labels(self, y: np.ndarray) -> None:
+        self._whole_y = self._vectors.T @ y
+        # What neither K nor U can fit costs the same at every scale. It is set apart, since it can
+        # be large enough to round away all that does depend on the scale.
         null = self._eigenvalues == 0
-        bias, unfitted = self._bias[null], self._y[null]
-        unfitted -= bias * (bias @ unfitted) / (bias @ bias or 1)
-        self._y[null] -= unfitted
-        self.constant = -float(unfitted @ unfitted) / (2 * noise) if null.any() else 0.0
+        self._y, U = self._whole_y.copy(), self._U[null]
+        self._y[null] = U @ np.linalg.lstsq(U, self._y[null])[0]
+        unfitted = self._whole_y - self._y
+        self.constant = -float(unfitted @ unfitted) / (2 * self._noise) if null.any() else 0.0
 
-    def profile(self, log_scales: np.ndarray) -> ScaleProfile:
-        chunks = np.split(log_scales, range(CHUNK, len(log_scales), CHUNK))
-        parts = [self._profile(np.exp(chunk)[:, None]) for chunk in chunks]
-        return ScaleProfile(*map(np.concatenate, zip(*parts, strict=True)))
+    def log_likelihood(self, log_scales: np.ndarray) -> np.ndarray:
+        """ℓ = ln N(y | 0, A), less `constant`, for each s."""
 
-    def _profile(self, scales: np.ndarray) -> ScaleProfile:
-        signal = scales * self._eigenvalues
-        total = signal + self._noise
-        share = signal / total
-        # The bias is a rank-one term, handled by Sherman and Morrison's formula.
-        bias_precision = 1 + np.sum(self._bias**2 / total, axis=1)
-        bias = np.sum(self._bias * self._y / total, axis=1) / bias_precision
-        misfit = (self._y - bias[:, None] * self._bias) ** 2 / total
-        log_det = np.sum(np.log(2 * np.pi * total), axis=1) + np.log(bias_precision)
-        trace = share.sum(axis=1) - np.sum(share * self._bias**2 / total, axis=1) / bias_precision
-        return ScaleProfile(
-            -(misfit.sum(axis=1) + bias**2 + log_det) / 2, trace - np.sum(share * misfit, axis=1)
-        )
+        def value(scales: np.ndarray) -> np.ndarray:
+            inverse, precision, coefficients, rest = self._condition(scales)
+            misfit = np.sum(rest**2 * inverse, axis=1) + np.sum(coefficients**2, axis=1)
+            log_det = np.linalg.slogdet(precision)[1] - np.log(inverse / (2 * np.pi)).sum(axis=1)
+            return -(misfit + log_det) / 2
+
+        return self._in_chunks(value, log_scales)
+
+    def residual(self, log_scales: np.ndarray) -> np.ndarray:
+        """R = tr(A⁻¹M) − aᵀMa with M = sK, for each s. It is −2 dℓ/d ln s."""
+
+        def value(scales: np.ndarray) -> np.ndarray:
+            inverse, precision, _, rest = self._condition(scales)
+            share = inverse * self._eigenvalues * scales[:, None]
+            taken = np.linalg.solve(precision, np.tensordot(share * inverse, self._products, 1))
+            return np.sum(share * (1 - rest**2 * inverse), axis=1) - np.einsum("sii->s", taken)
+
+        return self._in_chunks(value, log_scales)
+
+    def fitted(self, scale: float) -> np.ndarray:
+        """K^½ a in K's eigenbasis, so that two outputs' inner product is a₁ᵀKa₂."""
+        inverse, _, _, rest = self._condition(np.array([scale]))
+        return np.sqrt(self._eigenvalues) * (inverse * rest)[0]
+
+    def _in_chunks(self, value: Callable[..., np.ndarray], log_scales: np.ndarray) -> np.ndarray:
+        size = max(CHUNK_NUMBERS // len(self._y), 1)
+        chunks = np.split(np.exp(log_scales), range(size, len(log_scales), size))
+        return np.concatenate([value(chunk) for chunk in chunks])
+
+    def _condition(self, scales: np.ndarray) -> tuple[np.ndarray, ...]:
+        """By Woodbury: 1/(sλ + κ), the precision and mean of U's weights, and what is left of y."""
+        inverse = 1 / (scales[:, None] * self._eigenvalues + self._noise)
+        precision = np.eye(self._U.shape[1]) + np.tensordot(inverse, self._products, 1)
+        pull = inverse @ (self._U * self._y[:, None])
+        coefficients = np.linalg.solve(precision, pull[..., None])[..., 0]
+        return inverse, precision, coefficients, self._y - coefficients @ self._U.T
+
+    def held_out(self, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """a, (scales, points, 1), and diag A⁻¹, (scales, points)."""
+        inverse = 1 / (scales[:, None] * self._eigenvalues + self._noise)
+        a = (inverse * self._whole_y) @ self._vectors.T
+        return a[..., None], inverse @ self._vectors.T**2
+
+    def training_covariance(self, scales: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Σ weight·(κI − κ²A⁻¹)."""
+        variances = self._noise * self._eigenvalues * (weights @ self._gains(scales))
+        return (self._vectors * variances) @ self._vectors.T
 
     def predict(
         self, scales: np.ndarray, cross: np.ndarray, diagonal: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Means and variances (scales, new) without a bias, from the unscaled K* and diag K**."""
+        """Means and variances (scales, new), from the unscaled K* and diag K**."""
         projected, gains = (cross @ self._vectors).T, self._gains(scales)
         variances = scales[:, None] * (diagonal - gains @ projected**2)
         return (gains * self._y) @ projected, np.maximum(variances, 0)
@@ -71,7 +116,7 @@ class ScaleSpectrum:
         ).T
 
     def average_update(self, scales: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Σ weight·s·K B(s) K without a bias, where B = aaᵀ − A⁻¹."""
+        """Σ weight·s·K B(s) K, where B = aaᵀ − A⁻¹."""
         shrunk = self._gains(scales) * self._eigenvalues
         fitted = shrunk * self._y
         update = (fitted.T * (weights / scales)) @ fitted

@@ -171,8 +171,8 @@ class Network(ABC):
         A pure JAX function in the caller's precision, differentiable in inputs and variances.
         """
         self.check_fixed("`kernel`")
-        first = _input_matrix("X1", X1)
-        second = first if X2 is None else _input_matrix("X2", X2)
+        first = input_matrix("X1", X1)
+        second = first if X2 is None else input_matrix("X2", X2)
         if first.shape[1] != second.shape[1]:
             raise ValueError(f"`X1` has {first.shape[1]} features, but `X2` has {second.shape[1]}.")
         return _output_kernel(self, first, second)
@@ -224,7 +224,14 @@ def _unit_normal(site: str, shape: tuple[int, ...], variance: Any) -> Array:
     return jnp.asarray(numpyro.sample(site, prior, infer={"weight_variance": variance}))
 
 
-def _input_matrix(name: str, X: Any) -> Array:
+def check_network(net: Any) -> None:
+    if not isinstance(net, Network):
+        raise TypeError(
+            f"`net` must be a network such as `bfl.MLP(100)`, not {type(net).__name__}."
+        )
+
+
+def input_matrix(name: str, X: Any) -> Array:
     inputs = jnp.asarray(X)
     if inputs.ndim != 2:
         raise ValueError(f"`{name}` must have shape (points, features), not {inputs.shape}.")
@@ -232,7 +239,7 @@ def _input_matrix(name: str, X: Any) -> Array:
 
 
 def _model_data(X: Any, y: Any, outputs: int | None) -> tuple[Array, Array | None, int | None]:
-    inputs = _input_matrix("X", X)
+    inputs = input_matrix("X", X)
     if y is None:
         return inputs, None, None if outputs is None else as_count("outputs", outputs)
     labels = jnp.asarray(y)

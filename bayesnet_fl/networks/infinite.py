@@ -26,12 +26,17 @@ def prior_diagonal(net: Network, X: np.ndarray) -> np.ndarray:
 
 
 @double_precision()
+def prior_mean(net: Network, X: np.ndarray) -> np.ndarray:
+    """⟨φ⟩ in the last hidden layer, for each row."""
+    return _finite(_activation_mean(net, _preactivation_variances(net, X)[-1]))
+
+
+@double_precision()
 def quadrature_warnings(net: Network, X: np.ndarray) -> tuple[str, ...]:
     """Say so if a user's activation is too sharp for its series at these inputs."""
     if not isinstance(net.phi, Custom):
         return ()
-    deeper = [net.g_hidden * np.asarray(layer) for layer in _hidden_diagonals(net, X)[:-1]]
-    variances = np.concatenate([net.g_in * np.mean(X**2, axis=1), *deeper]) + net.g_bias
+    variances = np.concatenate(_preactivation_variances(net, X))
     shares = np.asarray(jax.jit(net.phi.unresolved_share)(variances))
     error = np.nan_to_num(shares).max()  # 0/0 where the activation vanishes.
     if error <= LARGEST_SILENT_QUADRATURE_ERROR:
@@ -41,6 +46,16 @@ def quadrature_warnings(net: Network, X: np.ndarray) -> tuple[str, ...]:
         f"parallel inputs may be off by {error:.1e} of the diagonal. Use a named activation, or "
         "smaller inputs.",
     )
+
+
+def _preactivation_variances(net: Network, X: np.ndarray) -> list[np.ndarray]:
+    deeper = [net.g_hidden * np.asarray(layer) for layer in _hidden_diagonals(net, X)[:-1]]
+    return [q + net.g_bias for q in (net.g_in * np.mean(X**2, axis=1), *deeper)]
+
+
+@jax.jit
+def _activation_mean(net: Network, q: Array) -> Array:
+    return Custom(net.phi).mean(q)
 
 
 @partial(jax.jit, static_argnames="layer")

@@ -14,10 +14,11 @@ from jax import Array
 from bayesnet_fl.checks import check_choice, check_memory
 from bayesnet_fl.fit import arviz_adapter
 from bayesnet_fl.fit.base import Groups
+from bayesnet_fl.gaussian.joint import JointLabels
 from bayesnet_fl.runtime import double_precision
 from bayesnet_fl.sampling import modes
 from bayesnet_fl.sampling.methods import TRANSITIONS, checked_settings
-from bayesnet_fl.sampling.model_target import Call, ModelTarget, starting_spread
+from bayesnet_fl.sampling.model_target import Call, ModelTarget, starting_spread, unwrapped
 from bayesnet_fl.sampling.program import Observer, Sampler
 from bayesnet_fl.sampling.run import Run, run_chains
 from bayesnet_fl.sampling.transitions.base import STATISTICS, State
@@ -31,14 +32,16 @@ SITE, POINTWISE = "site:", "pointwise:"
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class ModelObserver(Observer):
-    pointwise: bool
+    log_likelihood: bool | str
 
     def __call__(self, target: ModelTarget, state: State, key: Array) -> dict[str, Array]:
         values = target.constrained(state.position)
         record = {SITE + name: value for name, value in values.items()}
-        if self.pointwise:
+        if self.log_likelihood:
             for name, site in target.observed_sites(values).items():
-                record[POINTWISE + name] = site["fn"].log_prob(site["value"])
+                fn = site["fn"]
+                density = _pointwise(name, fn) if self.log_likelihood == "loo" else fn.log_prob
+                record[POINTWISE + name] = density(site["value"])
         normals = state.position[: target.normal_size]
         lp = state.logdensity - jnp.sum(normals**2) / 2
         return record | {"lp": lp, "weight_norm": jnp.mean(state.position**2)}
@@ -65,7 +68,7 @@ def sample_model(
     seed: int = 0,
     progress: bool | None = None,
     step_size: float | None = None,
-    log_likelihood: bool = False,
+    log_likelihood: bool | str = False,
 ) -> Any:
     """Sample a NumPyro model with continuous latent sites, and return ArviZ data.
 
@@ -79,11 +82,14 @@ def sample_model(
         method: "hmc", "nuts", "mala", "mclmc" or "langevin". "auto" takes "hmc" for a model that
             ends in `bfl.distributions.Readout`, and else "nuts".
         log_likelihood: Whether to add that ArviZ group, with each observed site's log density.
+            With "loo", a site of `bfl.distributions` gives each label's density given the others.
 
     The other arguments are those of `bfl.sample`.
     """
     started, call = time.perf_counter(), checked_call(model, model_args, model_kwargs)
     check_choice("method", method, ["auto", *(name for name in TRANSITIONS if name != "direct")])
+    if isinstance(log_likelihood, str):
+        check_choice("log_likelihood", log_likelihood, ["loo"])
     with double_precision(), ExitStack() as cleanup:
         cleanup.callback(call.release)
         target = ModelTarget.of(call, whiten=True)
@@ -115,7 +121,7 @@ def sample_model(
         scales, depth = np.ones(settings.warmup_chains), _depth(target)
         if depth and settings.warmup.moves >= 3:
             scales = modes.starting_scales(target, depth, len(scales), settings.seed)
-        observer, frequency = ModelObserver(bool(log_likelihood)), starting_spread(target)
+        observer, frequency = ModelObserver(log_likelihood), starting_spread(target)
         sampler = Sampler(target, TRANSITIONS[method](), observer, np.asarray(frequency))
         run = run_chains(sampler, scales, settings, started)
         groups = _groups(target, run)
@@ -134,6 +140,20 @@ def checked_call(model: Any, args: Any, kwargs: Any) -> Call:
     if not isinstance(kwargs, Mapping | None):
         raise TypeError(f"`model_kwargs` must be a dictionary, not {type(kwargs).__name__}.")
     return Call(model, tuple(args), dict(kwargs or {}))
+
+
+def _pointwise(name: str, fn: Any) -> Callable[[Array], Array]:
+    inner = fn
+    while hasattr(inner, "base_dist"):
+        inner = inner.base_dist
+    if not isinstance(inner, JointLabels):
+        return fn.log_prob
+    if inner is not unwrapped(fn):
+        raise ValueError(
+            f"The site {name!r} is masked or transformed, so it has no leave-one-out terms. Use "
+            "`log_likelihood=True`."
+        )
+    return inner.loo_log_prob
 
 
 def _weights(target: ModelTarget) -> list[str]:

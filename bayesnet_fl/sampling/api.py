@@ -72,6 +72,9 @@ def sample(
     """
     problem = Problem.checked(net, X, y, hyperpriors=True)
     test_inputs = None if X_test is None else as_inputs("X_test", X_test, like=problem.X)
+    automatic = np.array(
+        [isinstance(method, str) and method == "auto", dtype is None, step_size is None]
+    )
     method = _checked_method(method, problem)
     settings = checked_settings(
         method,
@@ -127,6 +130,7 @@ def sample(
         options=options,
         records=run.records,
         weights=weights,
+        automatic=automatic,
         X_test=problem.X[:0] if test_inputs is None else test_inputs,
     )
 

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from bayesnet_fl.files import check_writable
-from bayesnet_fl.fit.netcdf import arrays_of, has_format, write_groups
+from bayesnet_fl.fit.netcdf import arrays_of, check_version, has_format, write_groups
 from bayesnet_fl.sampling.chain import Chain
 from bayesnet_fl.sampling.logs import Trace, Window
 from bayesnet_fl.sampling.run_state import Modes, RunState
@@ -69,11 +69,7 @@ class Checkpoint:
             raise ValueError(f"The checkpoint {self._path} is damaged: {error}") from error
 
     def _check(self, header: Mapping[Any, Any]) -> None:
-        if header["format_version"] > FORMAT_VERSION:
-            raise ValueError(
-                f"{self._path} has format version {header['format_version']}, and this release "
-                f"reads up to {FORMAT_VERSION}. Upgrade bayesnet-fl."
-            )
+        check_version(self._path, header, FORMAT_VERSION)
         stored = json.loads(header["identity"])
         if different := [key for key in stored if stored[key] != self._identity.get(key)]:
             raise ValueError(

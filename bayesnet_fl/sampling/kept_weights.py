@@ -1,6 +1,6 @@
 """Averages over kept hidden weights, {site: (chains, draws, …)}, computed in float64."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 import jax
@@ -14,6 +14,7 @@ from bayesnet_fl.networks.finite import Weights, activity, features
 from bayesnet_fl.runtime import double_precision
 
 BATCHES = 16
+Batch = tuple[float, np.ndarray, np.ndarray]
 
 
 def one_by_one(weights: Weights) -> list[dict[str, np.ndarray]]:
@@ -35,7 +36,7 @@ def realised(net: Network, weights: Weights) -> tuple[Network, dict[str, Array]]
 
 def batch_kernels(
     net: Network, weights: Weights, X1: np.ndarray, X2: np.ndarray | None, layer: int = -1
-) -> Iterator[tuple[float, np.ndarray, np.ndarray]]:
+) -> Iterator[Batch]:
     """Yield, for batches of consecutive draws: their share, φ₁φ₂ᵀ/N, and the diagonal of φ₁φ₁ᵀ/N.
 
     Batches are long against the autocorrelation, so their spread measures the Monte Carlo error.
@@ -50,11 +51,11 @@ def batch_kernels(
         yield len(batch) / len(draws), kernel, diagonal
 
 
-def mean_kernel(net: Network, weights: Weights, X: np.ndarray, layer: int) -> KernelEstimate:
-    """The mean of φφᵀ/N, with its error by batch means."""
-    mean, mean_square, batches = np.zeros((len(X), len(X))), 0.0, 0
-    for share, kernel, _ in batch_kernels(net, weights, X, None, layer):
-        mean += share * kernel
+def pooled(kernels: Iterable[Batch]) -> KernelEstimate:
+    """The mean of the batches' kernels, with the error that their spread shows."""
+    mean, mean_square, batches = np.zeros(()), 0.0, 0
+    for share, kernel, _ in kernels:
+        mean = mean + share * kernel
         mean_square += share * np.sum(kernel**2)
         batches += 1
     spread = max(mean_square - np.sum(mean**2), 0.0)

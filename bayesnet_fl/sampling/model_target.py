@@ -58,7 +58,7 @@ class _Whitened(Messenger):
 
     def process_message(self, site: Any) -> None:
         if site["type"] == "sample" and site["name"] in self._normals:
-            normal, z = _base(site["fn"]), self._normals[site["name"]]
+            normal, z = unwrapped(site["fn"]), self._normals[site["name"]]
             value = (normal.loc + normal.scale * z).astype(z.dtype)
             site.update(type="deterministic", value=value)
 
@@ -108,7 +108,9 @@ class ModelTarget(Target):
                 for name, site in samples.items()
                 if site["is_observed"] and not isinstance(site["fn"], dist.Unit)
             ),
-            has_readout=any(isinstance(_base(site["fn"]), Readout) for site in samples.values()),
+            has_readout=any(
+                isinstance(unwrapped(site["fn"]), Readout) for site in samples.values()
+            ),
         )
 
     def astype(self, dtype: Any) -> Self:
@@ -146,7 +148,7 @@ class ModelTarget(Target):
             sites = handlers.trace(handlers.substitute(self.call, None, constrain)).get_trace()
         values = dict(unconstrained)
         for name, _ in self.normal_sites:
-            normal = _base(sites[name]["fn"])
+            normal = unwrapped(sites[name]["fn"])
             values[name] = (values[name] - normal.loc) / normal.scale
         return self._joined(values)
 
@@ -214,10 +216,10 @@ def _feasible_trace(call: Call) -> dict[str, Any]:
 def _can_whiten(site: Any) -> bool:
     """Not if a handler has reweighted the site, or a NumPyro loop has stacked it."""
     is_plain = site["scale"] is None and not site.get("_control_flow_done")
-    return is_plain and type(_base(site["fn"])) is dist.Normal
+    return is_plain and type(unwrapped(site["fn"])) is dist.Normal
 
 
-def _base(fn: Any) -> Any:
+def unwrapped(fn: Any) -> Any:
     while isinstance(fn, dist.Independent | dist.ExpandedDistribution):
         fn = fn.base_dist
     return fn

@@ -1,20 +1,24 @@
 """The fit that `sample` returns."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import compress
+from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
-from bayesnet_fl.checks import check_memory
+from bayesnet_fl.checks import as_inputs, check_memory
 from bayesnet_fl.fit.base import Effort, Estimate, Fit, Groups, KernelEstimate
+from bayesnet_fl.fit.held_out import FEWEST_SMOOTHED_DRAWS, HeldOut
 from bayesnet_fl.fit.prediction import Mixture
 from bayesnet_fl.gaussian.readout import ReadoutPosterior
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.finite import Weights, features
 from bayesnet_fl.runtime import double_precision, one_blas_thread
 from bayesnet_fl.sampling import evidence, kept_weights
-from bayesnet_fl.sampling.convergence import mean_error
+from bayesnet_fl.sampling.convergence import mean_error, mixing
 from bayesnet_fl.sampling.observables import MONITORS
 from bayesnet_fl.sampling.transitions.base import STATISTICS
 
@@ -27,6 +31,7 @@ class SampledFit(Fit):
         records: What was recorded of every draw, (chains, draws, …).
         weights: The kept draws, (chains, kept, …), by site of `net.collapsed_model`.
         X_test: The inputs whose predictions are in `records`; it has no rows if there are none.
+        automatic: Whether the options `method`, `dtype` and `step_size` were left to the sampler.
     """
 
     KIND = "sample"
@@ -34,6 +39,8 @@ class SampledFit(Fit):
     records: dict[str, np.ndarray]
     weights: Weights
     X_test: np.ndarray
+    # Files before format version 3 do not tell.
+    automatic: np.ndarray = field(default_factory=lambda: np.array([False, True, False]))
 
     @property
     def readout_norm(self) -> float:
@@ -47,14 +54,52 @@ class SampledFit(Fit):
         return evidence.anneal(self.problem, effort, self.options["seed"])
 
     def _hidden_kernel(self, layer: int) -> KernelEstimate:
-        return kept_weights.mean_kernel(self.net, self.weights, self.problem.X, layer)
+        batches = kept_weights.batch_kernels(self.net, self.weights, self.problem.X, None, layer)
+        return kept_weights.pooled(batches)
+
+    @double_precision()
+    def _training_covariance(self) -> np.ndarray:
+        draws, data = (
+            kept_weights.one_by_one(self.weights),
+            (self.problem.X, self.problem.label_matrix),
+        )
+        with one_blas_thread:
+            return np.asarray(sum(_covariance(self.net, own, *data) for own in draws)) / len(draws)
+
+    @property
+    def _has_loo(self) -> bool:
+        return np.prod(self.weights[self.net.INPUT_SITE].shape[:2]) >= FEWEST_SMOOTHED_DRAWS
+
+    def _leave_one_out(self) -> HeldOut:
+        if not self._has_loo:
+            raise ValueError(
+                f"Leave-one-out needs {FEWEST_SMOOTHED_DRAWS} kept draws of the weights at least. "
+                "Sample again with more `draws` or a larger `keep`."
+            )
+        a, precision, log_likelihood = self._for_each_draw(_held_out, self.problem.X)
+        efficiency = np.clip(mixing(log_likelihood).ess / log_likelihood.size, 0.01, 1)
+        return HeldOut.of_draws(a, precision, float(efficiency))
+
+    def _refit(self, X: Any, y: Any, only_at: np.ndarray | None = None) -> Fit:
+        from bayesnet_fl.sampling.api import sample  # Late, since it imports this class.
+
+        options, inputs = dict(self.options), as_inputs("X", X)
+        for name in compress(("method", "dtype", "step_size"), self.automatic):
+            options.pop(name, None)
+        if (options.get("batch_size") or 0) > len(inputs):
+            del options["batch_size"]
+        if only_at is not None:
+            options |= {"X_test": only_at, "keep": 0}
+        elif len(self.X_test) and self.X_test.shape[1:] == inputs.shape[1:]:
+            options["X_test"] = self.X_test
+        return sample(self.net, inputs, y, **options)
 
     def _mixture(self, X: np.ndarray) -> Mixture:
         if np.array_equal(X, self.X_test):
             means, variances = self.records["f_mean"], self.records["f_var"][..., None]
             noise = self.records.get("noise")
         else:
-            means, variances = self._predict_from_weights(X)
+            means, variances = self._for_each_draw(_moments, X)
             noise = self.weights.get("noise")
         total = means.shape[0] * means.shape[1]
         deviations = means - means.mean(axis=(0, 1), dtype=float).astype(means.dtype)
@@ -69,24 +114,21 @@ class SampledFit(Fit):
         )
 
     @double_precision()
-    def _predict_from_weights(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _for_each_draw(self, function: Callable[..., Any], X: np.ndarray) -> list[np.ndarray]:
+        """The results of `function` at the rows of X for all kept weights, (chains, kept, …)."""
         draws, problem = kept_weights.one_by_one(self.weights), self.problem
         check_memory(
             32 * len(draws) * len(X) * (problem.outputs + 1),
             f"Predicting {len(X):,} rows from {len(draws):,} draws",
-            "Predict fewer rows at a time.",
+            "Predict fewer rows at a time, or keep fewer draws.",
         )
         with one_blas_thread:
-            moments = [
-                jax.device_get(_moments(self.net, weights, problem.X, problem.label_matrix, X))
+            results = [
+                jax.device_get(function(self.net, weights, problem.X, problem.label_matrix, X))
                 for weights in draws
             ]
-        chains = len(self.records["readout_norm"])
-        means, variances = (
-            np.reshape(values, (chains, len(draws) // chains, len(X), -1))
-            for values in zip(*moments, strict=True)
-        )
-        return means, variances
+        leading = self.weights[self.net.INPUT_SITE].shape[:2]
+        return [np.reshape(v, leading + v[0].shape) for v in zip(*results, strict=True)]
 
     @double_precision()
     def _draw(self, X: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
@@ -133,7 +175,18 @@ def _moments(
     net: Network, weights: Weights, X: Array, y: Array, X_new: Array
 ) -> tuple[Array, Array]:
     readout, F_new = _condition(net, weights, X, y, X_new)
-    return F_new @ readout.mean, readout.variance(F_new)
+    return F_new @ readout.mean, readout.variance(F_new)[:, None]
+
+
+@jax.jit
+def _held_out(net: Network, weights: Weights, X: Array, y: Array, _: Array) -> tuple[Array, ...]:
+    readout = _condition(net, weights, X, y, X)[0]
+    return *readout.held_out(), readout.log_evidence
+
+
+@jax.jit
+def _covariance(net: Network, weights: Weights, X: Array, y: Array) -> Array:
+    return _condition(net, weights, X, y, X)[0].training_covariance()
 
 
 @jax.jit

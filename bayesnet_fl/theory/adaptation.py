@@ -1,6 +1,7 @@
 """Kernel adaptation (Seroussi, Naveh and Ringel, 2023; Helias et al., 2026, ch. 9)."""
 
-from dataclasses import replace
+import time
+import warnings
 from typing import Any
 
 from bayesnet_fl.activations.named import Linear
@@ -8,42 +9,76 @@ from bayesnet_fl.checks import as_seed, as_time_limit
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.networks import Network
+from bayesnet_fl.theory.adaptation_deep_linear import adapt_deep_linear
 from bayesnet_fl.theory.adaptation_linear import adapt_linear
 from bayesnet_fl.theory.adaptation_particles import adapt_particles
+from bayesnet_fl.theory.adaptation_second_order import (
+    adapt_linear_second_order,
+    adapt_second_order,
+)
+from bayesnet_fl.theory.kernel_fit import annotated, finished
+
+# How the warning begins, for callers that report it themselves.
+OUTSIDE_ASSUMPTIONS = "Adaptation assumes"
 
 
 def kernel_adaptation(
-    net: Network, X: Any, y: Any, *, seed: int = 0, max_seconds: float | None = None
+    net: Network,
+    X: Any,
+    y: Any,
+    *,
+    order: int | None = None,
+    seed: int = 0,
+    max_seconds: float | None = None,
 ) -> Fit:
-    """The Gaussian process whose hidden kernel has adapted to the labels, for one hidden layer.
+    """The Gaussian process whose hidden kernels have adapted to the labels.
 
-    Each neuron's prior is tilted by the data, self-consistently:
+    Each neuron's prior is tilted by the data, self-consistently. In the last hidden layer:
 
         C = g_out ⟨φφᵀ e^q⟩/⟨e^q⟩,   q = g_out φᵀBφ/(2N)
         A = C + g_bias + κI,   a = A⁻¹y,   B = aaᵀ − outputs·A⁻¹
 
-    A linear network is solved deterministically. Any other is solved with particles drawn from
-    `seed`, and its predictions carry a Monte Carlo error. `max_seconds` limits their time, as it
-    does for `sample`.
+    It drops the kernels' fluctuations, and warns where there are too few neurons for that.
+
+    Args:
+        net: The network. A linear one is solved deterministically. Any other is solved with random
+            neurons, so its predictions carry a Monte Carlo error.
+        X: Training inputs, (points, features).
+        y: Labels, (points,) or (points, outputs).
+        order: 2 to stop at the second cumulant, for one hidden layer; by default, the full form.
+        seed: Of the random neurons.
+        max_seconds: Limits the full form's sampling of them, as it does for `sample`.
     """
-    problem, seed = Problem.checked(net, X, y), as_seed(seed)
-    limit = as_time_limit(max_seconds)
-    if len(net.widths) > 1:
-        raise ValueError(
-            f"`kernel_adaptation` takes one hidden layer, but `net` has {len(net.widths)}. Use "
-            "`bfl.kernel_scaling` or `bfl.sample`."
-        )
-    fit = (
-        adapt_linear(problem)
-        if isinstance(net.phi, Linear)
-        else adapt_particles(problem, seed, limit)
-    )
+    started = time.perf_counter()
+    problem, seed, limit = Problem.checked(net, X, y), as_seed(seed), as_time_limit(max_seconds)
+    _check_order(order, net)
+    is_linear = isinstance(net.phi, Linear)
+    fit: Fit
+    if order is not None:
+        fit = adapt_linear_second_order(problem) if is_linear else adapt_second_order(problem, seed)
+    elif not is_linear:
+        fit = adapt_particles(problem, seed, limit)
+    else:
+        fit = adapt_linear(problem) if len(net.widths) == 1 else adapt_deep_linear(problem)
     fit.diagnostics.warn_if_unconverged("kernel_adaptation")
-    if 2 * (size := min(problem.X.shape)) > net.widths[0]:
-        remark = (
-            f"Adaptation assumes far more neurons ({net.widths[0]}) than the lesser of points and "
-            f"features ({size})."
+
+    remarks, rank = [], min(problem.X.shape) if is_linear else len(problem.X)
+    if 2 * rank > min(net.widths):
+        what = "the lesser of points and features" if is_linear else "points"
+        remarks.append(
+            f"{OUTSIDE_ASSUMPTIONS} far more neurons ({min(net.widths)}) than {what} ({rank})."
         )
-        messages = (*fit.diagnostics.messages, remark)
-        return replace(fit, diagnostics=replace(fit.diagnostics, messages=messages))
-    return fit
+        warnings.warn(remarks[0], stacklevel=2)
+    seconds = None if max_seconds is None else limit
+    fit = annotated(fit, *remarks, order=order and 2, seed=seed, max_seconds=seconds)
+    return finished(fit, started)
+
+
+def _check_order(order: Any, net: Network) -> None:
+    if order not in (None, 2):
+        raise ValueError(f"`order` must be 2, or None for the full form; got {order!r}.")
+    if order is not None and len(net.widths) > 1:
+        raise ValueError(
+            f"`order=2` takes one hidden layer, but `net` has {len(net.widths)}. Use the full "
+            "form, `order=None`."
+        )

@@ -1,33 +1,35 @@
-"""Kernel adaptation for any activation, by particles.
+"""Kernel adaptation for any activation and depth, by particles.
 
-The tilted measure of one neuron is that of a collapsed network with M ≫ N neurons, whose
-log-likelihood is multiplied by M/N. So the network's own sampler draws from it, and no importance
-weights are needed. The adapted kernel is the mean over all particles of all kept draws.
+Multiply every width, and the log-likelihood, by one large factor. The whole action grows by that
+factor, so its saddle point stays, while the kernels' fluctuations around it vanish. So the
+network's own sampler finds the adapted kernels, and no importance weights are needed.
 """
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from bayesnet_fl.fit.base import KernelEstimate
-from bayesnet_fl.fit.prediction import Mixture
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.networks import Network
 from bayesnet_fl.sampling.driver import Goal
-from bayesnet_fl.sampling.kept_weights import BATCHES, batch_kernels, mean_kernel
-from bayesnet_fl.sampling.network_run import run_network
-from bayesnet_fl.sampling.run import Settings
+from bayesnet_fl.sampling.kept_weights import BATCHES, Batch, batch_kernels
+from bayesnet_fl.sampling.network_run import hidden_size, run_network
+from bayesnet_fl.sampling.run import WEIGHT_BUDGET_BYTES, Settings
 from bayesnet_fl.sampling.warmup import WarmupPlan
-from bayesnet_fl.theory.kernel_fit import KernelFit
+from bayesnet_fl.theory.adapted_fit import BatchedFit
 
-# A finite M biases the kernel by about points/M of the adaptation itself.
-FEWEST_PARTICLES, PARTICLES_PER_POINT = 2000, 6
+# M particles in a layer bias its kernel by about points/M of the adaptation itself. A deep network
+# gets fewer, since it has M² weights.
+FEWEST_PARTICLES, FEWEST_DEEP_PARTICLES, PARTICLES_PER_POINT = 2000, 400, 6
+MOST_KEPT, MOST_DEEP_WEIGHTS = 64, 10**7
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ParticleAdaptationFit(KernelFit):
-    """`particles` holds first-layer weights, (chains, draws, …, M), by NumPyro site."""
+class ParticleAdaptationFit(BatchedFit):
+    """`particles` holds the widened network's hidden weights, (chains, draws, …), by site."""
 
     KIND = "kernel_adaptation_particles"
 
@@ -35,72 +37,53 @@ class ParticleAdaptationFit(KernelFit):
 
     @cached_property
     def _wide(self) -> Network:
-        return _widened(self.net, self.particles[self.net.INPUT_SITE].shape[-1])
+        return widened(self.net, self.particles[self.net.INPUT_SITE].shape[-1])
 
-    @cached_property
-    def _training_kernel(self) -> KernelEstimate:
-        return mean_kernel(self._wide, self.particles, self.problem.X, -1)
+    @property
+    def _n_draws(self) -> int:
+        return math.prod(self.particles[self.net.INPUT_SITE].shape[:2])
 
-    def _hidden_kernel(self, layer: int) -> KernelEstimate:
-        return self._training_kernel
-
-    def _last_kernel(self, X1: np.ndarray, X2: np.ndarray) -> np.ndarray:
-        batches = batch_kernels(self._wide, self.particles, X1, X2)
-        return np.asarray(sum(share * kernel for share, kernel, _ in batches))
-
-    def _last_diagonal(self, X: np.ndarray) -> np.ndarray:
-        batches = batch_kernels(self._wide, self.particles, X, X[:1])
-        return np.asarray(sum(share * diagonal for share, _, diagonal in batches))
-
-    def _mixture(self, X: np.ndarray) -> Mixture:
-        """Predict with the pooled kernel. The batches' first-order effects give the errors."""
-        self._check_cross_kernels_fit(X, copies=2 * BATCHES + 4)
-        process, train = self._process, self.problem.X
-        shares, crosses, diagonals = map(
-            np.array, zip(*batch_kernels(self._wide, self.particles, X, train), strict=True)
-        )
-        cross = self._output(np.tensordot(shares, crosses, 1))
-        mean, variance = process.predict(cross, self._output(shares @ diagonals))
-
-        gains = process.solve(cross.T).T
-        on_mean, on_variance = [], []
-        own_kernels = batch_kernels(self._wide, self.particles, train, None)
-        for (_, own, _), batch_cross, diagonal in zip(own_kernels, crosses, diagonals, strict=True):
-            unexplained = batch_cross - gains @ own
-            on_mean.append(unexplained @ process.a)
-            on_variance.append(diagonal - np.sum((batch_cross + unexplained) * gains, axis=1))
-        mean_se, var_se = (
-            self._gain * np.std(effects, axis=0, ddof=1) / np.sqrt(len(shares))
-            for effects in (on_mean, on_variance)
-        )
-        n_draws = int(np.prod(self.particles[self.net.INPUT_SITE].shape[:2]))
-        return Mixture(
-            mean[None], variance[None, :, None], np.ones(1), mean_se, var_se[:, None], n_draws
-        )
+    def _batches(self, X1: np.ndarray, X2: np.ndarray | None, layer: int = -1) -> Iterator[Batch]:
+        return batch_kernels(self._wide, self.particles, X1, X2, layer)
 
 
-def adapt_particles(problem: Problem, seed: int, max_seconds: float) -> ParticleAdaptationFit:
+def adapt_particles(
+    problem: Problem,
+    seed: int,
+    max_seconds: float,
+    kind: type[ParticleAdaptationFit] = ParticleAdaptationFit,
+    mean_field: bool = False,
+) -> ParticleAdaptationFit:
+    """In the `mean_field`, only the likelihood's misfit is multiplied, not its log determinant."""
     problem.check_kernels_fit()
-    count = max(FEWEST_PARTICLES, PARTICLES_PER_POINT * len(problem.X))
+    widths = problem.net.widths
+    fewest = FEWEST_PARTICLES if len(widths) == 1 else FEWEST_DEEP_PARTICLES
+    count = round(max(fewest, PARTICLES_PER_POINT * len(problem.X)) * widths[0] / min(widths))
+    factor = count / widths[0]
+    y, weight = (np.sqrt(factor) * problem.y, 1.0) if mean_field else (problem.y, factor)
+    wide = Problem(widened(problem.net, count), problem.X, y)
+    size = hidden_size(wide)
+    if len(widths) > 1 and size > MOST_DEEP_WEIGHTS:
+        raise ValueError(
+            f"Adapting this deep network takes {size:,} weights, at the widths {wide.net.widths}, "
+            f"and the limit is {MOST_DEEP_WEIGHTS:,}. Use fewer points, more equal widths, or "
+            "`bfl.sample`."
+        )
     # Each draw already averages over all particles, so few draws are needed; R-hat's limit allows
     # for their noise.
     settings = Settings(
         chains=2,
         warmup=WarmupPlan(moves=36, extend=True),
         goal=Goal(ess=20, r_hat=1.1, first_moves=32, most_moves=512),
-        keep=64,
+        keep=int(np.clip(WEIGHT_BUDGET_BYTES / (4 * size), BATCHES, MOST_KEPT)),
         seed=seed,
         max_seconds=max_seconds,
     )
-    wide = Problem(_widened(problem.net, count), problem.X, problem.y)
-    run, particles = run_network(wide, None, "hmc", settings, weight=count / problem.net.widths[0])
-    return ParticleAdaptationFit(
-        problem=problem,
-        diagnostics=run.diagnostics,
-        options={"seed": seed},
-        particles=dict(particles),
-    )
+    run, particles = run_network(wide, None, "hmc", settings, weight=weight)
+    return kind(problem=problem, diagnostics=run.diagnostics, particles=dict(particles))
 
 
-def _widened(net: Network, particles: int) -> Network:
-    return net.replace(width=particles, g_out=net.readout_gain, parameterization="standard")
+def widened(net: Network, first_width: int) -> Network:
+    """With all widths in their old proportions, and the same prior kernels."""
+    widths = tuple(round(width * first_width / net.widths[0]) for width in net.widths)
+    return net.replace(width=widths, g_out=net.readout_gain, parameterization="standard")

@@ -10,18 +10,25 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy.special import logsumexp
 
 from bayesnet_fl.activations.named import Linear
 from bayesnet_fl.fit import Estimate, Fit
 from bayesnet_fl.fit.base import Effort, KernelEstimate
+from bayesnet_fl.fit.held_out import HeldOut
 from bayesnet_fl.fit.prediction import Mixture
 from bayesnet_fl.fit.problem import Problem
-from bayesnet_fl.gaussian.scale import ScaleGrid, ScalePosterior
+from bayesnet_fl.fit.summaries import VarianceSplit
+from bayesnet_fl.gaussian.process import held_out_log_density
+from bayesnet_fl.gaussian.scale import ScalePosterior
+from bayesnet_fl.gaussian.scale_grid import ScaleGrid
 from bayesnet_fl.gaussian.spectrum import ScaleSpectrum
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.infinite import prior_diagonal, prior_kernel
+from bayesnet_fl.sampling import sample
 from bayesnet_fl.theory.kernel_fit import finished, solved
-from bayesnet_fl.theory.scaling import scale_spectrum
+from bayesnet_fl.theory.scaling_fits import scale_spectrum
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -45,11 +52,56 @@ class ExactFit(Fit):
         last = len(self.net.widths) - 1
         return self.net.readout_gain * float(self._grid.weights(times=[last]).sum())
 
+    def readout_norm_density(self) -> pd.Series:
+        """The posterior density of Q, indexed by Q on a grid that is uniform in ln Q."""
+        u, density = self._grid.last_factor()
+        gain, matters = self.net.readout_gain, density > 0
+        return pd.Series(
+            density[matters] / gain, pd.Index(gain * u[matters], name="Q"), name="density"
+        )
+
+    def variance_split(self, X: Any) -> VarianceSplit:
+        """The total is exact. Its split has no closed form, and is taken from the sampler."""
+        if self.net.noise == 0:
+            raise ValueError(
+                "`exact` splits its variance by sampling, which needs `noise` above 0."
+            )
+        problem, total = self.problem, self.predict(X).var
+        drawn = sample(
+            self.net, problem.X, problem.y, X_test=self._inputs(X), keep=0, target_ess=4000
+        ).variance_split(self._inputs(X))
+        whole = drawn.readout + drawn.hidden
+        hidden = total * drawn.hidden / np.where(whole > 0, whole, 1)
+        return VarianceSplit(super().variance_split(X).noise, total - hidden, hidden)
+
     def output_kernel(self) -> np.ndarray:
         return self._weights @ self._grid.scales * self._kernel(self.problem.X, self.problem.X)
 
     def _log_evidence(self, effort: Effort) -> Estimate:
         return Estimate(self._grid.log_evidence, 0.0, "quadrature")
+
+    @property
+    def _has_loo(self) -> bool:
+        return True
+
+    def _leave_one_out(self) -> HeldOut:
+        """Without point i, the posterior of s is divided by p(y_i | s, the other labels)."""
+
+        def reweighting(scales: np.ndarray) -> np.ndarray:
+            return -held_out_log_density(*self._spectrum.held_out(scales))
+
+        grid = ScalePosterior(self._spectrum, self.net.widths).quadrature(reweighting)
+        a, precision = self._spectrum.held_out(grid.scales)
+        log_weights = grid.log_weights()[:, None] - held_out_log_density(a, precision)
+        log_density = -logsumexp(log_weights, axis=0)
+        weights = np.exp(log_weights + log_density) / precision
+        return HeldOut(log_density, np.einsum("sp,spk->pk", weights, a))
+
+    def _refit(self, X: Any, y: Any, only_at: np.ndarray | None = None) -> Fit:
+        return exact(self.net, X, y)
+
+    def _training_covariance(self) -> np.ndarray:
+        return self._spectrum.training_covariance(self._grid.scales, self._weights)
 
     def _kernel(self, X1: np.ndarray, X2: np.ndarray) -> np.ndarray:
         return self.net.readout_gain * prior_kernel(self.net, X1, X2)

@@ -5,8 +5,11 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from bayesnet_fl.fit import Estimate, Fit
 from bayesnet_fl.fit.base import Effort
+from bayesnet_fl.fit.held_out import HeldOut
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.infinite import quadrature_warnings
@@ -19,6 +22,16 @@ class NNGPFit(KernelFit):
 
     def _log_evidence(self, effort: Effort) -> Estimate:
         return Estimate(self._process.log_evidence(), 0.0, "closed form")
+
+    @property
+    def _has_loo(self) -> bool:
+        return True
+
+    def _leave_one_out(self) -> HeldOut:
+        return HeldOut.of_process(self._process.a, np.diag(self._process.precision()))
+
+    def _refit(self, X: Any, y: Any, only_at: np.ndarray | None = None) -> Fit:
+        return nngp(self.net, X, y)
 
 
 def nngp(net: Network, X: Any, y: Any) -> Fit:

@@ -1,9 +1,9 @@
 """A theory that yields a kernel, and predicts with its Gaussian process."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -46,18 +46,26 @@ class KernelFit(Fit):
     def _output(self, hidden: np.ndarray) -> np.ndarray:
         return self._gain * hidden + self.net.g_bias
 
+    def _kernel(self, X1: np.ndarray, X2: np.ndarray) -> np.ndarray:
+        return self._output(self._last_kernel(X1, X2))
+
+    def _diagonal(self, X: np.ndarray) -> np.ndarray:
+        return self._output(self._last_diagonal(X))
+
     @cached_property
     def _process(self) -> GaussianProcess:
         return GaussianProcess(self.output_kernel(), self.problem.label_matrix, self.net.noise)
 
     def _mixture(self, X: np.ndarray) -> Mixture:
         self._check_cross_kernels_fit(X, copies=4)
-        cross = self._output(self._last_kernel(X, self.problem.X))
-        return Mixture.gaussian(*self._process.predict(cross, self._output(self._last_diagonal(X))))
+        cross = self._kernel(X, self.problem.X)
+        return Mixture.gaussian(*self._process.predict(cross, self._diagonal(X)))
+
+    def _training_covariance(self) -> np.ndarray:
+        return self._process.training_covariance()
 
     def _draw(self, X: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
-        cross, own = (self._output(self._last_kernel(X, other)) for other in (self.problem.X, X))
-        return self._process.draw(cross, own, n, rng)
+        return self._process.draw(self._kernel(X, self.problem.X), self._kernel(X, X), n, rng)
 
     def _check_cross_kernels_fit(self, X: np.ndarray, copies: int) -> None:
         check_memory(
@@ -72,8 +80,14 @@ def solved(*messages: str, converged: bool = True) -> Diagnostics:
     return Diagnostics(converged=converged, messages=messages, seconds={})
 
 
+def annotated(fit: SomeFit, *remarks: str, **options: Any) -> SomeFit:
+    diagnostics = replace(fit.diagnostics, messages=(*fit.diagnostics.messages, *remarks))
+    return replace(fit, diagnostics=diagnostics, options=options)
+
+
 def finished(fit: SomeFit, started: float) -> SomeFit:
     """Predict once, so that what a fit computes lazily fails, and is timed, in the fitter."""
     fit.predict(fit.problem.X[:1])
-    fit.diagnostics.seconds.update(warmup=0.0, sampling=time.perf_counter() - started)
+    warmup = fit.diagnostics.seconds.setdefault("warmup", 0.0)
+    fit.diagnostics.seconds["sampling"] = time.perf_counter() - started - warmup
     return fit

@@ -1,7 +1,7 @@
-"""Choosing a network's variances by the NNGP's evidence."""
+"""Choosing a network's variances by a theory's evidence."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -15,11 +15,14 @@ from scipy.optimize import minimize
 from bayesnet_fl.checks import check_choice
 from bayesnet_fl.fit import ConvergenceWarning
 from bayesnet_fl.fit.problem import Problem
+from bayesnet_fl.gaussian.ascent import UNUSABLE
 from bayesnet_fl.gaussian.process import GaussianProcess
+from bayesnet_fl.gaussian.scale_mixture import CUT_OFF, is_cut_off, log_mixture
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.base import VARIANCES
 from bayesnet_fl.networks.hyperpriors import median
 from bayesnet_fl.runtime import double_precision, one_blas_thread
+from bayesnet_fl.theory.scaling_mixture import check_mixable, mixture_parts
 
 # The search range of each variance, in multiples of its natural size.
 RANGES = {
@@ -53,10 +56,10 @@ def tune(
         parameters: Which of g_in, g_hidden, g_out, g_bias and noise to tune. By default, all that
             the network uses: not one that is 0, nor g_hidden at depth 1. One that is a
             distribution is always tuned, starting from its median.
-        theory: Whose evidence; "nngp".
+        theory: Whose evidence: "nngp", or for one output "scaling", which allows for the width.
     """
     problem = Problem.checked(net, X, y, hyperpriors=True)
-    check_choice("theory", theory, ("nngp",))
+    check_choice("theory", theory, ("nngp", "scaling"))
     medians = {name: median(prior) for name, prior in net.hyperpriors.items()}
     problem = replace(problem, net=net.replace(**medians))
     if parameters is None:
@@ -66,7 +69,11 @@ def tune(
     for name in names:
         check_choice("parameters", name, VARIANCES)
     names += [name for name in medians if name not in names]
-    tuned = maximise_evidence(problem, [name for name in names if name in tunable_variances(net)])
+    names = [name for name in names if name in tunable_variances(net)]
+    if theory == "scaling":
+        final = problem.net.replace(noise=1.0) if "noise" in names else problem.net
+        check_mixable(final, problem.outputs, 'Use `theory="nngp"`.')
+    tuned = maximise_evidence(problem, names, theory=theory)
     for message in tuned.messages:
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     return tuned.net
@@ -77,7 +84,10 @@ def tunable_variances(net: Network) -> list[str]:
 
 
 def maximise_evidence(
-    problem: Problem, names: Sequence[str], least_noise: float = RANGES["noise"][0]
+    problem: Problem,
+    names: Sequence[str],
+    least_noise: float = RANGES["noise"][0],
+    theory: str = "nngp",
 ) -> Tuned:
     """L-BFGS-B in the logarithms of `names`. `least_noise` is relative to the labels' power."""
     if not names:
@@ -91,14 +101,17 @@ def maximise_evidence(
         if not any(np.allclose(start, other) for other in starts):
             starts.append(start)
 
-    loss = partial(_loss, problem=problem, names=tuple(names))
+    def search(loss: Callable[..., Any], starts: Any) -> Any:
+        arguments = {"args": (problem, tuple(names)), "jac": True, "bounds": bounds, "tol": 1e-10}
+        results = [minimize(loss, np.clip(start, *bounds.T), **arguments) for start in starts]
+        return min(results, key=lambda result: result.fun)
+
     with double_precision(), one_blas_thread:
-        results = [
-            minimize(loss, np.clip(np.log(start), *bounds.T), jac=True, bounds=bounds, tol=1e-10)
-            for start in starts
-        ]
-    best = min(results, key=lambda result: result.fun)
-    if best.fun >= _UNUSABLE:
+        best = search(_loss, np.log(starts))
+        if theory == "scaling":
+            # Its evidence is the NNGP's, smoothed over the kernel's scale, and far dearer.
+            best = search(_scaling_loss, [best.x])
+    if best.fun >= UNUSABLE:
         raise ValueError(
             "The evidence cannot be computed at any starting point: the kernel is singular or "
             "overflows. Standardise the data, or raise `noise`."
@@ -115,11 +128,11 @@ def maximise_evidence(
     ]
     if np.any(np.abs(best.jac[~(at_low | at_high)]) > 1e-3):
         messages.append("Tuning stopped short of a maximum of the evidence.")
-    return Tuned(problem.net.replace(**values), tuple(messages))
-
-
-# Finite, because an infinite loss ends L-BFGS-B's line search instead of shortening its step.
-_UNUSABLE = 1e10
+    net = problem.net.replace(**values)
+    with double_precision():
+        if theory == "scaling" and _is_cut_off(net, problem.X, problem.y):
+            messages.append(CUT_OFF)
+    return Tuned(net, tuple(messages))
 
 
 def _loss(logs: np.ndarray, problem: Problem, names: tuple[str, ...]) -> tuple[float, np.ndarray]:
@@ -129,7 +142,7 @@ def _loss(logs: np.ndarray, problem: Problem, names: tuple[str, ...]) -> tuple[f
     try:
         process = GaussianProcess(covariance, y, 0.0)
     except ValueError:
-        return _UNUSABLE, np.zeros_like(logs)
+        return UNUSABLE, np.zeros_like(logs)
     gradient = _pull_back(logs, problem.net, problem.X, names, process.sensitivity() / 2)
     return -process.log_evidence() / y.size, -np.asarray(gradient) / y.size
 
@@ -143,6 +156,29 @@ def _covariance(logs: Array, net: Network, X: Array, names: tuple[str, ...]) -> 
 @partial(jax.jit, static_argnames="names")
 def _pull_back(logs: Array, net: Network, X: Array, names: tuple[str, ...], slope: Array) -> Array:
     return jax.grad(lambda logs: jnp.sum(slope * _covariance(logs, net, X, names)))(logs)
+
+
+def _scaling_loss(
+    logs: np.ndarray, problem: Problem, names: tuple[str, ...]
+) -> tuple[float, np.ndarray]:
+    value, gradient = _scaling_evidence(logs, problem.net, problem.X, problem.y, names)
+    if not np.isfinite([value, *gradient]).all():
+        return UNUSABLE, np.zeros_like(logs)
+    return -float(value) / problem.y.size, -np.asarray(gradient) / problem.y.size
+
+
+@partial(jax.jit, static_argnums=4)
+@jax.value_and_grad
+def _scaling_evidence(
+    logs: Array, net: Network, X: Array, y: Array, names: tuple[str, ...]
+) -> Array:
+    trial = net.given(dict(zip(names, jnp.exp(logs), strict=True)))
+    return log_mixture(*mixture_parts(trial, X, y))
+
+
+@jax.jit
+def _is_cut_off(net: Network, X: Array, y: Array) -> Array:
+    return is_cut_off(*mixture_parts(net, X, y))
 
 
 def _natural_sizes(problem: Problem) -> dict[str, float]:

@@ -55,7 +55,7 @@ class Direct(Transition):
         # The columns are the kernel's eigenvectors, so no points × points matrix is needed.
         lengths = np.linalg.norm(design, axis=0)
         along = y @ design / np.where(lengths > 0, lengths, 1)
-        spectrum = ScaleSpectrum(np.diag(lengths**2), along, 0.0, net.noise)
+        spectrum = ScaleSpectrum(np.diag(lengths**2), along, net.noise)
         factors = FactorTables.of(ScalePosterior(spectrum, net.widths), spectrum, net.widths)
         return cls(factors, lengths**2 / net.noise, y @ design / net.noise)
 
@@ -81,7 +81,7 @@ class Direct(Transition):
         precision = 1 + scale * self.precision
         images = [(jnp.sqrt(scale) * self.pull + jnp.sqrt(precision) * errors) / precision]
         images += [jnp.sqrt(len(e) * u) * e for e, u in zip(directions[:-1], factors, strict=False)]
-        weights = []
+        weights: list[Array] = []
         for name, image, direction in zip(names, images, directions, strict=True):
             # Each in its own shape: XLA would work a slice of one long draw out again, slowly.
             prior = jax.random.normal(random.stream(MOVING, 1 + len(weights)), shapes[name], dtype)

@@ -1,0 +1,103 @@
+"""The theories that are proper distributions of the labels."""
+
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.linalg import cho_solve, solve_triangular
+from jax.typing import ArrayLike
+
+from bayesnet_fl.distributions.base import TheoryLikelihood
+from bayesnet_fl.gaussian.process import held_out_log_density
+from bayesnet_fl.gaussian.scale_mixture import CUT_OFF, held_out_mixture, is_cut_off, log_mixture
+from bayesnet_fl.networks import Network
+from bayesnet_fl.theory.scaling_mixture import check_mixable, mixture_parts
+
+
+class NNGP(TheoryLikelihood):
+    """y ~ N(0, `net.kernel(X)` + noise·I): the network at infinite width.
+
+    Args:
+        net: The network.
+        X: Inputs, (points, features).
+        outputs: The labels' independent columns; by default they are (points,).
+    """
+
+    def __init__(
+        self,
+        net: Network,
+        X: ArrayLike,
+        *,
+        outputs: int | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        super().__init__(net, X, outputs, validate_args)
+
+    def _draw(self, key: Array, shape: tuple[int, ...]) -> Array:
+        normals = jax.random.normal(key, shape, self.X.dtype)
+        return jnp.einsum("pq,...qk->...pk", covariance_root(self.net, self.X), normals)
+
+    def _log_density(self, y: Array) -> Array:
+        return gaussian_log_density(covariance_root(self.net, self.X), y)
+
+    def _held_out(self, y: Array) -> Array:
+        root = covariance_root(self.net, self.X)
+        precision = cho_solve((root, True), jnp.eye(len(y), dtype=y.dtype))
+        return held_out_log_density(precision @ y, jnp.diag(precision))
+
+
+class ScaledKernel(TheoryLikelihood):
+    """y ~ ∫ p(s) N(0, s·g_out⟨φφᵀ⟩ + g_bias + noise·I) ds, for one output and noise above 0.
+
+    s is the product of one χ²(N_l)/N_l for each hidden layer. For a linear network without biases,
+    this is the exact distribution of the labels.
+
+    Args:
+        net: The network.
+        X: Inputs, (points, features).
+        outputs: 1 if the labels are a column; by default they are (points,).
+    """
+
+    def __init__(
+        self,
+        net: Network,
+        X: ArrayLike,
+        *,
+        outputs: int | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        super().__init__(net, X, outputs, validate_args)
+        check_mixable(net, outputs or 1, "Use `NNGP`.")
+
+    def _draw(self, key: Array, shape: tuple[int, ...]) -> Array:
+        K, D, _, prior = mixture_parts(self.net, self.X, jnp.zeros(len(self.X)))
+        keys = jax.random.split(key)
+        chosen = jax.random.choice(keys[0], prior.scales, shape[:-2], p=jnp.exp(prior.log_mass))
+        # K may be singular, so it has no Cholesky factor.
+        eigenvalues, vectors = jnp.linalg.eigh(K)
+        roots = [vectors * jnp.sqrt(jnp.maximum(eigenvalues, 0))[None], jnp.linalg.cholesky(D)]
+        normals = jax.random.normal(keys[1], (2, *shape), K.dtype)
+        signal, rest = jnp.einsum("tpq,t...qk->t...pk", jnp.stack(roots), normals)
+        return jnp.sqrt(chosen)[..., None, None] * signal + rest
+
+    def _log_density(self, y: Array) -> Array:
+        parts = mixture_parts(self.net, self.X, y)
+        value = log_mixture(*parts)
+        if not isinstance(value, jax.core.Tracer) and is_cut_off(*parts):
+            warnings.warn(CUT_OFF, RuntimeWarning, stacklevel=5)
+        return value
+
+    def _held_out(self, y: Array) -> Array:
+        return held_out_mixture(*mixture_parts(self.net, self.X, y))
+
+
+def covariance_root(net: Network, X: Array) -> Array:
+    """The Cholesky factor of the labels' covariance at infinite width."""
+    return jnp.linalg.cholesky(net.kernel(X) + net.noise * jnp.eye(len(X), dtype=X.dtype))
+
+
+def gaussian_log_density(root: Array, y: Array) -> Array:
+    misfit = jnp.sum(solve_triangular(root, y, lower=True) ** 2)
+    return -misfit / 2 - y.shape[1] * jnp.sum(jnp.log(jnp.diag(root) * (2 * np.pi) ** 0.5))

@@ -1,0 +1,68 @@
+"""How well a fit predicts each training label from the others."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import softmax
+
+from bayesnet_fl.fit import arviz_adapter
+from bayesnet_fl.gaussian.process import held_out_log_density
+
+# Pareto smoothing fits a fifth of the draws.
+FEWEST_SMOOTHED_DRAWS = 50
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """For each point, given labels other than its own.
+
+    Attributes:
+        errors: The label less its predicted mean, (points, outputs).
+        converged: Whether any fits that were made for this converged.
+        pareto_k: Of the importance weights, if there were any.
+    """
+
+    log_density: np.ndarray
+    errors: np.ndarray
+    converged: bool = True
+    pareto_k: np.ndarray | None = None
+    n_draws: int = 1
+
+    @classmethod
+    def of_process(cls, a: np.ndarray, precision: np.ndarray) -> "HeldOut":
+        return cls(held_out_log_density(a, precision), a / precision[:, None])
+
+    @classmethod
+    def of_draws(cls, a: np.ndarray, precision: np.ndarray, efficiency: float) -> "HeldOut":
+        """By Pareto-smoothed importance sampling (Vehtari, Gelman and Gabry, 2017).
+
+        Args:
+            a: A⁻¹y for each draw of a Gaussian process, (chains, draws, points, outputs).
+            precision: diag A⁻¹, likewise.
+            efficiency: The effective share of the draws.
+        """
+        terms, draws = held_out_log_density(a, precision), math.prod(a.shape[:2])
+        log_density, pareto_k = arviz_adapter.smoothed_loo(terms, efficiency)
+        weights = softmax(-terms, axis=(0, 1)) / precision
+        return cls(log_density, np.einsum("cdp,cdpk->pk", weights, a), True, pareto_k, draws)
+
+    @property
+    def good_k(self) -> float | None:
+        """The highest k at which so many draws give a reliable estimate (Vehtari et al., 2024)."""
+        return None if self.pareto_k is None else min(1 - 1 / math.log10(self.n_draws), 0.7)
+
+    @property
+    def problem(self) -> str:
+        """Why the importance weights cannot be trusted; empty if they can."""
+        if self.pareto_k is None or not (high := np.sum(~(self.pareto_k <= self.good_k))):
+            return ""
+        return (
+            f"Pareto k is above {self.good_k:.2f} at {high} of {len(self.pareto_k)} points, so "
+            'leave-one-out is unreliable. Use `bfl.compare` with `method="kfold"`.'
+        )
+
+    def rescaled(self, scale: np.ndarray) -> "HeldOut":
+        """For labels that are `scale` times as large."""
+        log_density = self.log_density - np.sum(np.log(scale))
+        return replace(self, log_density=log_density, errors=self.errors * scale.ravel())

@@ -1,0 +1,115 @@
+"""∫ p(s) N(y | 0, sK + D) ds as a differentiable JAX function, for one output y, (points,).
+
+The grid of s cannot follow the labels under `jit`, so it is laid over the prior, far into its
+tails. Its weights sum to 1, which makes the mixture exactly normalised.
+"""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.linalg import solve_triangular
+from scipy.optimize import brentq
+from scipy.special import logsumexp
+
+from bayesnet_fl.gaussian.process import held_out_log_density
+from bayesnet_fl.gaussian.scale_grid import Density, convolve
+
+# The grid ends where the prior has fallen by this many nats, or at this |ln s|.
+TAIL_NATS, TAIL_NATS_PER_POINT, LOG_SCALE_LIMIT = 1000, 10, 40.0
+CUT_OFF = (
+    "The labels need a scale of the kernel beyond the grid, so their density is too low. "
+    "Standardise them, or change `g_out`."
+)
+
+
+class ScalePrior(NamedTuple):
+    scales: Any
+    log_mass: Any
+
+
+@lru_cache(maxsize=32)
+def scale_prior(widths: tuple[int, ...], points: int, mean_field: bool) -> ScalePrior:
+    """A grid fine enough for any posterior on it that so many points can give."""
+    usual, shapes = TAIL_NATS + TAIL_NATS_PER_POINT * points, np.array(widths) / 2
+    # In the mean field, labels of size 1 are √N times the prior's, which costs N√P/2 nats.
+    tail = usual + mean_field * 5 * widths[-1] * np.sqrt(points)
+
+    def end(shape: float, limit: float) -> float:
+        def excess(t: float) -> float:
+            return shape * (np.expm1(t) - t) - (tail if limit > 0 else usual)
+
+        return brentq(excess, 0, limit) if excess(limit) > 0 else limit
+
+    def trimmed(density: Density) -> Density:
+        matters = density.log_mass > density.log_mass.max() - tail
+        kept = np.flatnonzero(matters & (abs(density.points(step)) <= LOG_SCALE_LIMIT))
+        log_mass = density.log_mass[kept[0] : kept[-1] + 1]
+        return Density(density.first + kept[0], log_mass - logsumexp(log_mass))
+
+    # One standard deviation of the narrowest such posterior: the trapezoid rule errs by 5e-9.
+    step = (2 * shapes.min() * np.exp(end(shapes.min(), LOG_SCALE_LIMIT)) + points / 2) ** -0.5
+    prior = Density(0, np.zeros(1))
+    for shape in shapes:
+        low, high = (int(end(shape, side * LOG_SCALE_LIMIT) / step) for side in (-1, 1))
+        prior = trimmed(convolve([prior, Density.of_factor(shape, low, high, step)]))
+    return ScalePrior(np.exp(prior.points(step)), prior.log_mass)
+
+
+class _Posterior(NamedTuple):
+    """A(s)⁻¹ = basisᵀ·diag(inverse[s])·basis, and `solved[s]` is a(s) in that basis."""
+
+    basis: Array
+    inverse: Array
+    solved: Array
+    log_weights: Array
+    log_evidence: Array
+
+
+def _posterior(K: Array, D: Array, y: Array, prior: ScalePrior) -> _Posterior:
+    root = jnp.linalg.cholesky(D)
+    whitener = solve_triangular(root, jnp.eye(len(y), dtype=K.dtype), lower=True)
+    eigenvalues, vectors = jnp.linalg.eigh(whitener @ K @ whitener.T)
+    basis = vectors.T @ whitener
+    signal = prior.scales[:, None] * jnp.maximum(eigenvalues, 0)[None, :]
+    labels, inverse = (basis @ y)[None, :], 1 / (1 + signal)
+    joint = prior.log_mass - jnp.sum(labels**2 * inverse + jnp.log1p(signal), axis=1) / 2
+    constant = jnp.sum(jnp.log(jnp.diag(root) * (2 * np.pi) ** 0.5))
+    total = jax.nn.logsumexp(joint)
+    return _Posterior(basis, inverse, labels * inverse, joint - total, total - constant)
+
+
+@jax.custom_jvp
+def log_mixture(K: Array, D: Array, y: Array, prior: ScalePrior) -> Array:
+    return _posterior(K, D, y, prior).log_evidence
+
+
+@log_mixture.defjvp
+def _log_mixture_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    # By hand, since the eigenvectors have no derivative where eigenvalues repeat.
+    basis, inverse, solved, log_weights, value = _posterior(*primals)
+    weights, (d_K, d_D, d_y, _) = jnp.exp(log_weights), tangents
+
+    def slope(weights: Array) -> Array:
+        inner = (weights[:, None] * solved).T @ solved - jnp.diag(weights @ inverse)
+        return basis.T @ inner @ basis / 2
+
+    change = jnp.sum(slope(weights * primals[3].scales) * d_K) + jnp.sum(slope(weights) * d_D)
+    return value, change - weights @ solved @ basis @ d_y
+
+
+@jax.jit
+def is_cut_off(K: Array, D: Array, y: Array, prior: ScalePrior) -> Array:
+    """Whether the posterior of s reaches an end of the grid, which makes the density too low."""
+    log_weights = _posterior(K, D, y, prior).log_weights
+    return jnp.maximum(log_weights[0], log_weights[-1]) > -14
+
+
+def held_out_mixture(K: Array, D: Array, y: Array, prior: ScalePrior) -> Array:
+    """ln p(y_i | the other labels). Its reciprocal is the posterior mean of that given s."""
+    basis, inverse, solved, log_weights, _ = _posterior(K, D, y, prior)
+    terms = held_out_log_density((solved @ basis)[..., None], inverse @ basis**2)
+    return -jax.nn.logsumexp(log_weights[:, None] - terms, axis=0)

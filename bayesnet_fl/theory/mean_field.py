@@ -1,0 +1,73 @@
+"""The most likely output under a readout of variance g_out/N² (Helias et al., 2026, ex. 9.18b).
+
+Its equations are those of kernel adaptation with B = aaᵀ, so it borrows those solvers.
+"""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bayesnet_fl.activations.named import Linear
+from bayesnet_fl.checks import as_seed, as_time_limit
+from bayesnet_fl.fit import Fit
+from bayesnet_fl.fit.problem import Problem
+from bayesnet_fl.networks import Network
+from bayesnet_fl.theory.adaptation_linear import LinearAdaptationFit, adapt_linear
+from bayesnet_fl.theory.adaptation_particles import ParticleAdaptationFit, adapt_particles
+from bayesnet_fl.theory.kernel_fit import KernelFit, annotated, finished
+
+VARIANCE_REMARK = (
+    "The theory gives the most likely output only. Its variance is a heuristic: that of the "
+    "Gaussian process with the same kernel."
+)
+
+
+class _MeanField(KernelFit):
+    @property
+    def readout_norm(self) -> float:
+        """Each weight has its prior's variance, about the mean g_out·tᵀφ/N²."""
+        t, gain = self._process.a, self.net.readout_gain
+        overlap = np.sum(t * (self.hidden_kernel() @ t)) / self.problem.outputs
+        return gain * (1 + gain * float(overlap) / self.net.widths[0])
+
+    def _refit(self, X: Any, y: Any, only_at: np.ndarray | None = None) -> Fit:
+        return mean_field_readout(self.net, X, y, **self.options)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class LinearMeanFieldFit(_MeanField, LinearAdaptationFit):
+    KIND = "mean_field_readout_linear"
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ParticleMeanFieldFit(_MeanField, ParticleAdaptationFit):
+    KIND = "mean_field_readout_particles"
+
+
+def mean_field_readout(
+    net: Network, X: Any, y: Any, *, seed: int = 0, max_seconds: float | None = None
+) -> Fit:
+    """The most likely output of one hidden layer with `parameterization="mean_field"`.
+
+        ω = exp(g_out (tᵀφ)²/(2N²)),   C = (g_out/N) ⟨φφᵀω⟩/⟨ω⟩,   (C + g_bias + κI) t = y
+
+    At fixed noise the output shrinks to zero as N grows; let the noise fall as 1/N to prevent that.
+    `seed` and `max_seconds` are as for `kernel_adaptation`.
+    """
+    started = time.perf_counter()
+    problem, seed, limit = Problem.checked(net, X, y), as_seed(seed), as_time_limit(max_seconds)
+    if net.parameterization != "mean_field" or len(net.widths) > 1:
+        raise ValueError(
+            '`mean_field_readout` needs `parameterization="mean_field"` and one hidden layer. For '
+            "any other network, use `bfl.kernel_adaptation`."
+        )
+    fit: Fit
+    if isinstance(net.phi, Linear):
+        fit = adapt_linear(problem, LinearMeanFieldFit, mean_field=True)
+    else:
+        fit = adapt_particles(problem, seed, limit, ParticleMeanFieldFit, mean_field=True)
+    fit.diagnostics.warn_if_unconverged("mean_field_readout")
+    seconds = None if max_seconds is None else limit
+    return finished(annotated(fit, VARIANCE_REMARK, seed=seed, max_seconds=seconds), started)

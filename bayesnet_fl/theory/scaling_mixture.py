@@ -1,0 +1,22 @@
+"""Kernel scaling's distribution of the labels, in JAX, for the likelihood and for tuning."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from bayesnet_fl.gaussian.scale_mixture import ScalePrior, scale_prior
+from bayesnet_fl.networks import Network
+
+
+def check_mixable(net: Network, outputs: int, remedy: str) -> None:
+    if outputs > 1 or (isinstance(net.noise, float) and net.noise == 0):
+        raise ValueError(
+            f"The mixture over the kernel's scale needs one output, and `noise` above 0. {remedy}"
+        )
+
+
+def mixture_parts(net: Network, X: Array, y: Array) -> tuple[Array, Array, Array, ScalePrior]:
+    """The arguments of `log_mixture`, in the precision of X."""
+    prior = scale_prior(net.widths, len(X), net.parameterization == "mean_field")
+    scaled = net.readout_gain * net.hidden_kernels(X, X)[-1]
+    rest = net.g_bias + net.noise * jnp.eye(len(X), dtype=X.dtype)
+    return scaled, rest, y.ravel(), ScalePrior(*(jnp.asarray(v, X.dtype) for v in prior))
