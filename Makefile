@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow test-gpu test-lowest calibration lint benchmark
+.PHONY: demo test test-thorough test-slow test-gpu test-lowest calibration lint benchmark
 
 demo: $(VENV)/.runtime
 	$(BIN)/bayesnet-fl compare digits --train 100 --test 500 --width 100 \
@@ -10,6 +10,9 @@ demo: $(VENV)/.runtime
 
 test: $(VENV)/.test
 	$(BIN)/pytest -n 2 --dist worksteal $(PYTEST_ARGS)
+
+test-thorough: $(VENV)/.test
+	$(BIN)/pytest -n 2 --dist worksteal -m 'thorough and not slow' $(PYTEST_ARGS)
 
 # Every method on every reference case.
 test-slow: $(VENV)/.test

@@ -1,14 +1,14 @@
 """Finite Bayesian neural networks: sampled fast, and set beside the theories that describe them.
 
-The names in `__all__` are public, as are those that `bfl.data`, `bfl.activations` and
-`bfl.distributions` export. Every other module may move.
+The names in `__all__` are public, as are those that `bfl.data`, `bfl.activations`,
+`bfl.distributions` and `bfl.propagation` export. Every other module may move.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from bayesnet_fl import activations, data, distributions
+    from bayesnet_fl import activations, data, distributions, propagation
     from bayesnet_fl.evaluation import agreement, compare
     from bayesnet_fl.fit import ConvergenceWarning, Diagnostics, Estimate, Fit, Prediction
     from bayesnet_fl.networks import MLP, Network
@@ -45,13 +45,14 @@ __all__ = [
     "load",
     "mean_field_readout",
     "nngp",
+    "propagation",
     "sample",
     "sample_model",
     "tune",
 ]
 
 # Loaded on first use: JAX takes seconds to import, and `bayesnet-fl --help` needs none of it.
-_NAMESPACES = ("activations", "data", "distributions")
+_NAMESPACES = ("activations", "data", "distributions", "propagation")
 _EXPORTS = {
     "evaluation": ("agreement", "compare"),
     "fit": ("ConvergenceWarning", "Diagnostics", "Estimate", "Fit", "Prediction"),

@@ -47,7 +47,7 @@ def linear(_):
         expected = fits["exact"].discrepancy().mean
         for name, own in bfl.agreement(fits, data.X_test, reference="exact").iterrows():
             discrepancy = distance(fits[name].discrepancy().mean, expected)
-            row(p, name, discrepancy, own.mean_error, own.var_error, own.kernel_error)
+            row(str(p), name, discrepancy, own.mean_error, own.var_error, own.kernel_error)
 
 
 def digits(splits, depth=1):

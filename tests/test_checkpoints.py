@@ -44,6 +44,15 @@ def count_blocks(monkeypatch, interrupt_at=None):
     return blocks
 
 
+@pytest.fixture
+def _ctrl_c():
+    """A process that was started in the background ignores it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("_ctrl_c")
 @pytest.mark.parametrize("interrupt_at", [3, 11, 20, 45], ids=lambda block: f"block {block}")
 def test_ctrl_c_loses_nothing_and_changes_no_draw(monkeypatch, tmp_path, interrupt_at):
     all_blocks = count_blocks(monkeypatch)

@@ -49,6 +49,7 @@ def on_two_host_devices():
     assert_regression_posterior(mcmc.get_samples(group_by_chain=True))
 
 
+@pytest.mark.thorough
 def test_chains_are_sharded_and_numpyro_runs_them_in_parallel():
     flags = {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
     subprocess.run(

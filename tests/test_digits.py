@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import bayesnet_fl as bfl
 
@@ -16,6 +17,7 @@ def kernel_ratio(fits, X_test):
     return distances["adaptation"] / distances["nngp"]
 
 
+@pytest.mark.thorough
 def test_the_readme_example_runs_and_adaptation_halves_the_kernel_error(capsys):
     readme = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
     example = {}
@@ -29,3 +31,11 @@ def test_the_readme_example_runs_and_adaptation_halves_the_kernel_error(capsys):
     ratios = kernel_ratio(example["fits"], example["data"].X_test), kernel_ratio(fits, data.X[:1])
     assert np.mean(ratios) < 0.5
     assert max(ratios) < 1
+
+
+@pytest.mark.slow
+def test_at_depth_two_adaptation_has_the_closer_last_kernel():
+    net, data = bfl.MLP(100, depth=2), bfl.data.digits().split(100, 20).standardized()
+    fitters = {"network": bfl.sample, "nngp": bfl.nngp, "adaptation": bfl.kernel_adaptation}
+    fits = {name: fitter(net, data.X, data.y) for name, fitter in fitters.items()}
+    assert kernel_ratio(fits, data.X_test) < 0.8

@@ -9,6 +9,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 
+@pytest.mark.thorough
 def test_the_example_model_recovers_the_noise():
     example = runpy.run_path(str(ROOT / "models" / "hierarchical_noise.py"))
     low, high = np.quantile(example["infer_noise"](), [0.005, 0.995])

@@ -51,6 +51,7 @@ def test_a_nonlinear_network_matches_quadrature_over_one_neuron():
 
 
 @pytest.mark.parametrize("activation", [pytest.param("linear", marks=pytest.mark.slow), "erf"])
+@pytest.mark.thorough
 def test_the_sampled_network_nears_the_theory_as_it_widens(activation):
     X, y, X_test, gaps = one_neuron.X, one_neuron.Y, one_neuron.X_TEST, []
     for width in (4, 100):

@@ -53,6 +53,7 @@ def test_sample_matches_the_exact_posterior(method, name):
 
 
 @pytest.mark.parametrize("name", ["depth1_width4", "relu_depth2", "depth3_three_roots"])
+@pytest.mark.thorough
 def test_mean_se_is_honest_over_many_seeds(name):
     case, seeds = POSTERIORS[name], 16 if name == FALSE_MODE.name else 32
     scores = []
@@ -111,6 +112,7 @@ def test_kept_weights_predict_new_inputs_outside_the_training_span(linear_fits):
 
 
 @pytest.mark.parametrize("method", ["hmc", "direct"])
+@pytest.mark.thorough
 def test_hidden_kernels_and_readout_norm_match_the_exact_ones(method):
     case = LINEAR["depth3_width5"]
     net = case.net.replace(width=(4, 6, 3))
@@ -129,6 +131,7 @@ def test_hidden_kernels_and_readout_norm_match_the_exact_ones(method):
     assert worst_z(fits["network"].readout_norm, fits["nngp"].readout_norm, error) > 4
 
 
+@pytest.mark.thorough
 def test_several_outputs_with_biases_agree_between_hmc_and_nuts():
     rng = np.random.default_rng(3)
     X, y, X_test = rng.normal(size=(5, 8)), 2 * rng.normal(size=(5, 2)), rng.normal(size=(3, 8))

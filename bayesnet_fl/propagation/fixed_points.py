@@ -1,0 +1,114 @@
+"""Where the variance and the correlation of the preactivations settle, and how fast.
+
+    q ← g_hidden⟨φ(u)²⟩ + g_bias,   c ← (g_hidden⟨φ(u)φ(v)⟩ + g_bias)/q
+
+Poole et al. (2016) and Schoenholz et al. (2017) introduced these maps and their depth scales.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import brentq
+
+from bayesnet_fl.networks import MLP, Network
+from bayesnet_fl.networks.base import check_network
+from bayesnet_fl.propagation.averages import VARIANCES, averages
+
+# A slope this close to 1 counts as 1.
+CRITICAL = 1e-7
+
+
+@dataclass(frozen=True)
+class FixedPoint:
+    """What holds after many layers. A quantity that does not exist is None.
+
+    Attributes:
+        phase: "ordered" if nearby inputs converge, "chaotic" if they part, "critical" between the
+            two, and "unbounded" if the variance grows without limit.
+        q_star: The variance of a preactivation.
+        c_star: The correlation that two different inputs reach. There is none if q_star is 0.
+        chi: The slope of the correlation's map at c = 1, g_hidden⟨φ′²⟩.
+        chi_c: Its slope at c_star.
+        chi_q: The slope of the variance's map at q_star.
+    """
+
+    phase: str
+    q_star: float
+    c_star: float | None = None
+    chi: float | None = None
+    chi_c: float | None = None
+    chi_q: float | None = None
+
+    @property
+    def xi_q(self) -> float | None:
+        """The layers over which the variance's distance from q_star falls by a factor e."""
+        return _depth_scale(self.chi_q)
+
+    @property
+    def xi_c(self) -> float | None:
+        """The same for the correlation. It takes chi_c, where (7.11) of the notes has chi."""
+        return _depth_scale(self.chi_c)
+
+    @property
+    def lyapunov(self) -> float | None:
+        """½ ln chi: the growth per layer of the logarithm of a small distance."""
+        return None if self.chi is None else math.log(self.chi) / 2 if self.chi else -math.inf
+
+
+def fixed_point(net: Network) -> FixedPoint:
+    """The fixed point that inputs of mean square 1 reach, at infinite width and depth."""
+    check_plain(net)
+    q_star = _settled_variance(net)
+    if q_star == math.inf:
+        return FixedPoint("unbounded", q_star)
+    q = max(q_star, VARIANCES[0])
+    at_one = averages(net.phi, q)
+    chi, chi_q = float(net.g_hidden * at_one.slope), float(net.g_hidden * at_one.growth)
+    phase = "critical" if abs(chi - 1) < CRITICAL else "ordered" if chi < 1 else "chaotic"
+    if phase != "chaotic":
+        return FixedPoint(phase, q_star, 1.0 if q_star else None, chi, chi, chi_q)
+
+    def slope(c: float) -> float:
+        return float(net.g_hidden * averages(net.phi, q, c).slope)
+
+    def gain(c: float) -> float:
+        return float(net.g_hidden * averages(net.phi, q, c).product + net.g_bias) / q - c
+
+    # The map is convex on [0, 1], so the stable point lies below the place where its slope is 1.
+    level = brentq(lambda c: slope(c) - 1, 0, 1) if slope(0) < 1 else 0.0
+    c_star = brentq(gain, 0, level, xtol=1e-14) if gain(0) > 1e-14 and gain(level) < 0 else None
+    if c_star is None:
+        c_star = level if gain(0) > 1e-14 else 0.0
+    return FixedPoint(phase, q_star, c_star, chi, slope(c_star), chi_q)
+
+
+def check_plain(net: Network) -> None:
+    check_network(net)
+    net.check_fixed("Signal propagation")
+    if type(net) is not MLP:
+        raise ValueError(f"Signal propagation takes an `MLP`, not a `{type(net).__name__}`.")
+
+
+def _settled_variance(net: Network) -> float:
+    def gain(q: np.ndarray | float) -> np.ndarray:
+        return (net.g_hidden * averages(net.phi, q).product + net.g_bias) / q - 1
+
+    first = net.g_in + net.g_bias
+    if abs(gain(first)) < 1e-12:
+        return first
+    rises = bool(gain(first) > 0)
+    way = slice(None, None, 1 if rises else -1)
+    ahead = (first < VARIANCES if rises else first > VARIANCES)[way]
+    # A gain that only fades into rounding error, as at a critical point, has not turned.
+    turned = np.flatnonzero(ahead & ((gain(VARIANCES) * (1 if rises else -1))[way] < -1e-12))
+    if not turned.size:
+        return math.inf if rises else 0.0
+    ends = np.log([first, VARIANCES[way][turned[0]]])
+    return math.exp(brentq(lambda log_q: gain(math.exp(log_q)), *ends, xtol=1e-14))
+
+
+def _depth_scale(slope: float | None) -> float | None:
+    if slope is None:
+        return None
+    return math.inf if abs(slope) > 1 - CRITICAL else -1 / math.log(abs(slope)) if slope else 0.0
