@@ -50,12 +50,16 @@ def test_a_nonlinear_network_matches_quadrature_over_one_neuron():
     assert max(z_against(prediction, vars(nngp))) > 10
 
 
-@pytest.mark.parametrize("activation", [pytest.param("linear", marks=pytest.mark.slow), "erf"])
 @pytest.mark.thorough
-def test_the_sampled_network_nears_the_theory_as_it_widens(activation):
-    X, y, X_test, gaps = one_neuron.X, one_neuron.Y, one_neuron.X_TEST, []
+@pytest.mark.parametrize(
+    ("prior", "X", "y", "X_test"),
+    [(NET, X, Y, X_TEST), (one_neuron.NET, one_neuron.X, one_neuron.Y, one_neuron.X_TEST)],
+    ids=["linear", "erf"],
+)
+def test_the_sampled_network_nears_the_theory_as_it_widens(prior, X, y, X_test):
+    gaps = []
     for width in (4, 100):
-        net = mean_field(one_neuron.NET.replace(activation=activation), width, 1.0)
+        net = mean_field(prior, width, 1.0)
         fits = [bfl.sample(net, X, y, X_test=X_test, target_ess=4000)]
         fits += [bfl.mean_field_readout(net, X, y), bfl.nngp(net, X, y)]
         gaps.append(distances([fit.predict(X_test).mean for fit in fits]))

@@ -39,7 +39,7 @@ class AdaptiveKernel(TheoryLikelihood):
 
     Args:
         net: The network. A linear one is solved exactly. For any other, the maximum is over the
-            weights of fixed neurons from the prior, which is too low if few carry all the weight.
+            weights of fixed neurons from the prior, which is too low where the tilt is strong.
         X: Inputs, (points, features).
         outputs: The labels' columns; by default they are (points,).
         particles: The number of those neurons; by default 2,048, or 10 per point if that is more.
@@ -56,14 +56,16 @@ class AdaptiveKernel(TheoryLikelihood):
         particles: int | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        super().__init__(net, X, outputs, validate_args)
+        super().__init__(net, X, outputs=outputs, validate_args=validate_args)
+        usual = max(FEWEST_PARTICLES, PARTICLES_PER_POINT * len(self.X))
+        self.particles = usual if particles is None else as_count("particles", particles, 2)
+
+    def _check(self, net: Network, outputs: int) -> None:
         if type(net) is not MLP or len(net.widths) > 1:
             raise ValueError(
                 "`AdaptiveKernel` takes an MLP with one hidden layer. Use `ScaledKernel`, or the "
                 "fitter `bfl.kernel_adaptation`."
             )
-        usual = max(FEWEST_PARTICLES, PARTICLES_PER_POINT * len(self.X))
-        self.particles = usual if particles is None else as_count("particles", particles, 2)
 
     def saddle(self, value: ArrayLike) -> Saddle:
         """`log_prob`, with whether its search `converged` and the `effective_particles`.

@@ -18,7 +18,12 @@ class TheoryLikelihood(JointLabels):
     pytree_data_fields = ("net", "X")
 
     def __init__(
-        self, net: Network, X: ArrayLike, outputs: int | None, validate_args: bool | None
+        self,
+        net: Network,
+        X: ArrayLike,
+        *,
+        outputs: int | None = None,
+        validate_args: bool | None = None,
     ) -> None:
         check_network(net)
         if net.hyperpriors:
@@ -31,6 +36,10 @@ class TheoryLikelihood(JointLabels):
         self.noise = self.net.noise
         outputs = None if outputs is None else as_count("outputs", outputs)
         super().__init__(len(self.X), outputs, validate_args)
+        self._check(net, outputs or 1)
+
+    def _check(self, net: Network, outputs: int) -> None:
+        """Refuse what this theory does not cover."""
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
         result = super().log_prob(value)

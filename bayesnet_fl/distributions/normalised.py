@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.linalg import cho_solve, solve_triangular
-from jax.typing import ArrayLike
 
 from bayesnet_fl.distributions.base import TheoryLikelihood
 from bayesnet_fl.gaussian.process import held_out_log_density
@@ -24,16 +23,6 @@ class NNGP(TheoryLikelihood):
         X: Inputs, (points, features).
         outputs: The labels' independent columns; by default they are (points,).
     """
-
-    def __init__(
-        self,
-        net: Network,
-        X: ArrayLike,
-        *,
-        outputs: int | None = None,
-        validate_args: bool | None = None,
-    ) -> None:
-        super().__init__(net, X, outputs, validate_args)
 
     def _draw(self, key: Array, shape: tuple[int, ...]) -> Array:
         normals = jax.random.normal(key, shape, self.X.dtype)
@@ -60,16 +49,8 @@ class ScaledKernel(TheoryLikelihood):
         outputs: 1 if the labels are a column; by default they are (points,).
     """
 
-    def __init__(
-        self,
-        net: Network,
-        X: ArrayLike,
-        *,
-        outputs: int | None = None,
-        validate_args: bool | None = None,
-    ) -> None:
-        super().__init__(net, X, outputs, validate_args)
-        check_mixable(net, outputs or 1, "Use `NNGP`.")
+    def _check(self, net: Network, outputs: int) -> None:
+        check_mixable(net, outputs, "Use `NNGP`.")
 
     def _draw(self, key: Array, shape: tuple[int, ...]) -> Array:
         K, D, _, prior = mixture_parts(self.net, self.X, jnp.zeros(len(self.X)))

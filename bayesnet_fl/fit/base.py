@@ -202,11 +202,8 @@ class Fit(ABC):
             return self._refit(X, y)
         inputs = self._inputs(X)
         labels = self.scaling.scale_labels(as_labels("y", y, len(inputs), like=self.problem.y))
-        names: dict[str, Any] = {
-            "feature_names": self.feature_names,
-            "target_name": self.target_name,
-        }
-        return replace(self._refit(inputs, labels), scaling=self.scaling, **names)
+        fit = replace(self._refit(inputs, labels), scaling=self.scaling)
+        return replace(fit, feature_names=self.feature_names, target_name=self.target_name)
 
     def log_evidence(self, *, target_se: float = 0.1, max_seconds: float | None = None) -> Estimate:
         """The normalised ln p(y | X). Raises `ValueError` for a fit that has none.

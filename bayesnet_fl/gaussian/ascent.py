@@ -28,7 +28,7 @@ def climb(action: Action, start: np.ndarray, most_steps: int = 2000) -> tuple[np
             return UNUSABLE, np.zeros_like(flat)
         return level - value, -gradient.ravel()
 
-    options = {"ftol": 0, "gtol": 1e-7 / np.sqrt(start.size), "maxiter": most_steps}
+    options = {"ftol": 0, "gtol": 1e-7 / np.sqrt(start.size or 1), "maxiter": most_steps}
     result = minimize(loss, start.ravel(), jac=True, method="L-BFGS-B", options=options)
     is_flat = result.fun < UNUSABLE and np.linalg.norm(result.jac) < LARGEST_GRADIENT
     return result.x.reshape(start.shape), bool(is_flat)

@@ -59,10 +59,8 @@ class SampledFit(Fit):
 
     @double_precision()
     def _training_covariance(self) -> np.ndarray:
-        draws, data = (
-            kept_weights.one_by_one(self.weights),
-            (self.problem.X, self.problem.label_matrix),
-        )
+        draws = kept_weights.one_by_one(self.weights)
+        data = self.problem.X, self.problem.label_matrix
         with one_blas_thread:
             return np.asarray(sum(_covariance(self.net, own, *data) for own in draws)) / len(draws)
 
