@@ -232,7 +232,8 @@ def check_network(net: Any) -> None:
 
 
 def input_matrix(name: str, X: Any) -> Array:
-    inputs = jnp.asarray(X)
+    # While it traces, JAX remembers a NumPy array's earlier conversion, even to another precision.
+    inputs = jnp.asarray(X.copy() if isinstance(X, np.ndarray) else X)
     if inputs.ndim != 2:
         raise ValueError(f"`{name}` must have shape (points, features), not {inputs.shape}.")
     return inputs if jnp.issubdtype(inputs.dtype, jnp.floating) else inputs.astype(float)
