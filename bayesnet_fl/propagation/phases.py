@@ -54,7 +54,9 @@ def phase_diagram(activation: Any, g_hidden: Any, g_bias: Any) -> xr.Dataset:
     ]
 
     def table(name: str, kind: type) -> tuple[list[str], np.ndarray]:
-        values = np.array([[getattr(point, name) for point in row] for row in points], kind)
+        values: np.ndarray = np.array(
+            [[getattr(point, name) for point in row] for row in points], kind
+        )
         return list(axes), values.reshape([len(axis) for axis in axes.values()])
 
     return xr.Dataset({"phase": table("phase", str)} | {n: table(n, float) for n in NUMBERS}, axes)

@@ -41,7 +41,7 @@ def _log_growth(net: Network, keys: Array) -> Array:
     def layer(carry: tuple[Array, Array], key: Array) -> tuple[tuple[Array, Array], Array]:
         normals = jax.random.normal(key, (width + 1, width))
         weights, bias = normals[1:] * jnp.sqrt(net.g_hidden / width), normals[0]
-        activity, change = jax.jvp(net.phi, *((value,) for value in carry))
+        activity, change = jax.jvp(net.phi, carry[:1], carry[1:])
         h, change = weights @ activity + jnp.sqrt(net.g_bias) * bias, weights @ change
         length = jnp.linalg.norm(change)
         return (h, change / length), jnp.log(length)
