@@ -56,7 +56,7 @@ def kernel_scaling(net: Network, X: Any, y: Any, *, centered: bool = False) -> F
         norms = ", ".join(f"{net.readout_gain * u:.3g}" for u in saddles[:, -1])
         messages.append(f"The action has maxima at Q = {norms}; the first is the highest.")
     single = ScalingFit(**shared, diagnostics=solved(*messages), factors=saddles[0])
-    return finished(single.conditioned(hidden), started)
+    return finished(single._conditioned(hidden), started)
 
 
 def _heuristics(net: Network, centered: bool) -> list[str]:

@@ -48,7 +48,7 @@ class ScalingFit(_Scaled, KernelFit):
     def readout_norm(self) -> float:
         return float(self.order_parameters[-1])
 
-    def conditioned(self, hidden: np.ndarray) -> "ScalingFit":
+    def _conditioned(self, hidden: np.ndarray) -> "ScalingFit":
         """Hand over the prior's last hidden kernel, which spares building it again."""
         kernel = self._output(hidden) + self._unscaled(self.problem.X, self.problem.X)
         vars(self)["_process"] = GaussianProcess(kernel, self.problem.label_matrix, self.net.noise)
