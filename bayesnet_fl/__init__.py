@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from bayesnet_fl import activations, data, distributions, propagation
     from bayesnet_fl.evaluation import agreement, compare
     from bayesnet_fl.fit import ConvergenceWarning, Diagnostics, Estimate, Fit, Prediction
-    from bayesnet_fl.networks import MLP, Network
+    from bayesnet_fl.networks import MLP, RNN, ConvNet, Network, ResNet
     from bayesnet_fl.sampling import SplitHMC, sample, sample_model
     from bayesnet_fl.storage import load
     from bayesnet_fl.theory import (
@@ -27,12 +27,15 @@ __version__ = "0.1.0"
 
 __all__ = [
     "MLP",
+    "RNN",
+    "ConvNet",
     "ConvergenceWarning",
     "Diagnostics",
     "Estimate",
     "Fit",
     "Network",
     "Prediction",
+    "ResNet",
     "SplitHMC",
     "activations",
     "agreement",
@@ -56,7 +59,7 @@ _NAMESPACES = ("activations", "data", "distributions", "propagation")
 _EXPORTS = {
     "evaluation": ("agreement", "compare"),
     "fit": ("ConvergenceWarning", "Diagnostics", "Estimate", "Fit", "Prediction"),
-    "networks": ("MLP", "Network"),
+    "networks": ("MLP", "RNN", "ConvNet", "Network", "ResNet"),
     "sampling": ("SplitHMC", "sample", "sample_model"),
     "storage": ("load",),
     "theory": (

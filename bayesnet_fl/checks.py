@@ -32,19 +32,20 @@ def as_finite_array(name: str, values: Any) -> np.ndarray:
 
 
 def as_inputs(name: str, X: Any, *, like: np.ndarray | None = None) -> np.ndarray:
-    """Return inputs of shape (points, features), with as many features as `like`."""
+    """Return inputs of shape (points, …, features), each point shaped like those of `like`."""
     array = as_finite_array(name, X)
-    if array.ndim != 2:
+    if array.ndim < 2:
         raise ValueError(
             f"`{name}` must have shape (points, features), not {array.shape}. Reshape it: "
             f"`{name}.reshape(-1, 1)` for one feature, `{name}.reshape(1, -1)` for one point."
         )
     if array.size == 0:
         raise ValueError(f"`{name}` has shape {array.shape}; it needs a row and a column at least.")
-    if like is not None and array.shape[1] != like.shape[1]:
+    if like is not None and array.shape[1:] != like.shape[1:]:
+        sizes = ["×".join(map(str, inputs.shape[1:])) for inputs in (array, like)]
         raise ValueError(
-            f"`{name}` has {array.shape[1]} features, but the training inputs have "
-            f"{like.shape[1]}. Pass the same columns in the same order."
+            f"`{name}` has {sizes[0]} features, but the training inputs have {sizes[1]}. Pass the "
+            "same columns in the same order."
         )
     return array
 

@@ -21,8 +21,13 @@ def reference(*files):
             settings = {"width": 1, **case["net"]}
             if "slope" in settings:
                 settings["activation"] = bfl.activations.leaky_relu(settings.pop("slope"))
+            if settings.pop("stride", None):
+                settings["filter_size"] = settings.pop("filter")
+            net = {"conv": bfl.ConvNet, "resnet": bfl.ResNet}.get(case.get("kind"), bfl.MLP)(
+                **settings
+            )
             arrays = {key: np.array(v) for key, v in case.items() if isinstance(v, list)}
-            cases[case["name"]] = SimpleNamespace(**(case | arrays | {"net": bfl.MLP(**settings)}))
+            cases[case["name"]] = SimpleNamespace(**(case | arrays | {"net": net}))
     return cases
 
 

@@ -54,7 +54,7 @@ class Custom(Activation):
     def unresolved_share(self, q: Array) -> Array:
         """The share of ⟨φ²⟩ beyond the series' last order, which bounds its relative error."""
         power = self._coefficients(_floored_root(q)) ** 2
-        return power[-2:].sum(axis=0) / power.sum(axis=0)
+        return jnp.nan_to_num(power[-2:].sum(axis=0) / power.sum(axis=0))  # 0/0 where φ vanishes.
 
     def _coefficients(self, deviation: Array) -> Array:
         """(ORDERS, *deviation.shape)."""
@@ -74,6 +74,19 @@ class Custom(Activation):
 
     def __hash__(self) -> int:
         return id(self.function)
+
+
+@dataclass(frozen=True)
+class Resolved(Activation):
+    """Averages without the share that the series leaves out, to measure what that share does."""
+
+    whole: Custom
+
+    def __call__(self, h: Array) -> Array:
+        return self.whole(h)
+
+    def average(self, q1: Array, q2: Array, c: Array) -> Array:
+        return self.whole.average(q1, q2, c) * (1 - self.whole.unresolved_share(q1))
 
 
 def check_elementwise(function: Callable[[Array], Array]) -> None:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from bayesnet_fl.activations.angles import angle
 from bayesnet_fl.activations.base import Activation
 from bayesnet_fl.checks import as_number
 
@@ -31,7 +32,7 @@ class Erf(Activation):
     def average(self, q1: Array, q2: Array, c: Array) -> Array:
         # As an arctangent, it keeps a finite slope where the arcsine's argument rounds to 1.
         adjacent = jnp.sqrt(1 + 2 * (q1 + q2) + 4 * _determinant(q1, q2, c))
-        return 2 / np.pi * jnp.arctan(2 * c / adjacent)
+        return 2 / np.pi * angle(2 * c, adjacent)
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ class Gelu(Activation):
         square = 1 + q1 + q2 + _determinant(q1, q2, c)
         root = jnp.sqrt(square)
         rational = (c * c + q1 * q2 * square) / ((1 + q1) * (1 + q2) * root)
-        return c / 4 + (rational + c * jnp.arctan(c / root)) / (2 * np.pi)
+        return c / 4 + (rational + c * angle(c, root)) / (2 * np.pi)
 
 
 @dataclass(frozen=True)
@@ -129,7 +130,8 @@ def _determinant(q1: Array, q2: Array, c: Array) -> Array:
 def _arc_cosine(rho: Array) -> Array:
     """J(ρ) = (√(1 − ρ²) + (π − arccos ρ) ρ)/(2π)."""
     rho = jnp.clip(rho, -1, 1)
-    return (jnp.sqrt((1 - rho) * (1 + rho)) + jnp.arccos(-rho) * rho) / (2 * np.pi)
+    sine = jnp.sqrt((1 - rho) * (1 + rho))
+    return (sine + (np.pi / 2 + angle(rho, sine)) * rho) / (2 * np.pi)
 
 
 @_arc_cosine.defjvp

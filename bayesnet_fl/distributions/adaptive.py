@@ -17,7 +17,8 @@ from bayesnet_fl.distributions.base import TheoryLikelihood
 from bayesnet_fl.distributions.normalised import covariance_root, gaussian_log_density
 from bayesnet_fl.fit import ConvergenceWarning
 from bayesnet_fl.gaussian.readout import log_marginal
-from bayesnet_fl.networks import MLP, Network
+from bayesnet_fl.networks import Network
+from bayesnet_fl.networks.mlp import is_gaussian_mlp
 
 FEWEST_PARTICLES, PARTICLES_PER_POINT = 2048, 10
 MOST_ITERATIONS = 200
@@ -61,7 +62,7 @@ class AdaptiveKernel(TheoryLikelihood):
         self.particles = usual if particles is None else as_count("particles", particles, 2)
 
     def _check(self, net: Network, outputs: int) -> None:
-        if type(net) is not MLP or len(net.widths) > 1:
+        if not is_gaussian_mlp(net) or len(net.widths) > 1:
             raise ValueError(
                 "`AdaptiveKernel` takes an MLP with one hidden layer. Use `ScaledKernel`, or the "
                 "fitter `bfl.kernel_adaptation`."

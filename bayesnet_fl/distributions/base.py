@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from bayesnet_fl.checks import as_count
 from bayesnet_fl.gaussian.joint import JointLabels
-from bayesnet_fl.networks.base import Network, check_network, input_matrix
+from bayesnet_fl.networks.base import Network, check_network, input_array
 
 
 class TheoryLikelihood(JointLabels):
@@ -26,17 +26,21 @@ class TheoryLikelihood(JointLabels):
         validate_args: bool | None = None,
     ) -> None:
         check_network(net)
+        self._check_prior(net)
         if net.hyperpriors:
             raise ValueError(
                 f"`{next(iter(net.hyperpriors))}` is a distribution. Draw it in your model with "
                 "`numpyro.sample`, and give the network that value."
             )
-        self.X = input_matrix("X", X)
+        self.X = input_array(net, "X", X)
         self.net = jax.tree.map(lambda variance: jnp.asarray(variance, self.X.dtype), net)
         self.noise = self.net.noise
         outputs = None if outputs is None else as_count("outputs", outputs)
         super().__init__(len(self.X), outputs, validate_args)
         self._check(net, outputs or 1)
+
+    def _check_prior(self, net: Network) -> None:
+        net.check_gaussian(f"`{type(self).__name__}`")
 
     def _check(self, net: Network, outputs: int) -> None:
         """Refuse what this theory does not cover."""

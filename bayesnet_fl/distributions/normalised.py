@@ -20,9 +20,12 @@ class NNGP(TheoryLikelihood):
 
     Args:
         net: The network.
-        X: Inputs, (points, features).
+        X: Inputs, with one row per point.
         outputs: The labels' independent columns; by default they are (points,).
     """
+
+    def _check_prior(self, net: Network) -> None:
+        """At infinite width, only the weights' variance counts."""
 
     def _draw(self, key: Array, shape: tuple[int, ...]) -> Array:
         normals = jax.random.normal(key, shape, self.X.dtype)
@@ -45,7 +48,7 @@ class ScaledKernel(TheoryLikelihood):
 
     Args:
         net: The network.
-        X: Inputs, (points, features).
+        X: Inputs, with one row per point.
         outputs: 1 if the labels are a column; by default they are (points,).
     """
 

@@ -74,7 +74,9 @@ def plan(request: Request) -> Plan:
         notes.append(f"{unused:,} of {rows:,} rows are unused; --train and --test take more.")
     if "g_hidden" in request.variances and request.depth == 1:
         notes.append("--g-hidden has no effect with one hidden layer.")
-    to_tune = tuple(name for name in tunable_variances(net) if name not in request.variances)
+    to_tune = tuple(
+        name for name in tunable_variances(net, data.X) if name not in request.variances
+    )
     return Plan(request, data, test, net, to_tune, tuple(notes))
 
 

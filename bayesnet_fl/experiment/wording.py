@@ -59,7 +59,8 @@ def setting(study: Study) -> list[str]:
     if request.infer_noise:
         origins["noise"] = " (posterior median)"
     variances = ", ".join(
-        f"{name} {getattr(net, name):.3g}{origins.get(name, '')}" for name in tunable_variances(net)
+        f"{name} {getattr(net, name):.3g}{origins.get(name, '')}"
+        for name in tunable_variances(net, data.X)
     )
     layers = "1 hidden layer" if net.depth == 1 else f"{net.depth} hidden layers"
     return [

@@ -118,7 +118,7 @@ class Fit(ABC):
         return self.problem.net
 
     def predict(self, X: Any) -> Prediction:
-        """Predict at inputs of shape (rows, features)."""
+        """Predict at inputs with one row per point, shaped like the training inputs."""
         inputs = self._inputs(X)
         # `compare`, `agreement` and plots all ask for the same test set in turn.
         last_inputs, prediction = vars(self).get("_last_prediction", (None, None))
@@ -221,8 +221,9 @@ class Fit(ABC):
         y = self._as_labels(self.problem.label_matrix)
         X = self.problem.X if self.scaling is None else self.scaling.restore_inputs(self.problem.X)
         groups = self._arviz_groups()
+        positions = [f"position_{axis}" for axis in range(X.ndim - 2)]
         groups["observed_data"] = {"y": (self._label_axes("train_point"), y)}
-        groups["constant_data"] = {"X": (("train_point", "feature"), X)}
+        groups["constant_data"] = {"X": (("train_point", *positions, "feature"), X)}
         return arviz_adapter.inference_data(groups, self.diagnostics)
 
     def save(self, path: str | os.PathLike[str]) -> None:

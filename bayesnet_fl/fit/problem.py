@@ -21,6 +21,7 @@ class Problem:
         if not hyperpriors:
             net.check_fixed("A theory")
         inputs = as_inputs("X", X)
+        net.check_inputs("X", inputs.shape)
         return cls(net, inputs, as_labels("y", y, len(inputs)))
 
     @property

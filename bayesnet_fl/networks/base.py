@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, fields, replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import jax
@@ -15,12 +16,12 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from bayesnet_fl.activations.base import Activation
-from bayesnet_fl.activations.custom import Custom, check_elementwise
-from bayesnet_fl.activations.named import NAMED
-from bayesnet_fl.checks import as_count, as_number, check_choice
+from bayesnet_fl.checks import as_count, check_choice, check_memory
 from bayesnet_fl.gaussian.likelihood import Readout
 from bayesnet_fl.gaussian.linalg import dense
-from bayesnet_fl.networks.hyperpriors import check_hyperprior, summary
+from bayesnet_fl.networks.hyperpriors import summary
+from bayesnet_fl.networks.settings import checked_activation, checked_shape, checked_variance
+from bayesnet_fl.networks.tiles import tiled
 
 VARIANCES = ("g_in", "g_hidden", "g_out", "g_bias", "noise")
 # A number, a traced number or a NumPyro distribution.
@@ -45,6 +46,9 @@ class Network(ABC):
         g_bias: Variance of every bias, the readout's included. At 0 there are no biases.
         noise: Variance of the label noise.
         parameterization: "standard", or "mean_field" for a readout variance of g_out/N².
+        weight_prior: "normal", or "uniform" for the weights after the first layer, at the same
+            variance. The first layer and the biases stay normal: they sum too few terms for the
+            central limit theorem, so `kernel` would no longer be the network's.
     """
 
     width: int | tuple[int, ...]
@@ -57,19 +61,24 @@ class Network(ABC):
     g_bias: Variance = 0.0
     noise: Variance = 0.01
     parameterization: str = "standard"
+    weight_prior: str = "normal"
 
-    # The site whose second-to-last axis meets the inputs' features.
+    # The first layer's weights, whose last axis runs over its neurons.
     INPUT_SITE: ClassVar[str] = "w_1"
+    # Whether the inputs only ever meet that site, their last axis against its second-to-last. The
+    # sampler then works in their span.
+    INPUTS_ENTER_ONCE: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         check_choice("parameterization", self.parameterization, ("standard", "mean_field"))
-        width, depth = _checked_shape(self.width, self.depth)
-        variances = {name: _checked_variance(name, getattr(self, name)) for name in VARIANCES}
+        check_choice("weight_prior", self.weight_prior, ("normal", "uniform"))
+        width, depth = checked_shape(self.width, self.depth)
+        variances = {name: checked_variance(name, getattr(self, name)) for name in VARIANCES}
         vars(self).update(
             variances,
             width=width,
             depth=depth,
-            _phi=_checked_activation(self.activation),
+            _phi=checked_activation(self.activation),
             # Settled here, because it decides which sites exist, and under `jit` g_bias is traced.
             _has_bias=not isinstance(variances["g_bias"], float) or variances["g_bias"] > 0,
         )
@@ -80,11 +89,30 @@ class Network(ABC):
 
     @abstractmethod
     def hidden_layers(self, X: Array) -> list[Array]:
-        """Sample the hidden weights as unit-normal NumPyro sites; return each layer's φ(h)."""
+        """Sample the hidden weights as unit-normal NumPyro sites; return each layer's φ(h).
+
+        Each is (points, features), and the readout takes the last.
+        """
 
     @abstractmethod
     def hidden_kernels(self, X1: Array, X2: Array) -> list[Array]:
         """Return each hidden layer's ⟨φφᵀ⟩ at infinite width."""
+
+    def check_inputs(self, name: str, shape: tuple[int, ...]) -> None:
+        """Refuse inputs of a shape that this architecture does not take."""
+        if len(shape) != 2:
+            raise ValueError(
+                f"`{name}` must have shape (points, features), not {shape}. Flatten it, or for "
+                "images and sequences use `bfl.ConvNet` or `bfl.RNN`."
+            )
+
+    def unrolled_depth(self, shape: tuple[int, ...]) -> int:
+        """How many times inputs of this shape pass through hidden weights."""
+        return len(self.widths)
+
+    def numbers_per_pair(self, shape: tuple[int, ...]) -> int:
+        """How many covariances `hidden_kernels` carries along for one pair of such inputs."""
+        return 1
 
     @property
     def widths(self) -> tuple[int, ...]:
@@ -100,8 +128,12 @@ class Network(ABC):
         return vars(self)["_has_bias"]
 
     @property
+    def is_gaussian(self) -> bool:
+        return self.weight_prior == "normal"
+
+    @property
     def readout_gain(self) -> float:
-        """N times the variance of a readout weight: g_out, or g_out/N in the mean field."""
+        """Fan-in times the variance of a readout weight: g_out, or g_out/N in the mean field."""
         return self.g_out / self.widths[-1] if self.parameterization == "mean_field" else self.g_out
 
     @property
@@ -116,6 +148,14 @@ class Network(ABC):
             raise ValueError(
                 f"{user} needs fixed variances, but `{next(iter(self.hyperpriors))}` is a "
                 "distribution. Fit it with `bfl.tune`, or infer it with `bfl.sample`."
+            )
+
+    def check_gaussian(self, user: str) -> None:
+        """Refuse other weight priors on behalf of a `user` that integrates the readout out."""
+        if not self.is_gaussian:
+            raise ValueError(
+                f'{user} needs `weight_prior="normal"`. For {self.weight_prior} weights, use '
+                "`bfl.sample`, `bfl.nngp` or `net.model`."
             )
 
     def given(self, values: Mapping[str, Any]) -> Self:
@@ -140,13 +180,13 @@ class Network(ABC):
         Weights and biases are sampled as unit normals and scaled afterwards.
 
         Args:
-            X: Inputs, (points, features).
+            X: Inputs, with one row per point.
             y: Labels, (points,) or (points, outputs), or None to sample them.
             outputs: The labels' columns when `y` is None; by default they are (points,).
         """
-        inputs, labels, outputs = _model_data(X, y, outputs)
+        inputs, labels, outputs = _model_data(self, X, y, outputs)
         net = self._with_sampled_variances()
-        f = net._dense("out", net.hidden_layers(inputs)[-1], outputs or 1, net.readout_gain)
+        f = net.dense("out", net.hidden_layers(inputs)[-1], outputs or 1, net.readout_gain)
         f = f[:, 0] if outputs is None else f
         numpyro.sample("y", dist.Normal(f, jnp.sqrt(net.noise)).to_event(f.ndim), obs=labels)
 
@@ -154,7 +194,8 @@ class Network(ABC):
         self, X: ArrayLike, y: ArrayLike | None = None, *, outputs: int | None = None
     ) -> None:
         """The same model as `model`, with the readout's weights and bias integrated out."""
-        inputs, labels, outputs = _model_data(X, y, outputs)
+        self.check_gaussian("`collapsed_model`")
+        inputs, labels, outputs = _model_data(self, X, y, outputs)
         net = self._with_sampled_variances()
         readout = Readout(
             net.hidden_layers(inputs)[-1],
@@ -171,35 +212,50 @@ class Network(ABC):
         A pure JAX function in the caller's precision, differentiable in inputs and variances.
         """
         self.check_fixed("`kernel`")
-        first = input_matrix("X1", X1)
-        second = first if X2 is None else input_matrix("X2", X2)
-        if first.shape[1] != second.shape[1]:
-            raise ValueError(f"`X1` has {first.shape[1]} features, but `X2` has {second.shape[1]}.")
+        first = input_array(self, "X1", X1)
+        second = None if X2 is None else input_array(self, "X2", X2)
+        if second is not None and first.shape[1:] != second.shape[1:]:
+            sizes = ["×".join(map(str, X.shape[1:])) for X in (first, second)]
+            raise ValueError(f"`X1` has {sizes[0]} features, but `X2` has {sizes[1]}.")
         return _output_kernel(self, first, second)
 
+    def dense(
+        self,
+        layer: object,
+        inputs: Array,
+        neurons: int,
+        gain: Variance,
+        phi: Callable[[Array], Array] = lambda h: h,
+    ) -> Array:
+        """For `hidden_layers`: one dense layer and then `phi`, with sites w_<layer> and b_<layer>.
+
+        The weights have the variance gain/fan-in, and the biases g_bias.
+        """
+        fan_in = inputs.shape[-1]
+        weights = self._weights(layer, (fan_in, neurons), gain)
+        bias = self._biases(layer, (neurons,)) if self.has_bias else None
+        return dense(inputs, weights, jnp.sqrt(gain / fan_in), bias, phi)
+
     def __repr__(self) -> str:
-        texts = {field.name: repr(getattr(self, field.name)) for field in fields(self)}
+        texts = {name: repr(value) for name, value in stated_settings(self).items()}
         texts |= {name: summary(prior) for name, prior in self.hyperpriors.items()}
         return f"{type(self).__name__}({', '.join(map('='.join, texts.items()))})"
 
     def _with_sampled_variances(self) -> Self:
         return self.given({name: numpyro.sample(name, p) for name, p in self.hyperpriors.items()})
 
-    def _dense(
-        self,
-        layer: object,
-        inputs: Array,
-        neurons: int,
-        gain: float,
-        phi: Callable[[Array], Array] = lambda h: h,
-    ) -> Array:
-        """One dense layer and then `phi`, with sites w_<layer> and b_<layer>."""
-        fan_in = inputs.shape[-1]
-        weights = _unit_normal(f"w_{layer}", (fan_in, neurons), gain / fan_in)
-        bias = None
-        if self.has_bias:
-            bias = jnp.sqrt(self.g_bias) * _unit_normal(f"b_{layer}", (neurons,), self.g_bias)
-        return dense(inputs, weights, jnp.sqrt(gain / fan_in), bias, phi)
+    def _weights(self, layer: object, shape: tuple[int, ...], gain: Any) -> Array:
+        """Site w_<layer>, at unit variance: the caller applies √(gain/fan-in)."""
+        site = f"w_{layer}"
+        normals = _unit_normal(site, shape, gain / math.prod(shape[:-1]))
+        return normals if self.is_gaussian or site == self.INPUT_SITE else to_uniform(normals)
+
+    def _biases(self, layer: object, shape: tuple[int, ...]) -> Array:
+        return jnp.sqrt(self.g_bias) * _unit_normal(f"b_{layer}", shape, self.g_bias)
+
+    def _check_one_width(self, reason: str) -> None:
+        if len(set(self.widths)) > 1:
+            raise ValueError(f"`width` must be one number, not {self.width}: {reason}.")
 
     def _flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
         settings = dict(vars(self))
@@ -213,9 +269,39 @@ class Network(ABC):
         return net
 
 
+@partial(jax.jit, static_argnames="layer")
+def hidden_kernel(net: Network, X1: Array, X2: Array | None, layer: int = -1) -> Array:
+    """One layer's ⟨φφᵀ⟩, in bounded memory."""
+    return _in_tiles(net, lambda *inputs: net.hidden_kernels(*inputs)[layer], X1, X2)
+
+
 @jax.jit
-def _output_kernel(net: Network, X1: Array, X2: Array) -> Array:
-    return net.readout_gain * net.hidden_kernels(X1, X2)[-1] + net.g_bias
+def _output_kernel(net: Network, X1: Array, X2: Array | None) -> Array:
+    def kernel(*inputs: Array) -> Array:
+        return net.readout_gain * net.hidden_kernels(*inputs)[-1] + net.g_bias
+
+    return _in_tiles(net, kernel, X1, X2)
+
+
+def _in_tiles(net: Network, kernel: Callable[..., Array], X1: Array, X2: Array | None) -> Array:
+    per_pair, columns = net.numbers_per_pair(X1.shape), len(X1 if X2 is None else X2)
+    check_memory(
+        X1.dtype.itemsize * (len(X1) * columns + 6 * per_pair),
+        f"A kernel of {len(X1):,} by {columns:,} inputs of shape {X1.shape[1:]}",
+        "Use fewer or smaller inputs.",
+    )
+    return tiled(kernel, X1, X2, per_pair)
+
+
+def stated_settings(net: Network) -> dict[str, Any]:
+    """Those that are printed and stored. A normal `weight_prior` goes without saying."""
+    names = [f.name for f in fields(net) if f.name != "weight_prior" or not net.is_gaussian]
+    return {name: getattr(net, name) for name in names}
+
+
+def to_uniform(normals: Array) -> Array:
+    """Unit normals, carried to the uniform distribution of the same variance."""
+    return 3**0.5 * jax.lax.erf(normals / 2**0.5)
 
 
 def _unit_normal(site: str, shape: tuple[int, ...], variance: Any) -> Array:
@@ -231,16 +317,17 @@ def check_network(net: Any) -> None:
         )
 
 
-def input_matrix(name: str, X: Any) -> Array:
+def input_array(net: Network, name: str, X: Any) -> Array:
     # While it traces, JAX remembers a NumPy array's earlier conversion, even to another precision.
     inputs = jnp.asarray(X.copy() if isinstance(X, np.ndarray) else X)
-    if inputs.ndim != 2:
-        raise ValueError(f"`{name}` must have shape (points, features), not {inputs.shape}.")
+    net.check_inputs(name, inputs.shape)
     return inputs if jnp.issubdtype(inputs.dtype, jnp.floating) else inputs.astype(float)
 
 
-def _model_data(X: Any, y: Any, outputs: int | None) -> tuple[Array, Array | None, int | None]:
-    inputs = input_matrix("X", X)
+def _model_data(
+    net: Network, X: Any, y: Any, outputs: int | None
+) -> tuple[Array, Array | None, int | None]:
+    inputs = input_array(net, "X", X)
     if y is None:
         return inputs, None, None if outputs is None else as_count("outputs", outputs)
     labels = jnp.asarray(y)
@@ -249,45 +336,3 @@ def _model_data(X: Any, y: Any, outputs: int | None) -> tuple[Array, Array | Non
             f"`y` must have shape ({len(inputs)},) or ({len(inputs)}, outputs), not {labels.shape}."
         )
     return inputs, labels, None if labels.ndim == 1 else math.prod(labels.shape[1:])
-
-
-def _checked_shape(width: Any, depth: Any) -> tuple[int | tuple[int, ...], int]:
-    depth = None if depth is None else as_count("depth", depth)
-    if np.ndim(width) != 1:
-        return as_count("width", width), depth or 1
-    widths = tuple(as_count("width", neurons) for neurons in width)
-    if not widths:
-        raise ValueError("`width` is empty, but a network needs at least one hidden layer.")
-    if depth not in (None, len(widths)):
-        raise ValueError(
-            f"`width` lists {len(widths)} layers, but `depth` is {depth}. Leave `depth` out."
-        )
-    return widths, len(widths)
-
-
-def _checked_variance(name: str, value: Any) -> Any:
-    if isinstance(value, jax.core.Tracer):
-        return value
-    if isinstance(value, dist.Distribution):
-        check_hyperprior(name, value)
-        return value
-    variance = as_number(name, value)
-    may_vanish = name in ("g_bias", "noise")
-    if variance < 0 or (variance == 0 and not may_vanish):
-        bound = "at least 0" if may_vanish else "above 0"
-        raise ValueError(f"`{name}` is a variance, so it must be {bound}, not {variance:g}.")
-    return variance
-
-
-def _checked_activation(activation: Any) -> Activation:
-    if isinstance(activation, Activation):
-        return activation
-    if callable(activation):
-        check_elementwise(activation)
-        return Custom(activation)
-    if isinstance(activation, str) and activation in NAMED:
-        return NAMED[activation]
-    raise ValueError(
-        f"Unknown `activation` {activation!r}. Use one of {', '.join(NAMED)}, or in Python an "
-        "elementwise JAX function."
-    )

@@ -1,24 +1,24 @@
 """A network as plain JSON values, and back."""
 
-from dataclasses import fields
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
 from bayesnet_fl.activations.named import LeakyRelu
-from bayesnet_fl.networks import hyperpriors
-from bayesnet_fl.networks.base import VARIANCES, Network
-from bayesnet_fl.networks.mlp import MLP
+from bayesnet_fl.networks import MLP, RNN, ConvNet, ResNet, hyperpriors
+from bayesnet_fl.networks.base import VARIANCES, Network, stated_settings
 from bayesnet_fl.runtime import double_precision
 
-ARCHITECTURES: dict[str, type[Network]] = {"MLP": MLP}
+ARCHITECTURES: dict[str, type[Network]] = {
+    kind.__name__: kind for kind in (MLP, ResNet, ConvNet, RNN)
+}
 # A Python activation is not stored. Its values here let a wrong substitute be recognised.
 PROBE = (-4.0, -1.0, -0.3, 0.0, 0.2, 0.7, 1.5, 5.0)
 
 
 def describe(net: Network) -> dict[str, Any]:
-    settings = {field.name: getattr(net, field.name) for field in fields(net)}
+    settings = stated_settings(net)
     settings["width"] = np.array(net.width).tolist()
     settings |= {name: hyperpriors.describe(prior) for name, prior in net.hyperpriors.items()}
     if isinstance(net.activation, LeakyRelu):
@@ -56,7 +56,7 @@ def rebuild(description: dict[str, Any], supplied: Network | None) -> Network:
             given[key]["values"], description[key]["values"], rtol=1e-5, atol=1e-7
         ):
             given[key] = description[key]
-    if different := [key for key in description if given.get(key) != description[key]]:
+    if different := [key for key in description | given if given.get(key) != description.get(key)]:
         raise ValueError(
             f"`net` is not the network that was fitted: it differs in {', '.join(different)}."
         )

@@ -5,15 +5,17 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 from numpyro import handlers
 
 from bayesnet_fl.gaussian.readout import scaled_features
-from bayesnet_fl.networks.base import VARIANCES, Network
+from bayesnet_fl.networks.base import VARIANCES, Network, to_uniform
 
 # NumPyro keeps one stack of handlers for the whole process, so threads take turns to trace.
 HANDLER_LOCK = threading.RLock()
 
+READOUT_SITES = ("w_out", "b_out")
 Weights = Mapping[str, Any]
 Shapes = tuple[tuple[str, tuple[int, ...]], ...]
 
@@ -25,6 +27,16 @@ def weight_shapes(model: Callable[..., None], X: Any, y: Any) -> Shapes:
         return {name: site["value"] for name, site in _weight_sites(model, X, y).items()}
 
     return tuple((name, value.shape) for name, value in jax.eval_shape(weights, X, y).items())
+
+
+def layer_sizes(net: Network, X: Any) -> list[int]:
+    """The features of each hidden layer: its neurons, times its positions if it has any."""
+
+    def layers(X: Array) -> list[Array]:
+        with HANDLER_LOCK:
+            return handlers.seed(lambda: net._with_sampled_variances().hidden_layers(X), 0)()
+
+    return [layer.shape[1] for layer in jax.eval_shape(layers, X[:1])]
 
 
 def weight_variances(net: Network, X: Any, y: Any) -> dict[str, float]:
@@ -59,8 +71,14 @@ def activity(net: Network, weights: Weights, X: Array) -> list[Array]:
 
 
 def readout_features(net: Network, last_layer: Array) -> Array:
-    """Features F such that the output is F times unit-normal weights."""
+    """Features F such that the output is F times weights of unit variance."""
     return scaled_features(last_layer, net.readout_gain, net.g_bias if net.has_bias else None)
+
+
+def readout_weights(net: Network, weights: Weights) -> Array:
+    """The weights on `readout_features`, from the sites of `net.model`."""
+    w = weights["w_out"] if net.is_gaussian else to_uniform(weights["w_out"])
+    return jnp.vstack([w, weights["b_out"]]) if net.has_bias else w
 
 
 def features(net: Network, weights: Weights, X: Array) -> Array:

@@ -1,9 +1,10 @@
 """The fully connected network."""
 
-import jax.numpy as jnp
 from jax import Array
 
+from bayesnet_fl.activations.named import Linear
 from bayesnet_fl.networks.base import Network
+from bayesnet_fl.networks.moments import Moments, through_layers
 
 
 class MLP(Network):
@@ -13,23 +14,28 @@ class MLP(Network):
     average is over h ~ N(0, K_l). `Network` describes the arguments.
     """
 
+    INPUTS_ENTER_ONCE = True
+
     def hidden_layers(self, X: Array) -> list[Array]:
         layers, gain = [X], self.g_in
         for layer, neurons in enumerate(self.widths, start=1):
-            layers.append(self._dense(layer, layers[-1], neurons, gain, self.phi))
+            layers.append(self.dense(layer, layers[-1], neurons, gain, self.phi))
             gain = self.g_hidden
         return layers[1:]
 
     def hidden_kernels(self, X1: Array, X2: Array) -> list[Array]:
-        moments = (
-            jnp.mean(X1**2, axis=1)[:, None],
-            jnp.mean(X2**2, axis=1)[None, :],
-            X1 @ X2.T / X1.shape[1],
+        return through_layers(
+            Moments.of(X1, X2).dense(self.g_in, self.g_bias),
+            self.phi,
+            lambda _, activity: activity.dense(self.g_hidden, self.g_bias),
+            len(self.widths),
         )
-        kernels, gain, average = [], self.g_in, self.phi.average
-        for _ in self.widths:
-            q1, q2, c = (gain * moment + self.g_bias for moment in moments)
-            moments = average(q1, q1, q1), average(q2, q2, q2), average(q1, q2, c)
-            kernels.append(moments[2])
-            gain = self.g_hidden
-        return kernels
+
+
+def is_gaussian_mlp(net: Network) -> bool:
+    """Whether formulas that were derived for an MLP with normal weights hold."""
+    return type(net).hidden_layers is MLP.hidden_layers and net.is_gaussian
+
+
+def is_linear_mlp(net: Network) -> bool:
+    return is_gaussian_mlp(net) and isinstance(net.phi, Linear)

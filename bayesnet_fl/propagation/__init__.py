@@ -2,6 +2,23 @@
 
 from bayesnet_fl.propagation.fixed_points import FixedPoint, fixed_point
 from bayesnet_fl.propagation.phases import critical_g_hidden, phase_diagram
+from bayesnet_fl.propagation.random_networks import (
+    empirical_kernel,
+    empirical_kernel_across_times,
+    prior_draws,
+)
 from bayesnet_fl.propagation.simulation import simulated_lyapunov
+from bayesnet_fl.propagation.trajectories import kernel_across_times, kernel_trajectory
 
-__all__ = ["FixedPoint", "critical_g_hidden", "fixed_point", "phase_diagram", "simulated_lyapunov"]
+__all__ = [
+    "FixedPoint",
+    "critical_g_hidden",
+    "empirical_kernel",
+    "empirical_kernel_across_times",
+    "fixed_point",
+    "kernel_across_times",
+    "kernel_trajectory",
+    "phase_diagram",
+    "prior_draws",
+    "simulated_lyapunov",
+]

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import brentq
 
-from bayesnet_fl.networks import MLP, Network
+from bayesnet_fl.networks import MLP, RNN, Network, ResNet
 from bayesnet_fl.networks.base import check_network
 from bayesnet_fl.propagation.averages import VARIANCES, averages
 
@@ -57,9 +57,12 @@ class FixedPoint:
 
 
 def fixed_point(net: Network) -> FixedPoint:
-    """The fixed point that inputs of mean square 1 reach, at infinite width and depth."""
-    check_plain(net)
-    q_star = _settled_variance(net)
+    """The fixed point that inputs of mean square 1 reach, at infinite width and depth.
+
+    An `RNN` without further input has an `MLP`'s. A `ResNet` has none: every block adds variance.
+    """
+    check_plain(net, ResNet)
+    q_star = math.inf if isinstance(net, ResNet) else _settled_variance(net)
     if q_star == math.inf:
         return FixedPoint("unbounded", q_star)
     q = max(q_star, VARIANCES[0])
@@ -83,11 +86,14 @@ def fixed_point(net: Network) -> FixedPoint:
     return FixedPoint(phase, q_star, c_star, chi, slope(c_star), chi_q)
 
 
-def check_plain(net: Network) -> None:
+def check_plain(net: Network, *also: type[Network]) -> None:
     check_network(net)
     net.check_fixed("Signal propagation")
-    if type(net) is not MLP:
-        raise ValueError(f"Signal propagation takes an `MLP`, not a `{type(net).__name__}`.")
+    if type(net) not in (MLP, RNN, *also):
+        raise ValueError(
+            f"This takes an `MLP` or an `RNN`, not a `{type(net).__name__}`. "
+            "`kernel_trajectory` follows the signal through any network."
+        )
 
 
 def _settled_variance(net: Network) -> float:

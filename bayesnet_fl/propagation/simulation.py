@@ -7,7 +7,8 @@ from jax import Array
 
 from bayesnet_fl.checks import as_count, as_seed, check_memory
 from bayesnet_fl.fit import Estimate
-from bayesnet_fl.networks import Network
+from bayesnet_fl.networks import RNN, Network
+from bayesnet_fl.networks.base import to_uniform
 from bayesnet_fl.propagation.fixed_points import check_plain
 from bayesnet_fl.runtime import double_precision
 
@@ -38,16 +39,26 @@ def _log_growth(net: Network, keys: Array) -> Array:
     """(networks, layers after the first)."""
     width = net.widths[0]
 
-    def layer(carry: tuple[Array, Array], key: Array) -> tuple[tuple[Array, Array], Array]:
+    def drawn(key: Array) -> tuple[Array, Array]:
         normals = jax.random.normal(key, (width + 1, width))
-        weights, bias = normals[1:] * jnp.sqrt(net.g_hidden / width), normals[0]
-        activity, change = jax.jvp(net.phi, carry[:1], carry[1:])
-        h, change = weights @ activity + jnp.sqrt(net.g_bias) * bias, weights @ change
-        length = jnp.linalg.norm(change)
-        return (h, change / length), jnp.log(length)
+        weights = normals[1:] if net.is_gaussian else to_uniform(normals[1:])
+        return weights * jnp.sqrt(net.g_hidden / width), jnp.sqrt(net.g_bias) * normals[0]
 
     def network(key: Array) -> Array:
         keys = jax.random.split(key, len(net.widths))
+        shared = drawn(keys[1])
+
+        def layer(carry: tuple[Array, Array], key: Array) -> tuple[tuple[Array, Array], Array]:
+            weights, bias = shared if isinstance(net, RNN) else drawn(key)
+            if isinstance(net, RNN) and net.bias == "redrawn":
+                bias = jnp.sqrt(net.g_bias) * jax.random.normal(
+                    jax.random.fold_in(key, 1), (width,)
+                )
+            activity, change = jax.jvp(net.phi, carry[:1], carry[1:])
+            h, change = weights @ activity + bias, weights @ change
+            length = jnp.linalg.norm(change)
+            return (h, change / length), jnp.log(length)
+
         h, change = jax.random.normal(keys[0], (2, width))
         first = jnp.sqrt(net.g_in + net.g_bias) * h, change / jnp.linalg.norm(change)
         return jax.lax.scan(layer, first, keys[1:])[1]

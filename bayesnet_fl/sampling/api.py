@@ -45,11 +45,11 @@ def sample(
 
     Args:
         net: The network. Variances that are distributions are inferred.
-        X: Training inputs, (points, features).
+        X: Training inputs, with one row per point.
         y: Labels, (points,) or (points, outputs).
         X_test: Inputs to predict at on every draw. Others are predicted from the kept weights.
         method: "hmc", "direct", "nuts" or "mala"; or "mclmc" or "langevin", which are unadjusted.
-            "auto" takes "direct" for a linear network with no biases, no hyperpriors and one
+            "auto" takes "direct" for a linear MLP with no biases, no hyperpriors and one
             output, and else "hmc". `fit.options["method"]` tells which.
         chains: On a CPU they run on threads, and on accelerators in one batch.
         warmup: Tuning moves per chain. By default, as many as the chains need to settle.
@@ -141,13 +141,18 @@ def _checked_method(method: Any, problem: Problem) -> str:
         return "direct" if Direct.suits(problem) and can_tabulate(problem) else "hmc"
     if method == "direct" and not Direct.suits(problem):
         raise ValueError(
-            '`method="direct"` needs an MLP with `activation="linear"`, `g_bias=0`, no hyperpriors '
-            'and one output. For any other network, use `method="hmc"`.'
+            '`method="direct"` needs an MLP with `activation="linear"`, `g_bias=0`, normal '
+            'weights, no hyperpriors and one output. For any other network, use `method="hmc"`.'
         )
     if method == "langevin" and problem.net.hyperpriors:
         raise ValueError(
             '`method="langevin"` trains with fixed weight decays and noise, so it takes no '
             'hyperpriors. Use `method="hmc"`.'
+        )
+    if method == "langevin" and not problem.net.is_gaussian:
+        raise ValueError(
+            '`method="langevin"` trains with weight decay, which is a normal `weight_prior`. Use '
+            '`method="hmc"`.'
         )
     return method
 

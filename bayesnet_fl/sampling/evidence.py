@@ -22,12 +22,11 @@ from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.runtime import double_precision, one_blas_thread
 from bayesnet_fl.sampling.chain import Chain
 from bayesnet_fl.sampling.logs import Path
-from bayesnet_fl.sampling.network_run import network_sampler, starting_scales
+from bayesnet_fl.sampling.network_run import input_span, network_sampler, starting_scales
 from bayesnet_fl.sampling.network_target import NetworkTarget
 from bayesnet_fl.sampling.program import Pace, Sampler, Schedule
 from bayesnet_fl.sampling.progress import progress_bar
 from bayesnet_fl.sampling.run_state import Modes, RunState
-from bayesnet_fl.sampling.span import InputSpan
 from bayesnet_fl.sampling.target import Tilt, log_density
 from bayesnet_fl.sampling.team import Team
 from bayesnet_fl.sampling.warmup import WarmupPlan, warm_up
@@ -84,7 +83,7 @@ class Works(NamedTuple):
 
 @double_precision()
 def anneal(problem: Problem, effort: Effort, seed: int) -> Estimate:
-    span = InputSpan(problem.X)
+    span = input_span(problem)
     sampler, run = network_sampler(problem, span), RunState()
     scales = starting_scales(problem, span, CHAINS, seed)
     with one_blas_thread, progress_bar(None) as progress:

@@ -9,7 +9,8 @@ import numpy as np
 
 from bayesnet_fl.checks import check_memory
 from bayesnet_fl.fit.problem import Problem
-from bayesnet_fl.networks.finite import weight_shapes
+from bayesnet_fl.networks import Network
+from bayesnet_fl.networks.finite import READOUT_SITES, weight_shapes
 from bayesnet_fl.runtime import double_precision
 from bayesnet_fl.sampling import modes
 from bayesnet_fl.sampling.checkpoint import Checkpoint
@@ -25,8 +26,9 @@ from bayesnet_fl.sampling.transitions.langevin import training_dynamics
 
 
 class KeptWeights(Mapping[str, np.ndarray]):
-    """Hidden weights and inferred variances, (chains, kept, …), by site of `net.collapsed_model`.
+    """Hidden weights and inferred variances, (chains, kept, …), by site of `net.model`.
 
+    A readout is among them only if it is not Gaussian, and so cannot be recovered from the rest.
     Drawing the first layer outside the training span can take longer than the sampling did, so it
     waits until the weights are wanted.
     """
@@ -43,7 +45,7 @@ class KeptWeights(Mapping[str, np.ndarray]):
         sites = target.sites(positions)
         sites |= {name: np.asarray(values) for name, values in target.variances(positions).items()}
         sites[first] = self._span.full_weights(sites[first], np.random.default_rng([self._seed, 2]))
-        hidden = (name for name in sites if name not in ("w_out", "b_out"))
+        hidden = (name for name in sites if _is_kept(target.net, name))
         completed = {name: np.ascontiguousarray(sites[name]) for name in hidden}
         del self._positions  # Last of all, so that an interruption loses nothing.
         return completed
@@ -72,7 +74,7 @@ def run_network(
     """Sample the posterior, with the exponent `weight` on the likelihood."""
     started = time.perf_counter()
     _check_size(problem, X_test, settings)
-    span = InputSpan(problem.X, reduce=TRANSITIONS[method].COLLAPSED)
+    span = input_span(problem, method)
     sampler = network_sampler(problem, span, X_test, method, batch_size, weight)
     scales = np.ones(settings.warmup_chains)
     if settings.warmup.moves >= 3 and method != "direct":
@@ -80,6 +82,11 @@ def run_network(
     run = run_chains(sampler, scales, settings, started, checkpoint)
     assert isinstance(sampler.target, NetworkTarget)
     return run, KeptWeights(sampler.target, span, run, settings.seed)
+
+
+def input_span(problem: Problem, method: str = "hmc") -> InputSpan:
+    reduce = TRANSITIONS[method].COLLAPSED and problem.net.INPUTS_ENTER_ONCE
+    return InputSpan(problem.X, reduce=reduce)
 
 
 def network_sampler(
@@ -93,8 +100,9 @@ def network_sampler(
     if problem.net.noise == 0:
         raise ValueError("This fitter needs `noise` above 0. For exact labels, use `bfl.nngp`.")
     kind = TRANSITIONS[method]
+    collapsed = kind.COLLAPSED and problem.net.is_gaussian
     target = NetworkTarget.of(
-        problem.net, span.inputs, problem.label_matrix, collapsed=kind.COLLAPSED, weight=weight
+        problem.net, span.inputs, problem.label_matrix, collapsed=collapsed, weight=weight
     )
     frequency = np.ones(target.size)
     transition: Transition
@@ -110,27 +118,33 @@ def network_sampler(
 def can_tabulate(problem: Problem) -> bool:
     """Whether `direct` can lay its grids, which extreme widths or labels rule out."""
     try:
-        network_sampler(problem, InputSpan(problem.X), method="direct")
+        network_sampler(problem, input_span(problem), method="direct")
     except ValueError:
         return False
     return True
 
 
 def starting_scales(problem: Problem, span: InputSpan, chains: int, seed: int) -> np.ndarray:
-    target = NetworkTarget.of(problem.net, span.inputs, problem.label_matrix, collapsed=True)
-    return modes.starting_scales(target, len(problem.net.widths), chains, seed)
+    net = problem.net.replace(weight_prior="normal")
+    target = NetworkTarget.of(net, span.inputs, problem.label_matrix, collapsed=True)
+    return modes.starting_scales(target, net.unrolled_depth(problem.X.shape), chains, seed)
 
 
 @double_precision()
 def hidden_size(problem: Problem) -> int:
-    shapes = weight_shapes(problem.net.collapsed_model, problem.X, problem.label_matrix)
-    return sum(math.prod(shape) for _, shape in shapes)
+    shapes = weight_shapes(problem.net.model, problem.X, problem.label_matrix)
+    return sum(math.prod(shape) for site, shape in shapes if _is_kept(problem.net, site))
+
+
+def _is_kept(net: Network, site: str) -> bool:
+    return site not in READOUT_SITES or not net.is_gaussian
 
 
 def _check_size(problem: Problem, X_test: np.ndarray | None, settings: Settings) -> None:
     weights, goal = hidden_size(problem), settings.goal
     test_points = 0 if X_test is None else len(X_test)
-    activities = (len(problem.X) + test_points) * sum(problem.net.widths)
+    positions = math.prod(problem.X.shape[1:-1])
+    activities = (len(problem.X) + test_points) * positions * sum(problem.net.widths)
     records = goal.first_moves * test_points * (2 * problem.outputs + 1)
     kept = 0 if settings.budgeted_size else min(settings.keep, settings.chains * goal.most_moves)
     numbers = settings.chains * (20 * weights + 6 * activities + 3 * records) + 2 * kept * weights

@@ -23,6 +23,7 @@ from bayesnet_fl.sampling.target import STATIC, Evaluation, Target
 
 # The mass of a first-layer weight is 1 + INPUT_MASS·(its input's share of the mean square), capped.
 INPUT_MASS, HEAVIEST = 0.6, 6.0
+NOISE_CANDIDATES = 16
 
 
 class Conditional(NamedTuple):
@@ -67,8 +68,19 @@ class NetworkTarget(Target):
         return replace(self, X=X, y=y)
 
     def starts(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Weights from the prior; variances the median of three, as its tails can be wild."""
-        return self.prior_draws(count, rng, among=3)
+        """Weights from the prior; variances the median of three, as its tails can be wild.
+
+        An inferred noise starts near the labels' power. From far below it, the energy of the
+        misfit would throw a chain so far into the prior's upper tail that it never came back.
+        """
+        starts = self.prior_draws(count, rng, among=3)
+        if (prior := self.net.hyperpriors.get("noise")) is not None:
+            draws = prior_draws(prior, count * NOISE_CANDIDATES, int(rng.integers(2**32)))
+            draws, power = draws.reshape(count, -1), np.mean(np.asarray(self.y, float) ** 2)
+            nearest = draws[np.arange(count), np.argmin(np.abs(draws - power / 2), axis=1)]
+            with double_precision():
+                self.sites(starts)["noise"][:] = biject_to(prior.support).inv(nearest)
+        return starts
 
     @double_precision()
     def prior_draws(self, count: int, rng: np.random.Generator, among: int = 1) -> np.ndarray:
@@ -91,8 +103,8 @@ class NetworkTarget(Target):
     def frequency_profile(self) -> np.ndarray:
         """Weights along strong input directions limit the step, so they are made heavier."""
         sites = self.sites(np.ones(self.size))
-        strength = np.mean(np.asarray(self.X, float) ** 2, axis=0)
-        if self.collapsed and strength.any():
+        strength = np.mean(np.asarray(self.X, float).reshape(-1, self.X.shape[-1]) ** 2, axis=0)
+        if self.collapsed and self.net.INPUTS_ENTER_ONCE and strength.any():
             mass = np.minimum(1 + INPUT_MASS * strength / strength.mean(), HEAVIEST)
             usual = np.sum(strength / mass) / strength.sum()
             sites[self.net.INPUT_SITE] /= np.sqrt(mass * usual)[:, None]

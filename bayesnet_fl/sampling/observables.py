@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesnet_fl.networks.finite import features
+from bayesnet_fl.gaussian.fixed_readout import FixedReadout
+from bayesnet_fl.networks.finite import features, readout_weights
 from bayesnet_fl.sampling.network_target import NetworkTarget
 from bayesnet_fl.sampling.program import Observer
 from bayesnet_fl.sampling.transitions.base import State
@@ -44,7 +45,7 @@ class NetworkObserver(Observer):
     def most_legs(self, target: NetworkTarget) -> int:
         if self.test_inputs is None:
             return 1
-        is_outside = self.test_inputs.shape[1] > target.X.shape[1]
+        is_outside = self.test_inputs.shape[-1] > target.X.shape[-1]
         affordable = MOST_PREDICTIONS_PER_MOVE // (len(self.test_inputs) * target.y.shape[1])
         return max(min(LEGS_OUTSIDE_SPAN if is_outside else LEGS_INSIDE_SPAN, affordable), 1)
 
@@ -63,17 +64,17 @@ class NetworkObserver(Observer):
         readout, traces = target.conditional(state.position) if state.parts is None else state.parts
 
         inside = weights[net.INPUT_SITE]
-        columns = 0 if self.test_inputs is None else self.test_inputs.shape[1] - inside.shape[-2]
+        columns = 0 if self.test_inputs is None else self.test_inputs.shape[-1] - target.X.shape[-1]
         outside_shape = (*inside.shape[:-2], columns, inside.shape[-1])
         count = math.prod(readout.normals_shape)
         normals = jax.random.normal(key, (count + math.prod(outside_shape),), y.dtype)
         if target.collapsed:
             w = readout.draw(normals[:count].reshape(readout.normals_shape))
         else:
-            w = jnp.vstack([weights[site] for site in ("w_out", "b_out") if site in weights])
+            w = readout_weights(net, weights)
 
         # The last layer's summaries come from F, which is φ times √(gain/N), then the bias.
-        neurons = net.widths[-1]
+        neurons = len(w) - net.has_bias
         bias_part = len(y) * net.g_bias if net.has_bias else 0
         power = jnp.sum(readout.rows**2) - bias_part
         overlaps = (y.T @ readout.rows if readout.is_wide else (readout.rows @ y).T)[:, :neurons]
@@ -86,6 +87,7 @@ class NetworkObserver(Observer):
         }
         if not target.collapsed:
             record["loss"] = jnp.sum((y - readout.F @ w) ** 2) / 2
+        if not target.collapsed and net.is_gaussian:
             record["unbiased_loss"] = readout.expected_loss()
         if self.test_inputs is None:
             return record
@@ -93,8 +95,9 @@ class NetworkObserver(Observer):
         outside = normals[count:].reshape(outside_shape)
         weights[net.INPUT_SITE] = jnp.concatenate([inside, outside], axis=-2)
         F_test = features(net, weights, self.test_inputs)
+        posterior = readout if net.is_gaussian else FixedReadout(readout.F, y, net.noise, w)
         return record | {
             "f": F_test @ w,
-            "f_mean": F_test @ readout.mean,
-            "f_var": readout.variance(F_test),
+            "f_mean": F_test @ posterior.mean,
+            "f_var": posterior.variance(F_test),
         }

@@ -13,9 +13,11 @@ from bayesnet_fl.checks import as_inputs, check_memory
 from bayesnet_fl.fit.base import Effort, Estimate, Fit, Groups, KernelEstimate
 from bayesnet_fl.fit.held_out import FEWEST_SMOOTHED_DRAWS, HeldOut
 from bayesnet_fl.fit.prediction import Mixture
+from bayesnet_fl.fit.summaries import VarianceSplit
+from bayesnet_fl.gaussian.fixed_readout import FixedReadout
 from bayesnet_fl.gaussian.readout import ReadoutPosterior
 from bayesnet_fl.networks import Network
-from bayesnet_fl.networks.finite import Weights, features
+from bayesnet_fl.networks.finite import Weights, features, layer_sizes, readout_weights
 from bayesnet_fl.runtime import double_precision, one_blas_thread
 from bayesnet_fl.sampling import evidence, kept_weights
 from bayesnet_fl.sampling.convergence import mean_error, mixing
@@ -29,7 +31,7 @@ class SampledFit(Fit):
 
     Attributes:
         records: What was recorded of every draw, (chains, draws, …).
-        weights: The kept draws, (chains, kept, …), by site of `net.collapsed_model`.
+        weights: The kept draws, (chains, kept, …), by site of `net.model`.
         X_test: The inputs whose predictions are in `records`; it has no rows if there are none.
         automatic: Whether the options `method`, `dtype` and `step_size` were left to the sampler.
     """
@@ -49,6 +51,10 @@ class SampledFit(Fit):
     def output_kernel(self) -> np.ndarray:
         self.problem.check_kernels_fit()
         return kept_weights.mean_output_kernel(self.net, self.weights, self.problem.X)
+
+    def variance_split(self, X: Any) -> VarianceSplit:
+        self.net.check_gaussian("Telling the readout's variance from the hidden weights'")
+        return super().variance_split(X)
 
     def _log_evidence(self, effort: Effort) -> Estimate:
         return evidence.anneal(self.problem, effort, self.options["seed"])
@@ -131,7 +137,8 @@ class SampledFit(Fit):
     @double_precision()
     def _draw(self, X: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
         draws, problem = kept_weights.one_by_one(self.weights), self.problem
-        shape = (self.net.widths[-1] + self.net.has_bias + len(problem.X), problem.outputs)
+        neurons = layer_sizes(self.net, X)[-1]
+        shape = (neurons + self.net.has_bias + len(problem.X), problem.outputs)
         data = problem.X, problem.label_matrix, X
         # Hidden weights repeat only once all have been used.
         chosen = np.resize(rng.permutation(len(draws)), n)
@@ -162,9 +169,11 @@ class SampledFit(Fit):
 
 def _condition(
     net: Network, weights: Weights, X: Array, y: Array, X_new: Array
-) -> tuple[ReadoutPosterior, Array]:
+) -> tuple[ReadoutPosterior | FixedReadout, Array]:
     net, weights = kept_weights.realised(net, weights)
     F, F_new = (features(net, weights, rows) for rows in (X, X_new))
+    if not net.is_gaussian:
+        return FixedReadout(F, y, net.noise, readout_weights(net, weights)), F_new
     return ReadoutPosterior.of(F, y, net.noise), F_new
 
 

@@ -7,16 +7,18 @@ class InputSpan:
     """Coordinates along the inputs' principal axes, in which the training likelihood is the same.
 
     There are min(points, features) of them whatever the rank, so that shapes do not depend on the
-    data's values. Without `reduce`, the inputs stay as they are.
+    data's values. Every position of an image or sequence counts as a point. Without
+    `reduce`, the inputs stay as they are.
     """
 
     def __init__(self, X: np.ndarray, *, reduce: bool = True) -> None:
-        self._features = X.shape[1]
+        self._features = X.shape[-1]
         self._basis = None
         self.inputs = X
         if reduce:
-            _, lengths, self._basis = np.linalg.svd(X, full_matrices=False)
-            is_real = lengths > max(X.shape) * np.finfo(float).eps * lengths[0]
+            rows = X.reshape(-1, self._features)
+            _, lengths, self._basis = np.linalg.svd(rows, full_matrices=False)
+            is_real = lengths > max(rows.shape) * np.finfo(float).eps * lengths[0]
             self.inputs = self._rescaled(X @ self._basis.T * is_real)
 
     def extended(self, X_new: np.ndarray) -> np.ndarray:
@@ -24,11 +26,13 @@ class InputSpan:
         if self._basis is None:
             return X_new
         inside = X_new @ self._basis.T
-        extra = min(len(X_new), self._features - len(self._basis))
+        extra = min(X_new.size // self._features, self._features - len(self._basis))
         if extra == 0:
             return self._rescaled(inside)
-        axes, lengths, _ = np.linalg.svd(X_new - inside @ self._basis, full_matrices=False)
-        return self._rescaled(np.hstack([inside, axes[:, :extra] * lengths[:extra]]))
+        rest = (X_new - inside @ self._basis).reshape(-1, self._features)
+        axes, lengths, _ = np.linalg.svd(rest, full_matrices=False)
+        outside = (axes[:, :extra] * lengths[:extra]).reshape(*inside.shape[:-1], extra)
+        return self._rescaled(np.concatenate([inside, outside], axis=-1))
 
     def full_weights(self, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Complete (…, coordinates, neurons) to (…, features, neurons), from the prior."""
@@ -45,4 +49,4 @@ class InputSpan:
 
     def _rescaled(self, coordinates: np.ndarray) -> np.ndarray:
         # The network divides by the root of its fan-in, which has changed.
-        return coordinates * np.sqrt(coordinates.shape[1] / self._features)
+        return coordinates * np.sqrt(coordinates.shape[-1] / self._features)

@@ -3,6 +3,7 @@
 Every step reads and writes a `RunState`, so that a run can go on from any pause.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -68,30 +69,36 @@ def warm_up(
         with team.clock_stopped():
             return precision.is_too_coarse(sampler.target, positions)
 
-    def start(dtype: np.dtype | type | None) -> None:
+    def must_widen() -> bool:
+        """Whether the run is in float32 by our choice, and that has become too coarse."""
+        if plan.dtype is not None or run.dtype != np.float32:
+            return False
+        return is_too_coarse([chain.position for chain in run.chains])
+
+    if not run.chains:
         rng = np.random.default_rng(seed)
-        starts = sampler.target.starts(len(scales), rng)
+        starts, dtype = sampler.target.starts(len(scales), rng), plan.dtype
         with team.clock_stopped():
             _check_finite(float(log_density(sampler.target, starts[0])))
         if dtype is None:
-            dtype = np.float64 if is_too_coarse(list(starts[:2])) else np.float32
+            dtype = np.dtype("float64" if is_too_coarse(list(starts[:2])) else "float32")
         step_size = plan.step_size or sampler.transition.FIRST_STEP
         run.chains = [Chain.at(position.astype(dtype), step_size, rng) for position in starts]
         run.frequency, run.stage, run.windows = np.asarray(sampler.frequency), 0, []
-
-    if not run.chains:
-        start(plan.dtype)
     while True:
         typed = sampler._replace(frequency=run.frequency).astype(run.dtype)
         if run.modes is not None:
             return typed
         team.compile(typed, run.chains)
-        found = _run_stages(typed, scales, plan, run, team)
-        is_single = run.dtype == np.float32
-        run.too_coarse = is_single and is_too_coarse([chain.position for chain in run.chains])
-        if run.too_coarse and plan.dtype is None:
-            start(np.float64)
+        found = _run_stages(typed, scales, plan, run, team, must_widen)
+        if found is None or must_widen():
+            # The chains keep what they have reached, and tune again from the end of annealing.
+            for chain in run.chains:
+                chain.position = chain.position.astype(np.float64)
+            run.stage, run.windows = min(run.stage, 1), []
         else:
+            is_forced = plan.dtype == np.float32
+            run.too_coarse = is_forced and is_too_coarse([chain.position for chain in run.chains])
             run.modes, run.windows = found, []
 
 
@@ -125,8 +132,14 @@ def _stages(transition: Transition, plan: WarmupPlan) -> list[Stage]:
 
 
 def _run_stages(
-    sampler: Sampler, scales: np.ndarray, plan: WarmupPlan, run: RunState, team: Team
-) -> Modes:
+    sampler: Sampler,
+    scales: np.ndarray,
+    plan: WarmupPlan,
+    run: RunState,
+    team: Team,
+    must_widen: Callable[[], bool],
+) -> Modes | None:
+    """What warm-up found, or None if it stopped for the precision to be widened."""
     stages, chains = _stages(sampler.transition, plan), run.chains
     while run.stage < len(stages):
         stage = stages[run.stage]
@@ -150,6 +163,8 @@ def _run_stages(
             _pool_steps(chains)
         elif team.out_of_time:
             return _cut_short(team)
+        elif must_widen():
+            return None
 
     if sampler.transition.INDEPENDENT:
         return Modes.ONE

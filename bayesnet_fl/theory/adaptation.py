@@ -4,11 +4,11 @@ import time
 import warnings
 from typing import Any
 
-from bayesnet_fl.activations.named import Linear
 from bayesnet_fl.checks import as_seed, as_time_limit
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.networks import Network
+from bayesnet_fl.networks.mlp import is_gaussian_mlp, is_linear_mlp
 from bayesnet_fl.theory.adaptation_deep_linear import adapt_deep_linear
 from bayesnet_fl.theory.adaptation_linear import adapt_linear
 from bayesnet_fl.theory.adaptation_particles import adapt_particles
@@ -41,18 +41,20 @@ def kernel_adaptation(
     It drops the kernels' fluctuations, and warns where there are too few neurons for that.
 
     Args:
-        net: The network. A linear one is solved deterministically. Any other is solved with random
+        net: The network. A linear MLP is solved deterministically. Any other is solved with random
             neurons, so its predictions carry a Monte Carlo error.
-        X: Training inputs, (points, features).
+        X: Training inputs, with one row per point.
         y: Labels, (points,) or (points, outputs).
-        order: 2 to stop at the second cumulant, for one hidden layer; by default, the full form.
+        order: 2 to stop at the second cumulant, for an MLP with one hidden layer; by default,
+            the full form.
         seed: Of the random neurons.
         max_seconds: Limits the full form's sampling of them, as it does for `sample`.
     """
     started = time.perf_counter()
     problem, seed, limit = Problem.checked(net, X, y), as_seed(seed), as_time_limit(max_seconds)
+    net.check_gaussian("Kernel adaptation")
     _check_order(order, net)
-    is_linear = isinstance(net.phi, Linear)
+    is_linear = is_linear_mlp(net)
     fit: Fit
     if order is not None:
         fit = adapt_linear_second_order(problem) if is_linear else adapt_second_order(problem, seed)
@@ -77,6 +79,8 @@ def kernel_adaptation(
 def _check_order(order: Any, net: Network) -> None:
     if order not in (None, 2):
         raise ValueError(f"`order` must be 2, or None for the full form; got {order!r}.")
+    if order is not None and not is_gaussian_mlp(net):
+        raise ValueError("`order=2` takes an MLP. Use the full form, `order=None`.")
     if order is not None and len(net.widths) > 1:
         raise ValueError(
             f"`order=2` takes one hidden layer, but `net` has {len(net.widths)}. Use the full "

@@ -1,4 +1,4 @@
-"""Kernel adaptation for any activation and depth, by particles.
+"""Kernel adaptation for any activation, depth and architecture, by particles.
 
 Multiply every width, and the log-likelihood, by one large factor. The whole action grows by that
 factor, so its saddle point stays, while the kernels' fluctuations around it vanish. So the
@@ -56,14 +56,14 @@ def adapt_particles(
 ) -> ParticleAdaptationFit:
     """In the `mean_field`, only the likelihood's misfit is multiplied, not its log determinant."""
     problem.check_kernels_fit()
-    widths = problem.net.widths
-    fewest = FEWEST_PARTICLES if len(widths) == 1 else FEWEST_DEEP_PARTICLES
+    widths, is_deep = problem.net.widths, problem.net.unrolled_depth(problem.X.shape) > 1
+    fewest = FEWEST_DEEP_PARTICLES if is_deep else FEWEST_PARTICLES
     count = round(max(fewest, PARTICLES_PER_POINT * len(problem.X)) * widths[0] / min(widths))
     factor = count / widths[0]
     y, weight = (np.sqrt(factor) * problem.y, 1.0) if mean_field else (problem.y, factor)
     wide = Problem(widened(problem.net, count), problem.X, y)
     size = hidden_size(wide)
-    if len(widths) > 1 and size > MOST_DEEP_WEIGHTS:
+    if is_deep and size > MOST_DEEP_WEIGHTS:
         raise ValueError(
             f"Adapting this deep network takes {size:,} weights, at the widths {wide.net.widths}, "
             f"and the limit is {MOST_DEEP_WEIGHTS:,}. Use fewer points, more equal widths, or "

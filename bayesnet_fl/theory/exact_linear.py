@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
 
-from bayesnet_fl.activations.named import Linear
 from bayesnet_fl.fit import Estimate, Fit
 from bayesnet_fl.fit.base import Effort, KernelEstimate
 from bayesnet_fl.fit.held_out import HeldOut
@@ -26,6 +25,7 @@ from bayesnet_fl.gaussian.scale_grid import ScaleGrid
 from bayesnet_fl.gaussian.spectrum import ScaleSpectrum
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.infinite import prior_diagonal, prior_kernel
+from bayesnet_fl.networks.mlp import is_linear_mlp
 from bayesnet_fl.sampling import sample
 from bayesnet_fl.theory.kernel_fit import finished, solved
 from bayesnet_fl.theory.scaling_fits import scale_spectrum
@@ -145,10 +145,10 @@ def exact(net: Network, X: Any, y: Any) -> Fit:
     """The exact posterior, by quadrature, of a linear network with no biases and one output."""
     started = time.perf_counter()
     problem = Problem.checked(net, X, y)
-    if not isinstance(net.phi, Linear) or net.has_bias or problem.outputs > 1:
+    if not is_linear_mlp(net) or net.has_bias or problem.outputs > 1:
         raise ValueError(
-            '`exact` needs `activation="linear"`, `g_bias=0` and one output. For any other '
-            "network, use `bfl.sample`."
+            '`exact` needs an MLP with `activation="linear"`, `g_bias=0`, normal weights and one '
+            "output. For any other network, use `bfl.sample`."
         )
     problem.check_kernels_fit()
     return finished(ExactFit(problem=problem, diagnostics=solved()), started)

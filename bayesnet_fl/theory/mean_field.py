@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from bayesnet_fl.activations.named import Linear
 from bayesnet_fl.checks import as_seed, as_time_limit
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.networks import Network
+from bayesnet_fl.networks.finite import layer_sizes
+from bayesnet_fl.networks.mlp import is_linear_mlp
 from bayesnet_fl.theory.adaptation_linear import LinearAdaptationFit, adapt_linear
 from bayesnet_fl.theory.adaptation_particles import ParticleAdaptationFit, adapt_particles
 from bayesnet_fl.theory.kernel_fit import KernelFit, annotated, finished
@@ -30,7 +31,7 @@ class _MeanField(KernelFit):
         """Each weight has its prior's variance, about the mean g_out·tᵀφ/N²."""
         t, gain = self._process.a, self.net.readout_gain
         overlap = np.sum(t * (self.hidden_kernel() @ t)) / self.problem.outputs
-        return gain * (1 + gain * float(overlap) / self.net.widths[0])
+        return gain * (1 + gain * float(overlap) / layer_sizes(self.net, self.problem.X)[-1])
 
     def _refit(self, X: Any, y: Any, only_at: np.ndarray | None = None) -> Fit:
         return mean_field_readout(self.net, X, y, **self.options)
@@ -58,13 +59,14 @@ def mean_field_readout(
     """
     started = time.perf_counter()
     problem, seed, limit = Problem.checked(net, X, y), as_seed(seed), as_time_limit(max_seconds)
-    if net.parameterization != "mean_field" or len(net.widths) > 1:
+    net.check_gaussian("`mean_field_readout`")
+    if net.parameterization != "mean_field" or net.unrolled_depth(problem.X.shape) > 1:
         raise ValueError(
             '`mean_field_readout` needs `parameterization="mean_field"` and one hidden layer. For '
             "any other network, use `bfl.kernel_adaptation`."
         )
     fit: Fit
-    if isinstance(net.phi, Linear):
+    if is_linear_mlp(net):
         fit = adapt_linear(problem, LinearMeanFieldFit, mean_field=True)
     else:
         fit = adapt_particles(problem, seed, limit, ParticleMeanFieldFit, mean_field=True)

@@ -14,6 +14,7 @@ from bayesnet_fl.gaussian.scale import SaddleCurve, ScalePosterior
 from bayesnet_fl.gaussian.scale_matrix import matrix_saddle
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.infinite import prior_kernel
+from bayesnet_fl.networks.mlp import is_gaussian_mlp
 from bayesnet_fl.theory.infinite_width import kernel_warnings
 from bayesnet_fl.theory.kernel_fit import finished, solved
 from bayesnet_fl.theory.scaling_fits import MatrixScalingFit, ScalingFit, scale_spectrum
@@ -27,14 +28,17 @@ def kernel_scaling(net: Network, X: Any, y: Any, *, centered: bool = False) -> F
 
     Of several solutions, the one of largest action is taken. This is (9.13) and (9.37) of Helias
     et al. (2026), with the trace's missing ½ restored. For several outputs each u_l is a matrix.
-    For a deep network that is nonlinear or has biases the rule is a heuristic, and the fit says so.
-    The fit also has `order_parameters` and `action`.
+    For a deep MLP that is nonlinear or has biases, and for other architectures, the rule is a
+    heuristic, and the fit says so. The fit also has `order_parameters` and `action`.
 
     With `centered`, only ⟨φφᵀ⟩ − μμᵀ is scaled, where μ = ⟨φ⟩. That is the consistent form for an
     activation with a mean, such as ReLU.
     """
     started = time.perf_counter()
     problem, centered = Problem.checked(net, X, y), as_flag("centered", centered)
+    net.check_gaussian("Kernel scaling")
+    if centered and not is_gaussian_mlp(net):
+        raise ValueError("`centered=True` takes an MLP. Leave it out, or use `bfl.sample`.")
     problem.check_kernels_fit(copies=5 + problem.outputs)
     messages = [*kernel_warnings(problem), *_heuristics(net, centered)]
     hidden = prior_kernel(net, problem.X, problem.X)
@@ -61,6 +65,8 @@ def kernel_scaling(net: Network, X: Any, y: Any, *, centered: bool = False) -> F
 
 def _heuristics(net: Network, centered: bool) -> list[str]:
     messages = []
+    if not is_gaussian_mlp(net):
+        return ["Scaling is derived for MLPs, and is a heuristic for any other architecture."]
     if len(net.widths) > 1 and (net.has_bias or not isinstance(net.phi, Linear)):
         messages.append("Scaling is a heuristic for deep networks with a nonlinearity or biases.")
     is_odd = np.isclose(*np.asarray(net.phi(jnp.array([1.0, -1.0]))) * [1, -1])

@@ -5,6 +5,7 @@ from jax import Array
 
 from bayesnet_fl.gaussian.scale_mixture import ScalePrior, scale_prior
 from bayesnet_fl.networks import Network
+from bayesnet_fl.networks.base import hidden_kernel
 
 
 def check_mixable(net: Network, outputs: int, remedy: str) -> None:
@@ -17,6 +18,6 @@ def check_mixable(net: Network, outputs: int, remedy: str) -> None:
 def mixture_parts(net: Network, X: Array, y: Array) -> tuple[Array, Array, Array, ScalePrior]:
     """The arguments of `log_mixture`, in the precision of X."""
     prior = scale_prior(net.widths, len(X), net.parameterization == "mean_field")
-    scaled = net.readout_gain * net.hidden_kernels(X, X)[-1]
+    scaled = net.readout_gain * hidden_kernel(net, X, None)
     rest = net.g_bias + net.noise * jnp.eye(len(X), dtype=X.dtype)
     return scaled, rest, y.ravel(), ScalePrior(*(jnp.asarray(v, X.dtype) for v in prior))

@@ -51,10 +51,10 @@ def tune(
 
     Args:
         net: The network, which also gives one starting point.
-        X: Training inputs, (points, features).
+        X: Training inputs, with one row per point.
         y: Labels, (points,) or (points, outputs).
         parameters: Which of g_in, g_hidden, g_out, g_bias and noise to tune. By default, all that
-            the network uses: not one that is 0, nor g_hidden at depth 1. One that is a
+            the network uses: not one that is 0, nor g_hidden if no weights have it. One that is a
             distribution is always tuned, starting from its median.
         theory: Whose evidence: "nngp", or for one output "scaling", which allows for the width.
     """
@@ -63,15 +63,18 @@ def tune(
     medians = {name: median(prior) for name, prior in net.hyperpriors.items()}
     problem = replace(problem, net=net.replace(**medians))
     if parameters is None:
-        names = [name for name in tunable_variances(net) if getattr(problem.net, name) > 0]
+        names = [
+            name for name in tunable_variances(net, problem.X) if getattr(problem.net, name) > 0
+        ]
     else:
         names = [parameters] if isinstance(parameters, str) else list(dict.fromkeys(parameters))
     for name in names:
         check_choice("parameters", name, VARIANCES)
     names += [name for name in medians if name not in names]
-    names = [name for name in names if name in tunable_variances(net)]
+    names = [name for name in names if name in tunable_variances(net, problem.X)]
     if theory == "scaling":
         final = problem.net.replace(noise=1.0) if "noise" in names else problem.net
+        net.check_gaussian("Kernel scaling")
         check_mixable(final, problem.outputs, 'Use `theory="nngp"`.')
     tuned = maximise_evidence(problem, names, theory=theory)
     for message in tuned.messages:
@@ -79,8 +82,8 @@ def tune(
     return tuned.net
 
 
-def tunable_variances(net: Network) -> list[str]:
-    return [name for name in VARIANCES if name != "g_hidden" or len(net.widths) > 1]
+def tunable_variances(net: Network, X: np.ndarray) -> list[str]:
+    return [name for name in VARIANCES if name != "g_hidden" or net.unrolled_depth(X.shape) > 1]
 
 
 def maximise_evidence(
@@ -92,7 +95,7 @@ def maximise_evidence(
     """L-BFGS-B in the logarithms of `names`. `least_noise` is relative to the labels' power."""
     if not names:
         return Tuned(problem.net, ())
-    problem.check_kernels_fit(copies=12 * len(problem.net.widths))
+    problem.check_kernels_fit(copies=12)
     sizes, ranges = _natural_sizes(problem), RANGES | {"noise": (least_noise, RANGES["noise"][1])}
     bounds = np.log([np.multiply(ranges[name], sizes[name]) for name in names])
     starts = [[getattr(problem.net, name) or 0.1 * sizes[name] for name in names]]

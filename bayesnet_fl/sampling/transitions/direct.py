@@ -13,12 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesnet_fl.activations.named import Linear
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.gaussian.scale import ScalePosterior
 from bayesnet_fl.gaussian.scale_draws import FactorTables
 from bayesnet_fl.gaussian.spectrum import ScaleSpectrum
-from bayesnet_fl.networks import MLP
+from bayesnet_fl.networks.mlp import is_linear_mlp
 from bayesnet_fl.sampling.target import Target, Tilt
 from bayesnet_fl.sampling.transitions.base import Move, Setting, State, Transition
 from bayesnet_fl.sampling.transitions.randomness import CHOOSING, MOVING, Randomness
@@ -45,7 +44,7 @@ class Direct(Transition):
     def suits(problem: Problem) -> bool:
         net = problem.net
         is_plain = not (net.has_bias or net.hyperpriors) and problem.outputs == 1
-        return type(net) is MLP and isinstance(net.phi, Linear) and is_plain
+        return is_linear_mlp(net) and is_plain
 
     @classmethod
     def of(cls, problem: Problem, inputs: np.ndarray) -> "Direct":

@@ -95,5 +95,5 @@ def training_dynamics(target: NetworkTarget, batch_size: int | None) -> tuple[La
     variances = weight_variances(target.net, target.X, target.y)
     decays = {site: target.net.noise / variance for site, variance in variances.items()}
     frequency = [np.full(math.prod(shape), decays[s] ** 0.5) for s, shape in target.normal_sites]
-    slowest = min(decays[site] for site, shape in target.normal_sites if len(shape) > 1)
+    slowest = min(decay for site, decay in decays.items() if not site.startswith("b_"))
     return Langevin(slowest, batch_size), np.concatenate(frequency)

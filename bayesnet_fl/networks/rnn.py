@@ -1,0 +1,115 @@
+"""The recurrent network."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from bayesnet_fl.checks import check_choice
+from bayesnet_fl.networks.base import Network
+from bayesnet_fl.networks.moments import Moments, through_layers
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class RNN(Network):
+    """h₀ = Vx₀ + b₀, h_t = Wφ(h_{t−1}) + Vx_t + b, and a readout of the last step.
+
+    Inputs are (points, times, features). After the last of them, the network runs on for
+    `depth` − 1 steps without input, and its hidden layers are those last `depth` steps. So one
+    time and a larger `depth` give (7.1) of Helias et al. (2026), and several times their (7.13).
+    V has the variance g_in/features, and W g_hidden/N. `Network` describes the other arguments.
+
+    Attributes:
+        bias: "shared" for one b at all steps after the first, or "redrawn" for one at each.
+    """
+
+    bias: str = "shared"
+
+    INPUTS_ENTER_ONCE = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_one_width("all steps share their neurons")
+        check_choice("bias", self.bias, ("shared", "redrawn"))
+
+    def check_inputs(self, name: str, shape: tuple[int, ...]) -> None:
+        if len(shape) != 3:
+            raise ValueError(
+                f"For an `RNN`, `{name}` must have shape (points, times, features), not {shape}. "
+                f"Use `{name}[:, :, None]` for series of one number, or `{name}[:, None, :]` for "
+                "an input at the first step only."
+            )
+
+    def unrolled_depth(self, shape: tuple[int, ...]) -> int:
+        return shape[1] + len(self.widths) - 1
+
+    def hidden_layers(self, X: Array) -> list[Array]:
+        return list(self.phi(self.preactivations(X)[X.shape[1] - 1 :]))
+
+    def preactivations(self, X: Array) -> Array:
+        """Sample the weights as NumPyro sites, and return h: (steps, points, neurons)."""
+        neurons, later_steps = self.widths[0], self.unrolled_depth(X.shape) - 1
+        V = self._weights(1, (X.shape[2], neurons), self.g_in)
+        drive = jnp.swapaxes(X, 0, 1) @ V * jnp.sqrt(self.g_in / X.shape[2])
+        first = drive[0] if not self.has_bias else drive[0] + self._biases(1, (neurons,))[None]
+        if not later_steps:
+            return first[None]
+
+        W = self._weights("recurrent", (neurons, neurons), self.g_hidden)
+        W = W * jnp.sqrt(self.g_hidden / neurons)
+        drive = jnp.pad(drive[1:], ((0, len(self.widths) - 1), (0, 0), (0, 0)))
+        if self.has_bias:
+            shape = (neurons,) if self.bias == "shared" else (later_steps, neurons)
+            drive = drive + self._biases("recurrent", shape).reshape(-1, 1, neurons)
+
+        def step(h: Array, drive: Array) -> tuple[Array, Array]:
+            h = (self.phi(h) @ W + drive).astype(h.dtype)
+            return h, h
+
+        return jnp.concatenate([first[None], jax.lax.scan(step, first, drive)[1]])
+
+    def hidden_kernels(self, X1: Array, X2: Array) -> list[Array]:
+        """Equal times need no others, so this keeps one step at a time."""
+
+        def following(_: Moments, activity: Moments) -> Moments:
+            return activity.dense(self.g_hidden, self.g_bias)
+
+        def read(h: Moments, inputs: tuple[Array, ...]) -> tuple[Moments, None]:
+            drive = Moments.of(*inputs).dense(self.g_in, 0.0)
+            return following(h, h.activated(self.phi)).plus(drive), None
+
+        h = Moments.of(X1[:, 0], X2[:, 0]).dense(self.g_in, self.g_bias)
+        h = jax.lax.scan(read, h, tuple(jnp.swapaxes(X, 0, 1)[1:] for X in (X1, X2)))[0]
+        return through_layers(h, self.phi, following, len(self.widths))
+
+    def covariance_across_times(self, X: Array) -> Array:
+        """C[t, s] = ⟨h_t h_sᵀ⟩ at infinite width: (steps, steps, points, points).
+
+        C[t, s] = g_in·x_t x_sᵀ/d + g_hidden·⟨φ(h_{t−1})φ(h_{s−1})ᵀ⟩ + the biases' covariance. The
+        middle term is absent in the first row and column, which W does not reach.
+        """
+        steps = self.unrolled_depth(X.shape)
+        inputs = jnp.pad(jnp.swapaxes(X, 0, 1), ((0, steps - X.shape[1]), (0, 0), (0, 0)))
+        bias_of_step = jnp.arange(steps) if self.bias == "redrawn" else jnp.arange(steps) > 0
+        shares_bias = bias_of_step[:, None] == bias_of_step[None, :]
+        drive = self.g_in * jnp.einsum("tpd,sqd->tspq", inputs, inputs) / X.shape[2]
+        drive = drive + self.g_bias * shares_bias[:, :, None, None]
+
+        def next_variance(q: Array, driven: Array) -> tuple[Array, Array]:
+            return driven + self.g_hidden * self.phi.average(q, q, q), q
+
+        driven = jnp.einsum("ttpp->tp", drive)
+        variances = jax.lax.scan(next_variance, driven[0], driven[1:])[1]
+
+        def next_row(row: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
+            driven, q = step
+            recurrent = self.phi.average(q[None, :, None], variances[:, None, :], row[:-1])
+            row = driven.at[1:].add(self.g_hidden * recurrent)
+            return row, row
+
+        if steps == 1:
+            return drive
+        return jnp.concatenate(
+            [drive[:1], jax.lax.scan(next_row, drive[0], (drive[1:], variances))[1]]
+        )

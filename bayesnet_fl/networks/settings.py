@@ -1,0 +1,55 @@
+"""Checks of the settings that every network has."""
+
+from typing import Any
+
+import jax
+import numpy as np
+import numpyro.distributions as dist
+
+from bayesnet_fl.activations.base import Activation
+from bayesnet_fl.activations.custom import Custom, check_elementwise
+from bayesnet_fl.activations.named import NAMED
+from bayesnet_fl.checks import as_count, as_number
+from bayesnet_fl.networks.hyperpriors import check_hyperprior
+
+
+def checked_shape(width: Any, depth: Any) -> tuple[int | tuple[int, ...], int]:
+    depth = None if depth is None else as_count("depth", depth)
+    if np.ndim(width) != 1:
+        return as_count("width", width), depth or 1
+    widths = tuple(as_count("width", neurons) for neurons in width)
+    if not widths:
+        raise ValueError("`width` is empty, but a network needs at least one hidden layer.")
+    if depth not in (None, len(widths)):
+        raise ValueError(
+            f"`width` lists {len(widths)} layers, but `depth` is {depth}. Leave `depth` out."
+        )
+    return widths, len(widths)
+
+
+def checked_variance(name: str, value: Any) -> Any:
+    if isinstance(value, jax.core.Tracer):
+        return value
+    if isinstance(value, dist.Distribution):
+        check_hyperprior(name, value)
+        return value
+    variance = as_number(name, value)
+    may_vanish = name in ("g_bias", "noise")
+    if variance < 0 or (variance == 0 and not may_vanish):
+        bound = "at least 0" if may_vanish else "above 0"
+        raise ValueError(f"`{name}` is a variance, so it must be {bound}, not {variance:g}.")
+    return variance
+
+
+def checked_activation(activation: Any) -> Activation:
+    if isinstance(activation, Activation):
+        return activation
+    if callable(activation):
+        check_elementwise(activation)
+        return Custom(activation)
+    if isinstance(activation, str) and activation in NAMED:
+        return NAMED[activation]
+    raise ValueError(
+        f"Unknown `activation` {activation!r}. Use one of {', '.join(NAMED)}, or in Python an "
+        "elementwise JAX function."
+    )
