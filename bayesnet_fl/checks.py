@@ -3,7 +3,7 @@
 import math
 import numbers
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 def as_finite_array(name: str, values: Any) -> np.ndarray:
     """Return a float64 copy, so that later edits by the caller cannot change a fit."""
     try:
-        array = np.asarray(values)
+        array = np.asarray(_numbers_of(values) if _is_pandas(values) else values)
         if array.dtype.kind in "cmM" or values is None:
             raise TypeError(f"got {'None' if values is None else array.dtype}")
         array = np.array(array, dtype=np.float64, order="C")
@@ -24,16 +24,53 @@ def as_finite_array(name: str, values: Any) -> np.ndarray:
         raise ValueError(f"`{name}` must be an array with one row per point, not a single number.")
     rows = np.unique(np.nonzero(~np.isfinite(array))[0])
     if rows.size:
+        names = column_names(values)
+        column = f", column {names[np.argmin(np.isfinite(array[rows[0]]))]!r}" if names else ""
         raise ValueError(
             f"`{name}` is NaN or infinite in {rows.size} of {len(array)} rows, first in row "
-            f"{rows[0]}. Drop those rows, or fill them in."
+            f"{rows[0]}{column}. Drop those rows, or fill them in."
         )
     return array
 
 
-def as_inputs(name: str, X: Any, *, like: np.ndarray | None = None) -> np.ndarray:
-    """Return inputs of shape (points, …, features), each point shaped like those of `like`."""
-    array = as_finite_array(name, X)
+def _is_pandas(values: Any) -> bool:
+    return hasattr(values, "iloc")
+
+
+def _numbers_of(table: Any) -> np.ndarray:
+    """A DataFrame's or Series' values, with NaN for every kind of gap."""
+    columns = [column for _, column in table.items()] if table.ndim == 2 else [table]
+    arrays = []
+    for column in columns:
+        try:
+            if column.dtype.kind in "cmM":
+                raise TypeError
+            arrays.append(column.to_numpy(float, na_value=np.nan))
+        except (TypeError, ValueError):
+            raise TypeError(
+                f"column {column.name!r} holds {column.dtype} values. Leave it out, or encode it "
+                "with `pandas.get_dummies`"
+            ) from None
+    return np.reshape(np.transpose(arrays), table.shape)
+
+
+def column_names(X: Any) -> tuple[str, ...]:
+    """Those of a DataFrame, if they are all text."""
+    names = tuple(getattr(X, "columns", ()))
+    return names if all(isinstance(name, str) for name in names) else ()
+
+
+def as_inputs(
+    name: str, X: Any, *, like: np.ndarray | None = None, names: Sequence[str] | None = None
+) -> np.ndarray:
+    """Return inputs of shape (points, …, features), each point shaped like those of `like`.
+
+    A DataFrame that has all the columns `names` is read by name, and any other by position.
+    """
+    own = column_names(X)
+    if names and len(set(own)) == len(own) and len(set(names) & set(own)) == len(names):
+        X = X[list(names)]
+    array = as_finite_array(name, X.to_frame() if _is_pandas(X) and X.ndim == 1 else X)
     if array.ndim < 2:
         raise ValueError(
             f"`{name}` must have shape (points, features), not {array.shape}. Reshape it: "

@@ -1,9 +1,13 @@
 """The command line. It imports the library only once a command runs, so that help is instant."""
 
+import json
 import os
+import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any
 
 import typer
 
@@ -16,22 +20,48 @@ def _variance(of: str) -> Any:
     return typer.Option(help=f"Variance of {of}.", show_default="tuned", metavar="VARIANCE")
 
 
+def _columns(action: str) -> Any:
+    return typer.Option(help=f"A column to {action}. Repeat it for more.", metavar="COLUMN")
+
+
 @app.callback()
 def commands() -> None:
     """Sample a finite Bayesian neural network, and see which theory predicts it."""
 
 
+Sheet = Annotated[
+    str | None, typer.Option(help="A workbook's sheet.", show_default="the first with data")
+]
+DropMissing = Annotated[
+    bool, typer.Option("--drop-missing", help="Leave out rows with a missing or unreadable cell.")
+]
+
+
 @app.command()
 def compare(
-    source: Annotated[str, typer.Argument(help="A CSV file, or digits, diabetes or ising.")],
+    source: Annotated[
+        str,
+        typer.Argument(help="A table (CSV, Excel, Parquet, npz), or digits, diabetes or ising."),
+    ],
     target: Annotated[
         str | None, typer.Option(help="Column to predict: name or number.", show_default="the last")
     ] = None,
+    drop: Annotated[list[str] | None, _columns("leave out")] = None,
+    categorical: Annotated[list[str] | None, _columns("encode one-hot, whatever it holds")] = None,
+    drop_missing: DropMissing = False,
+    sheet: Sheet = None,
+    classify: Annotated[
+        bool, typer.Option("--classify", help="Take the target's numbers as classes.")
+    ] = False,
     train: Annotated[
         int | None, typer.Option(min=2, help="Training rows.", show_default="80%, at most 300")
     ] = None,
     test: Annotated[
         int | None, typer.Option(min=1, help="Test rows.", show_default="the rest, at most 2,000")
+    ] = None,
+    architecture: Annotated[str, typer.Option(help="mlp, resnet, convnet or rnn.")] = "mlp",
+    input_shape: Annotated[
+        str | None, typer.Option(help="For convnet and rnn, one row's shape, such as 8,8,1.")
     ] = None,
     width: Annotated[int, typer.Option(min=1, help="Neurons per hidden layer.")] = 100,
     depth: Annotated[int, typer.Option(min=1, help="Hidden layers.")] = 1,
@@ -44,6 +74,10 @@ def compare(
     g_bias: Annotated[float | None, _variance("every bias")] = None,
     noise: Annotated[
         str | None, _variance("the label noise; or infer, to sample it with the weights")
+    ] = None,
+    others: Annotated[
+        list[str] | None,
+        typer.Option("--set", help="Another setting of the network.", metavar="NAME=VALUE"),
     ] = None,
     seed: Annotated[int, typer.Option(min=0, help="Seed of the split and the chains.")] = 0,
     target_ess: Annotated[int, typer.Option(min=1, help="Effective draws to sample.")] = 400,
@@ -59,41 +93,44 @@ def compare(
     Exit status: 0; 2 for bad input; 3 if a fit did not converge (results are still written).
     """
     from bayesnet_fl.experiment import results, terminal
+    from bayesnet_fl.experiment.dataset import DataRequest
     from bayesnet_fl.experiment.plan import Request, plan
     from bayesnet_fl.experiment.study import run_study
 
     infer_noise = noise is not None and noise.strip().lower() == "infer"
-    given = {"g_in": g_in, "g_hidden": g_hidden, "g_out": g_out, "g_bias": g_bias}
-    if noise is not None and not infer_noise:
-        try:
-            given["noise"] = float(noise)
-        except ValueError:
-            _refuse(
-                ValueError(f"--noise must be a variance such as 0.01, or infer; got {noise!r}.")
-            )
-    request = Request(
-        source=source,
-        target=target,
-        train=train,
-        test=test,
-        width=width,
-        depth=depth,
-        activation=activation,
-        variances={name: value for name, value in given.items() if value is not None},
-        infer_noise=infer_noise,
-        seed=seed,
-        target_ess=target_ess,
-        max_seconds=max_seconds,
-    )
     folder = out.expanduser()
     output, status = terminal.plain_console(), terminal.plain_console(stderr=True)
-    try:
+    with _refusing():
+        given = {"width": width, "depth": depth, "activation": activation, "g_in": g_in}
+        given |= {"g_hidden": g_hidden, "g_out": g_out, "g_bias": g_bias}
+        given |= {"noise": None if infer_noise else _noise(noise), **_settings(others or [])}
+        data = DataRequest(
+            source=source,
+            target=target,
+            drop=tuple(drop or ()),
+            categorical=tuple(categorical or ()),
+            drop_missing=drop_missing,
+            sheet=sheet,
+            classify=classify,
+            input_shape=_shape(input_shape),
+            train=train,
+            test=test,
+        )
+        request = Request(
+            data=data,
+            architecture=architecture,
+            settings={name: value for name, value in given.items() if value is not None},
+            infer_noise=infer_noise,
+            seed=seed,
+            target_ess=target_ess,
+            max_seconds=max_seconds,
+        )
         results.check_folder(folder)
-        study = run_study(plan(request), lambda stage: status.print(f"{stage}...", style="dim"))
+        planned = plan(request)
+        terminal.show_plan(planned, output)
+        study = run_study(planned, lambda stage: status.print(f"{stage}...", style="dim"))
         terminal.show(study, output)
         results.write(study, folder)
-    except (ValueError, OSError) as error:
-        _refuse(error)
     output.print(f"\nReport: {folder / 'report.html'}", soft_wrap=True)
     for path in results.leftovers(study, folder):
         output.print(f"Note: {path} is from an earlier run.", soft_wrap=True)
@@ -101,9 +138,85 @@ def compare(
         raise typer.Exit(NOT_CONVERGED)
 
 
-def _refuse(error: Exception) -> NoReturn:
-    typer.echo(f"Error: {error}", err=True)
-    raise typer.Exit(BAD_INPUT)
+@app.command()
+def predict(
+    fit: Annotated[Path, typer.Argument(help="A saved fit, such as results/network.nc.")],
+    table: Annotated[Path, typer.Argument(help="New rows. Columns are matched by name.")],
+    out: Annotated[
+        Path | None, typer.Option(help="CSV file to write.", show_default="standard output")
+    ] = None,
+    prob: Annotated[float, typer.Option(help="Probability of the interval.")] = 0.9,
+    drop_missing: DropMissing = False,
+    sheet: Sheet = None,
+) -> None:
+    """Predict new rows: mean, standard deviation and interval, or each class's probability.
+
+    Exit status: 0; 2 for bad input; 3 if the fit had not converged (results are still written).
+    """
+    from bayesnet_fl.experiment import predicting, terminal
+    from bayesnet_fl.files import replacing
+    from bayesnet_fl.storage import load
+
+    status = terminal.plain_console(stderr=True)
+    with _refusing():
+        if not 0 < prob < 1:
+            raise ValueError(f"--prob must lie between 0 and 1, such as 0.9; got {prob:g}.")
+        if out:
+            predicting.check_output(out)
+        loaded = load(fit)
+        inputs = predicting.inputs_for(loaded, table, drop_missing=drop_missing, sheet=sheet)
+        status.print(f"Read {len(inputs.X):,} rows of {table}.", soft_wrap=True)
+        terminal.show_notes(inputs.notes, status)
+        if out:
+            with replacing(out) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+                predicting.write_predictions(loaded, inputs, prob, file)
+        else:
+            predicting.write_predictions(loaded, inputs, prob, sys.stdout)
+    if not loaded.diagnostics.converged:
+        messages = " ".join(loaded.diagnostics.messages)
+        status.print(f"Warning: the fit did not converge. {messages}", soft_wrap=True)
+        raise typer.Exit(NOT_CONVERGED)
+
+
+def _noise(text: str | None) -> float | None:
+    try:
+        return None if text is None else float(text)
+    except ValueError:
+        raise ValueError(
+            f"--noise must be a variance such as 0.01, or infer; got {text!r}."
+        ) from None
+
+
+def _shape(text: str | None) -> tuple[int, ...] | None:
+    sizes = re.split(r"\s*[,x×]\s*", text.strip("() ")) if text else []
+    if not all(size.isdecimal() for size in sizes):
+        raise ValueError(f"--input-shape must be whole numbers such as 8,8,1; got {text!r}.")
+    return tuple(map(int, sizes)) or None
+
+
+def _settings(pairs: list[str]) -> dict[str, Any]:
+    settings = {}
+    for pair in pairs:
+        name, _, text = pair.partition("=")
+        if not text:
+            raise ValueError(f"--set takes NAME=VALUE, such as readout=mean_pool; got {pair!r}.")
+        try:
+            settings[name.replace("-", "_")] = json.loads(text)
+        except ValueError:
+            settings[name.replace("-", "_")] = text
+    return settings
+
+
+@contextmanager
+def _refusing() -> Iterator[None]:
+    """Bad input gets one message, and no traceback."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # A reader such as `head` has seen enough, and Click ends quietly.
+    except (ValueError, OSError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(BAD_INPUT) from None
 
 
 def _cache_compilations() -> None:

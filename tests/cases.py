@@ -1,6 +1,7 @@
 """Reference cases and small problems that several test files share."""
 
 import json
+import re
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -29,6 +30,22 @@ def reference(*files):
             arrays = {key: np.array(v) for key, v in case.items() if isinstance(v, list)}
             cases[case["name"]] = SimpleNamespace(**(case | arrays | {"net": net}))
     return cases
+
+
+def shared(name):
+    """A published data file, which is not in the repository."""
+    path = Path(__file__).parents[2] / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip(f"{name} is not available")
+    return path
+
+
+def example(page):
+    """Run the first Python example of a page of the manual, and return its variables."""
+    text = (Path(__file__).parents[1] / "docs" / f"{page}.md").read_text(encoding="utf-8")
+    variables = {"__name__": __name__}
+    exec(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1], variables)
+    return variables
 
 
 def each(cases):
@@ -82,3 +99,22 @@ def z_against(prediction, expected):
         )
         for name in ("mean", "var")
     ]
+
+
+def _architecture(kind, shape, **settings):
+    """Narrow, with labels large enough that the posterior is far from the NNGP's."""
+    rng = np.random.default_rng(0)
+    variances = {"g_in": 1.3, "g_hidden": 1.6, "g_out": 1.2, "g_bias": 0.2, "noise": 0.5}
+    net, X = kind(2, **variances, **settings), rng.normal(size=(7, *shape))
+    return SimpleNamespace(net=net, X=X, y=np.array([2.0, -1.5, 1.0, -2.0, 0.5, 1.0, -1.0]))
+
+
+ARCHITECTURES = {
+    "resnet": _architecture(bfl.ResNet, [5], depth=3, branch_scale=0.7),
+    "conv_flatten": _architecture(bfl.ConvNet, [3, 3, 1], depth=2, filter_size=2),
+    "conv_pool": _architecture(bfl.ConvNet, [4, 2], padding="circular", readout="mean_pool"),
+    "conv_valid": _architecture(bfl.ConvNet, [6, 1], depth=2, padding="valid", activation="tanh"),
+    "rnn": _architecture(bfl.RNN, [3, 2]),
+    "rnn_first_step": _architecture(bfl.RNN, [1, 6], depth=3, bias="redrawn"),
+    "uniform": _architecture(bfl.MLP, [5], depth=2, weight_prior="uniform"),
+}

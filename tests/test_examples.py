@@ -1,8 +1,8 @@
 import json
-import re
 import runpy
 from pathlib import Path
 
+import cases
 import numpy as np
 import pytest
 
@@ -41,8 +41,7 @@ def test_the_feature_network_finds_the_relevant_input():
 @pytest.mark.slow
 @pytest.mark.parametrize(("page", "result"), [("sampler", "fit"), ("numpyro", "result")])
 def test_the_manuals_examples_run_and_infer_the_noise(page, result):
-    text, variables = (ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8"), {}
-    exec(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1], variables)
+    variables = cases.example(page)
     data = variables[result].to_arviz() if result == "fit" else variables[result]
     # A linear model leaves about half of this data set's variance unexplained.
     assert 0.25 < data["posterior"]["noise"].median() < 0.8
@@ -62,6 +61,5 @@ def test_every_likelihood_infers_the_noise_and_is_ranked():
 
 
 def test_the_page_on_checking_a_fit_runs_and_its_fit_is_calibrated():
-    text, variables = (ROOT / "docs" / "comparing.md").read_text(encoding="utf-8"), {}
-    exec(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1], variables)
+    variables = cases.example("comparing")
     assert abs(variables["covered"] - 0.9) < 3 * (0.9 * 0.1 / 300) ** 0.5

@@ -2,18 +2,17 @@ import csv
 import gzip
 import io
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from cases import shared
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from bayesnet_fl.data import read_table
 
-SHARED = Path(__file__).parents[2] / "shared" / "data"
 CLEAN = "a,b,y\n1.5,-2,3\n4,5.25,6000\n"
 VALUES = [[1.5, -2, 3], [4, 5.25, 6000]]
 BARE = CLEAN.removeprefix("a,b,y\n")
@@ -41,12 +40,6 @@ def names(data):
 def assert_notes(data, *phrases):
     assert len(data.notes) == len(phrases), data.notes
     assert all(phrase in note for phrase, note in zip(phrases, data.notes, strict=True)), data.notes
-
-
-def shared(name):
-    if not (SHARED / name).exists():
-        pytest.skip(f"{name} is not available")
-    return SHARED / name
 
 
 @pytest.mark.parametrize(
@@ -114,6 +107,11 @@ def test_awkward_names(read, content, expected):
         (pd.DataFrame(VALUES).to_csv(), ["read as the header", "row index"]),
         (pd.DataFrame(VALUES).to_csv(index=False), ["read as the header"]),
         ("2019,2020,y\n" + BARE, ["read as the header"]),
+        ("a,b,y\nm,s,kg\n" + BARE, ["Line 2 was skipped as units"]),
+        (CLEAN + "Total,3.25,6003\n", ["Line 4 was skipped as a footer"]),
+        (CLEAN + "\nSource: the lab\n# end\n", ["Lines 5 to 6 were skipped as a footer"]),
+        ('"a" "b" "y"\n"1" 1.5 -2 3\n"2" 4 5.25 6000\n', ["row index"]),
+        ('a,b,y\n150%,($2.00),3 €\n400 %,$5.25,"6,000 €"\n', ["6,000 €", "150% was read as 1.5"]),
     ],
 )
 def test_assumptions_are_noted(read, content, notes):
@@ -144,34 +142,43 @@ def test_lookalikes_stay_data(read, content, expected):
         ("a,b,y\n", "no rows of numbers follow line 1"),
         ("y\n1\n2\n", "only one column"),
         ("y\n1,5\n2,5\n", "line 2 ends at column 2, but line 1 at column 1"),
-        (CLEAN + "\n7,,9\n", r"line 5, column 2 \('b'\) is empty.*delete the row"),
+        (CLEAN + "\n7,,9\n", r"line 5, column 2 \('b'\) is empty.*--drop-missing.* 1 of 3"),
         ("a\tb\ty\n1\t\t3\n4\t5\t\n", r"line 2, column 2 \('b'\) is empty"),
         ("1\t\t3\n4\t5\t\n", "line 1, column 2 is empty"),
-        ("a,b,y\n1,2,\n3,4,\n", r"column 3 \('y'\) is empty. The column holds no plain numbers"),
+        ("a,b,y\n1,2,\n3,4,\n", "the target, 'y', has no values"),
         *(
-            (CLEAN + f"7,{cell},9\n", f"line 4, column 2 .* has '{cell}'.*delete the row")
-            for cell in ["NA", "nan", "inf", "1e999", "1_0", "5%", "#DIV/0!"]
+            (CLEAN + f"7,{cell},9\n", f"line 4, column 2 .* has '{cell}'.*--drop-missing")
+            for cell in ["NA", "nan", "inf", "1e999", "1_0", "5 kg", "(-5)", "#DIV/0!"]
         ),
         ("a,b,y\nNA,NA,NA\n" + BARE, "line 2, column 1"),
-        ("a,b,y\nm,s,kg\n" + BARE, "line 2, column 1 .* has 'm'"),
+        (CLEAN + "7,5%,9\n", "line 2, .* '-2', but line 4, .* '5%'.*one unit"),
+        ("a,y\n$5,1\n€6,2\n", "one unit"),
+        ("a,y\n5 kg,1\n300 g,2\n", "'5 kg'.*no plain numbers.*--drop"),
+        ("a,y\nred,1\nred,2\n,3\nblue,4\n", r"line 4, column 1 \('a'\) is empty"),
+        ("a,y\nred,1\nred,2\nN/A,3\nblue,4\n", "'N/A', which marks a missing value"),
+        ("a,day\n1,2024-01-01\n2,2024-01-02\n", "the target, 'day', holds dates"),
         ("NA,NA,NA\n" + BARE, "line 1, column 1 has 'NA'"),
         ("1,2,oops\n" + BARE, "line 1, column 3 has 'oops'"),
         ("1,2\n" + BARE, "line 1 ends at column 2, but line 2 at column 3"),
         (CLEAN + "7,8\n", "line 4 ends at column 2, but line 1 at column 3"),
         (CLEAN + "7,8,9,10\n", "line 4 ends at column 4"),
-        (CLEAN + "Total,3.25,6003\n", "line 4, column 1 .* has 'Total'"),
         (CLEAN + '7,"8,9\n1,2,3\n', "line 4"),
-        ("5.1,3.5,setosa\n4.9,3,setosa\n", "line 1, column 3 has 'setosa'.*delete it"),
-        ("day,y\n2024-01-01,1\n2024-01-02,2\n", r"line 2, column 1 \('day'\).*delete it"),
-        ("who;y\nAnn Lee;1,5\nBo;2,5\n", r"line 2, column 1 \('who'\).*delete it"),
+        ("5.1,3.5,setosa\n4.9,3,setosa\n", "the target has 1"),
+        ("day,y\n2024-01-01,1\n2024-01-02,2\n", "no column is left.*'day'.*dates"),
+        ("who;y\nAnn Lee;1,5\nBo;2,5\n", "no column is left.*'who'.*identifiers"),
         (",b,y\n" + BARE, "line 1, column 1 has no name"),
         ("a;y\n1,5;2\n1.5;3\n", "line 2, .* '1,5', but line 3, .* '1.5'.*different decimal marks"),
         ("a;y\n1,234;2\n5;3\n", "line 2, column 1 .* '1,234'.*decimals or thousands"),
         ("a;y\n1.234;2\n5.678;3\n", "decimals or thousands"),
         ("a\ty\n1.234\t2\n950\t3\n", "decimals or thousands"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "gzip file is damaged"),
-        (b"PAR1\x15\x04\x15\x30\x15\x2c\x4c\x15\x06\x15\x00\x12\x00\x00PAR1", "Save it as CSV"),
-        (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(504), "Save it as CSV"),
+        (
+            b"PAR1\x15\x04\x15\x30\x15\x2c\x4c\x15\x06\x15\x00\x12\x00\x00PAR1",
+            "Parquet file is damaged",
+        ),
+        (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(504), "cannot read it as a workbook"),
+        (b"PK\x03\x04" + bytes(50), "damaged or locked"),
+        (b"\x89PNG\r\n\x1a\n" + bytes(range(256)), "neither text"),
     ],
 )
 def test_refusals_name_the_place_and_the_remedy(read, content, message):
@@ -181,9 +188,10 @@ def test_refusals_name_the_place_and_the_remedy(read, content, message):
 
 def test_paths_that_are_not_tables(tmp_path):
     with zipfile.ZipFile(tmp_path / "book.xlsx", "w") as book:
-        book.writestr("xl/workbook.xml", CLEAN)
+        book.writestr("a.csv", CLEAN)
+        book.writestr("b.csv", CLEAN)
     for name, message in [
-        ("book.xlsx", "as CSV"),
+        ("book.xlsx", "unpack it"),
         ("absent.csv", "Check the path"),
         ("", "folder"),
     ]:
@@ -263,7 +271,8 @@ def test_published_files_agree_with_numpy(name, options, target):
     assert data.target_name == target
 
 
-@pytest.mark.parametrize("name", ["ENB2012_data.xlsx", "Concrete_Data.xls"])
-def test_published_workbooks_are_refused(name):
-    with pytest.raises(ValueError, match="Save it as CSV"):
-        read_table(shared(name))
+def test_published_workbooks_have_their_documented_targets():
+    energy = read_table(shared("ENB2012_data.xlsx"), "y1", drop="Y2")
+    concrete = read_table(shared("Concrete_Data.xls"))
+    assert (energy.X.shape, concrete.X.shape, energy.notes) == ((768, 8), (1030, 8), ())
+    assert [energy.y.std(), concrete.y.std()] == pytest.approx([10.08, 16.70], abs=0.005)

@@ -1,11 +1,14 @@
 """Inputs and labels that travel together, with an optional test set."""
 
+import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
 
-from bayesnet_fl.checks import as_count, as_inputs, as_labels, as_seed
+from bayesnet_fl.checks import as_count, as_inputs, as_labels, as_seed, column_names
+from bayesnet_fl.data.classes import as_class_labels, class_indices
+from bayesnet_fl.data.columns import Column
 from bayesnet_fl.data.scaling import Scaling
 
 Transform = Callable[[np.ndarray], np.ndarray]
@@ -16,16 +19,19 @@ class Data:
     """A data set. Its methods return new ones.
 
     Attributes:
-        X: Training inputs, (points, features).
+        X: Training inputs, (points, features), or for images and sequences (points, …, channels).
         y: Training labels, (points,) or (points, outputs).
         X_test: Test inputs, or None.
         y_test: Test labels, or None.
-        feature_names: One name per column of `X`; x1, x2, … unless given.
+        feature_names: One name per number in a point: a DataFrame's, or else x1, x2, …
         target_name: What the labels are.
         shared_scale: Whether all columns have the same unit, as pixels do. `standardized` then
             divides them by one overall standard deviation.
         scaling: What `standardized` applied, or None.
         notes: What the reader of a file assumed or left out, in plain sentences.
+        classes: For classification, the classes' names. The labels are then −1 and +1 for two of
+            them, and one-hot rows for more.
+        columns: The table's columns that the features come from, with their categories.
     """
 
     X: np.ndarray
@@ -38,19 +44,21 @@ class Data:
     shared_scale: bool = False
     scaling: Scaling | None = None
     notes: tuple[str, ...] = ()
+    classes: tuple[str, ...] | None = None
+    columns: tuple[Column, ...] | None = None
 
     def __post_init__(self) -> None:
         X = as_inputs("X", self.X)
         y = as_labels("y", self.y, len(X))
         if (self.X_test is None) != (self.y_test is None):
             raise ValueError("Give both `X_test` and `y_test`, or neither.")
-        names = tuple(map(str, self.feature_names))
-        names = names or tuple(f"x{column + 1}" for column in range(X.shape[1]))
-        if len(names) != X.shape[1]:
-            raise ValueError(f"`feature_names` has {len(names)} names for {X.shape[1]} columns.")
+        names, count = tuple(map(str, self.feature_names)), math.prod(X.shape[1:])
+        names = names or column_names(self.X) or tuple(f"x{i + 1}" for i in range(count))
+        if len(names) != count:
+            raise ValueError(f"`feature_names` has {len(names)} names for {count} columns.")
         vars(self).update(X=X, y=y, feature_names=names)
         if self.X_test is not None:
-            X_test = as_inputs("X_test", self.X_test, like=X)
+            X_test = as_inputs("X_test", self.X_test, like=X, names=names)
             y_test = as_labels("y_test", self.y_test, len(X_test), like=y)
             vars(self).update(X_test=X_test, y_test=y_test)
 
@@ -77,14 +85,36 @@ class Data:
         train, test = order[:n_train], order[n_train : n_train + n_test]
         return replace(self, X=X[train], y=y[train], X_test=X[test], y_test=y[test])
 
+    def classified(self) -> "Data":
+        """Take each value of the labels as a class, or each column if they are one-hot already."""
+        if self.classes is not None:
+            return self
+        data = self.unstandardized()
+        y = data.y if data.y_test is None else np.concatenate([data.y, data.y_test])
+        if y[0].size == 1:
+            values, indices = np.unique(y.ravel(), return_inverse=True)
+        elif np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all():
+            values, indices = np.arange(y.shape[1]), class_indices(y)
+        else:
+            raise ValueError("Labels with several columns must be one-hot to name classes.")
+        labels, y_test = np.split(as_class_labels(indices, len(values)), [len(data.y)])
+        names = tuple(f"{value:.15g}" for value in values)
+        return replace(data, y=labels, y_test=y_test if len(y_test) else None, classes=names)
+
     def standardized(self) -> "Data":
         """Centre and scale inputs and labels, by the training rows' statistics alone.
 
         A constant column is only centred. A nearly constant one is divided by its largest
-        excursion. `unstandardized` undoes it all.
+        excursion. Images and sequences are treated channel by channel, and one-hot labels share
+        one scale. `unstandardized` undoes it all.
         """
         original = self.unstandardized()
-        scaling = Scaling.of(original.X, original.y, shared_scale=self.shared_scale)
+        scaling = Scaling.of(
+            original.X,
+            original.y,
+            shared_scale=self.shared_scale,
+            shared_label_scale=bool(self.classes),
+        )
         return original._transformed(scaling.scale_inputs, scaling.scale_labels, scaling)
 
     def unstandardized(self) -> "Data":
@@ -106,6 +136,7 @@ class Data:
     def __repr__(self) -> str:
         n_test = 0 if self.X_test is None else len(self.X_test)
         return (
-            f"Data({len(self.X)} training and {n_test} test rows, {self.X.shape[1]} features, "
+            f"Data({len(self.X)} training and {n_test} test rows, "
+            f"{len(self.feature_names)} features, "
             f"target {self.target_name!r}{', standardised' if self.scaling else ''})"
         )

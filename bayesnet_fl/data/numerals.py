@@ -1,78 +1,87 @@
 """From text cells to numbers, with one decimal mark for the whole table."""
 
 import re
-from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 
-GAPS = " '’\u00a0\u2009\u202f"
-MISSING = re.compile(r"|[-?.]|na|n/a|[-+]?(nan|inf|infinity)|null|none|<na>|#n/a|#\S+[!?]", re.I)
+from bayesnet_fl.data.grid import Grid
+from bayesnet_fl.data.spellings import COMMA, GAPS, POINT, Amount, Typed, amount
 
 
-def _pattern(decimal: str, thousands: str) -> re.Pattern[str]:
-    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?P<mark>[{thousands}{GAPS}])\d{{3}}(?:(?P=mark)\d{{3}})*)"
-    return re.compile(rf"[-+−]?(?:{whole}(?:[{decimal}]\d+|\.)?|[{decimal}]\d+)(?:[eE][-+−]?\d+)?")
+def to_numbers(grid: Grid) -> tuple[np.ndarray, list[str]]:
+    """Return the cells' values, with NaN where there is none, and notes on their spelling."""
+    if grid.separator:
+        return _from_text(grid, grid.cells)
+    typed = np.frompyfunc(lambda cell: isinstance(cell, Typed), 1, 1)(grid.cells).astype(bool)
+    values, notes = _from_text(grid, np.where(typed, "0", grid.cells))
+    values[typed] = grid.cells[typed].astype(float)
+    return np.where(np.isfinite(values), values, np.nan), notes
 
 
-POINT, COMMA = _pattern(".", ","), _pattern(",", ".")
-
-
-def is_number(cell: str) -> bool:
-    return bool(POINT.fullmatch(cell) or COMMA.fullmatch(cell))
-
-
-def is_name(cell: str) -> bool:
-    return not (is_number(cell) or MISSING.fullmatch(cell))
-
-
-def to_numbers(
-    cells: np.ndarray, separator: str, place: Callable[[int, int], str]
-) -> tuple[np.ndarray, list[str]]:
-    """Return a grid's values and notes on their spelling. `place` names a row and column."""
+def _from_text(grid: Grid, cells: np.ndarray) -> tuple[np.ndarray, list[str]]:
     # Each spelling is parsed once; `texts` keeps the order of the file.
     codes, texts = pd.factorize(cells.ravel())
-    codes = codes.reshape(cells.shape)
+    codes, amounts = codes.reshape(cells.shape), [amount(text) for text in texts]
 
     def first(mask: np.ndarray) -> str:
-        row, column = np.argwhere(mask[codes])[0]
-        return f"{place(row, column)} has {cells[row, column][:40]!r}"
+        return grid.quote(*np.argwhere(mask[codes])[0])
 
-    point = _parse(texts, POINT, str.maketrans("−", "-", "," + GAPS))
-    comma = _parse(texts, COMMA, str.maketrans("−,", "-.", "." + GAPS))
-    by_point, by_comma = np.isfinite(point), np.isfinite(comma)
-    if (unreadable := ~by_point & ~by_comma).any():
-        row, column = np.argwhere(unreadable[codes])[0]
-        remedy = "Put a plain number there, or delete the row."
-        if unreadable[codes[:, column]].all():
-            remedy = "The column holds no plain numbers: delete it, or write it as numbers."
-        if not cells[row, column]:
-            raise ValueError(f"{place(row, column)} is empty. {remedy}")
-        raise ValueError(f"{first(unreadable)}, which is not a finite number. {remedy}")
-    if not by_point.all() and not by_comma.all():
+    point = _parse(amounts, POINT, str.maketrans("−", "-", "," + GAPS))
+    comma = _parse(amounts, COMMA, str.maketrans("−,", "-.", "." + GAPS))
+    readable = np.isfinite(point) | np.isfinite(comma)
+    needs_point, needs_comma = readable & np.isnan(comma), readable & np.isnan(point)
+    has_commas = any("," in text for text in texts[readable])
+    if needs_point.any() and needs_comma.any():
         raise ValueError(
-            f"{first(~by_point)}, but {first(~by_comma)}. These need different decimal marks: "
+            f"{first(needs_comma)}, but {first(needs_point)}. These need different decimal marks: "
             "use one throughout."
         )
-    if by_point.all() and by_comma.all() and (differs := point != comma).any():
+    if not (needs_point | needs_comma).any() and (differs := readable & (point != comma)).any():
         # 1.234 is a plain decimal, unless the table looks like a European spreadsheet's.
         marked = differs[codes]
-        among_integers = separator not in ", " and (marked.any(axis=0) & ~marked.all(axis=0)).any()
-        if separator == ";" or among_integers or any("," in text for text in texts):
+        among_integers = (marked.any(axis=0) & ~marked.all(axis=0)).any()
+        if (
+            grid.separator == ";"
+            or has_commas
+            or (grid.separator in ("\t", "|") and among_integers)
+        ):
             raise ValueError(
                 f"{first(differs)}, and no cell shows whether that mark is for decimals or "
                 "thousands. Remove thousands marks, or add a 0 to the end of that decimal."
             )
-    notes = []
-    if not by_point.all() and any("," in text for text in texts):
-        notes.append("Commas in numbers were read as decimal marks.")
-    pattern, values = (POINT, point) if by_point.all() else (COMMA, comma)
-    for text, value in zip(texts, values, strict=True):
-        if abs(value) >= 1000 and (match := pattern.fullmatch(text)) and match["mark"]:
-            notes.append(f"Thousands marks were removed: {text} was read as {value:.15g}.")
+    pattern, values = (COMMA, comma) if needs_comma.any() else (POINT, point)
+    notes = ["Commas in numbers were read as decimal marks."] * (pattern is COMMA and has_commas)
+    for code in np.flatnonzero(np.abs(values) >= 1000):
+        if (match := pattern.fullmatch(amounts[code].digits)) and match["mark"]:
+            read = f"{texts[code]} was read as {values[code]:.15g}"
+            notes.append(f"Thousands marks were removed: {read}.")
             break
+    units = np.array([own.unit for own in amounts], dtype=object)
+    if (dressed := np.flatnonzero(readable & (units != ""))).size:
+        _check_units(grid, np.where(readable & (values != 0), units, np.nan)[codes])
+        read = f"{texts[dressed[0]]} was read as {values[dressed[0]]:.15g}"
+        notes.append(f"Currency and per cent signs were taken off: {read}.")
     return values[codes], notes
 
 
-def _parse(texts: np.ndarray, pattern: re.Pattern[str], plain: dict[int, int | None]) -> np.ndarray:
-    return np.array([float(t.translate(plain)) if pattern.fullmatch(t) else np.nan for t in texts])
+def _parse(
+    amounts: list[Amount], pattern: re.Pattern[str], plain: dict[int, int | None]
+) -> np.ndarray:
+    values = np.array(
+        [
+            factor * float(digits.translate(plain)) if pattern.fullmatch(digits) else np.nan
+            for digits, factor, _ in amounts
+        ]
+    )
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def _check_units(grid: Grid, units: np.ndarray) -> None:
+    """A bare number may share a column with one currency, but 5 beside 7% could mean either."""
+    for column, own in enumerate(units.T):
+        kinds = [unit for unit in pd.unique(own) if isinstance(unit, str)]
+        kinds = kinds if "%" in kinds else list(filter(None, kinds))
+        if len(kinds) > 1:
+            first, second = (grid.quote(own.tolist().index(unit), column) for unit in kinds[:2])
+            raise ValueError(f"{first}, but {second}. Write the column in one unit.")

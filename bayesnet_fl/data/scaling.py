@@ -20,14 +20,14 @@ class Scaling:
     y_scale: np.ndarray
 
     @classmethod
-    def of(cls, X: np.ndarray, y: np.ndarray, *, shared_scale: bool) -> "Scaling":
-        x_mean = X.mean(axis=0)
-        if shared_scale:
-            overall = np.sqrt(np.mean(X.var(axis=0)))
-            x_scale = np.full(X.shape[1], _unless_rounding(overall, X.ravel()))
-        else:
-            x_scale = _unless_rounding(_column_spread(X), X)
-        return cls(x_mean, x_scale, np.asarray(y.mean(axis=0)), _unless_rounding(y.std(axis=0), y))
+    def of(
+        cls, X: np.ndarray, y: np.ndarray, *, shared_scale: bool, shared_label_scale: bool = False
+    ) -> "Scaling":
+        """All positions of an image or sequence get the same, since they share their weights."""
+        X = X.reshape(-1, X.shape[-1])
+        x_scale = _shared_spread(X) if shared_scale else _unless_rounding(_column_spread(X), X)
+        y_scale = _shared_spread(y) if shared_label_scale else _unless_rounding(y.std(axis=0), y)
+        return cls(X.mean(axis=0), x_scale, np.asarray(y.mean(axis=0)), y_scale)
 
     def scale_inputs(self, X: np.ndarray) -> np.ndarray:
         return (X - self.x_mean) / self.x_scale
@@ -40,6 +40,11 @@ class Scaling:
 
     def restore_labels(self, y: np.ndarray) -> np.ndarray:
         return y * self.y_scale + self.y_mean
+
+
+def _shared_spread(values: np.ndarray) -> np.ndarray:
+    overall = np.sqrt(np.mean(values.var(axis=0)))
+    return np.full(values.shape[1:], _unless_rounding(overall, values.ravel()))
 
 
 def _column_spread(X: np.ndarray) -> np.ndarray:

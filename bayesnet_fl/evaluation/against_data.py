@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesnet_fl.checks import as_count, as_inputs, as_labels, as_seed, check_choice
+from bayesnet_fl.checks import as_count, as_labels, as_seed, check_choice
 from bayesnet_fl.evaluation.cross_validation import cross_validate
 from bayesnet_fl.evaluation.fits import check_comparable
 from bayesnet_fl.fit import Fit
@@ -69,9 +69,8 @@ def _on_test_set(fits: Mapping[str, Fit], X_test: Any, y_test: Any) -> dict[str,
             "A test set needs both `X_test` and `y_test`. Hold some rows out with `Data.split`, or "
             "give neither to cross-validate."
         )
-    training = next(iter(fits.values())).problem
-    inputs = as_inputs("X_test", X_test, like=training.X)
-    labels = as_labels("y_test", y_test, len(inputs), like=training.y)
+    first = next(iter(fits.values()))
+    labels = as_labels("y_test", y_test, len(first._inputs(X_test, "X_test")), like=first.problem.y)
     predictions = {name: fit.predict(X_test) for name, fit in fits.items()}
     return {
         name: HeldOut(own.log_density(labels), (labels - own.mean).reshape(len(labels), -1))

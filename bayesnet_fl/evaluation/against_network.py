@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesnet_fl.checks import as_inputs, as_positive
+from bayesnet_fl.checks import as_positive
 from bayesnet_fl.evaluation.fits import check_comparable
 from bayesnet_fl.fit import Fit
 
@@ -42,7 +42,7 @@ def agreement(
         )
     if len(fits) == 1:
         raise ValueError("`fits` holds only the reference. Add a fit to set beside it.")
-    as_inputs("X_test", X_test, like=fits[reference].problem.X)
+    fits[reference]._inputs(X_test, "X_test")
 
     expected = _estimates(fits[reference], X_test)
     rows = {}

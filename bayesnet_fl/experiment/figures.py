@@ -1,54 +1,61 @@
 """The report's figures. They hold none of the user's text, which a font might not cover."""
 
-import numpy as np
+from typing import NamedTuple
+
 from matplotlib.figure import Figure
 
+from bayesnet_fl import plot
 from bayesnet_fl.experiment.study import Study
-
-COLOURS = {"nngp": "#0072b2", "scaling": "#d55e00", "adaptation": "#009e73"}
-TRACES = {
-    "collapsed_log_likelihood": "log-likelihood",
-    "readout_norm": "readout norm Q",
-    "kernel_trace": "last kernel's mean diagonal",
-}
+from bayesnet_fl.plot.checking import TRACES
 
 
-def theory_against_network(study: Study) -> Figure:
-    """Each theory's predictive mean and standard deviation against the network's."""
-    predictions = {name: fit.predict(study.plan.data.X_test) for name, fit in study.fits.items()}
-    network = predictions.pop("network")
-    figure = Figure(figsize=(3.2 * len(predictions), 6.2), layout="constrained")
-    grid = figure.subplots(2, len(predictions), sharex="row", sharey="row", squeeze=False)
-    for column, (name, theory) in zip(grid.T, predictions.items(), strict=True):
-        pairs = (network.mean, theory.mean), (np.sqrt(network.var), np.sqrt(theory.var))
-        for axes, (x, y), quantity in zip(
-            column, pairs, ("mean", "standard deviation"), strict=True
-        ):
-            axes.scatter(x, y, s=7, alpha=0.5, linewidths=0, color=COLOURS[name])
-            axes.axline((x[0], x[0]), slope=1, color="0.3", linewidth=0.8)
-            axes.set_xlabel(f"network's {quantity}")
-            axes.spines[["top", "right"]].set_visible(False)
-        column[0].set_title(name if theory.converged else f"{name} (not converged)")
-    grid[0, 0].set_ylabel("theory's mean")
-    grid[1, 0].set_ylabel("theory's standard deviation")
-    _flag_unconverged(figure, study)
-    return figure
+class Illustration(NamedTuple):
+    title: str
+    caption: str
+    figure: Figure
 
 
-def traces(study: Study) -> Figure:
-    """The network's chains, one line each."""
-    posterior = study.fits["network"].to_arviz()["posterior"].isel(layer=-1)
-    figure = Figure(figsize=(9.6, 5.4), layout="constrained")
-    rows = figure.subplots(len(TRACES), sharex=True)
-    for axes, (name, label) in zip(rows, TRACES.items(), strict=True):
-        axes.plot(posterior[name].to_numpy().T, linewidth=0.6, alpha=0.75)
-        axes.set_title(label, loc="left", fontsize=10)
-        axes.spines[["top", "right"]].set_visible(False)
-    rows[-1].set_xlabel("draw")
-    _flag_unconverged(figure, study)
-    return figure
+def illustrations(study: Study) -> list[Illustration]:
+    return [_against_data(study), _against_network(study), _traces(study)]
 
 
-def _flag_unconverged(figure: Figure, study: Study) -> None:
-    if not study.fits["network"].diagnostics.converged:
-        figure.suptitle("The network did not converge", color="#b00020")
+def _against_data(study: Study) -> Illustration:
+    figure = Figure(figsize=(9.6, 3.9), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    plot.predictions(study.fits["network"], *study.plan.test, ax=left)
+    plot.calibration(study.fits, *study.plan.test, ax=right)
+    if not left.get_xlabel().startswith("row, "):
+        left.set_xlabel("the input")
+    left.set_ylabel("target" if study.plan.data.y.ndim == 1 else "first output")
+    caption = (
+        "Left: the network's predictions, and the test rows as dots. Right: how often each "
+        "interval holds the true value. Honest error bars stay in the grey band; below it they "
+        "are too narrow."
+    )
+    return Illustration("Predictions and their error bars", caption, figure)
+
+
+def _against_network(study: Study) -> Illustration:
+    theories = [name for name in study.fits if name != "network"]
+    figure = Figure(figsize=(3.2 * max(len(theories), 2), 6.2), layout="constrained")
+    grid = figure.subplots(2, len(theories), sharex="row", sharey="row", squeeze=False)
+    for column, name in zip(grid.T, theories, strict=True):
+        pair = {own: study.fits[own] for own in ("network", name)}
+        for ax, quantity in zip(column, ("mean", "sd"), strict=True):
+            plot.theory_against_network(pair, study.plan.test[0], quantity=quantity, ax=ax)
+            ax.xaxis.label.set_fontsize(9)
+    for ax in grid[:, 1:].flat:
+        ax.set_ylabel("")
+    caption = (
+        "One dot per test row, in the target's units and without label noise. A theory that "
+        "matches the network lies on the line."
+    )
+    return Illustration("Theory against network", caption, figure)
+
+
+def _traces(study: Study) -> Illustration:
+    count = len(TRACES) + len(study.fits["network"].net.hyperpriors)
+    figure = Figure(figsize=(9.6, 1.8 * count), layout="constrained")
+    plot.traces(study.fits["network"], axes=figure.subplots(count, sharex=True))
+    caption = "One colour per chain, after warm-up. Healthy chains overlap and do not drift."
+    return Illustration("The network's chains", caption, figure)

@@ -1,31 +1,28 @@
 """Turning a user's request into split data and a network, before any slow work starts."""
 
-from dataclasses import dataclass
-from pathlib import Path
+import shlex
+from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 
-from bayesnet_fl import data as datasets
 from bayesnet_fl.data import Data
-from bayesnet_fl.networks import MLP, Network
+from bayesnet_fl.experiment import dataset
+from bayesnet_fl.experiment.dataset import DataRequest
+from bayesnet_fl.networks import Network
+from bayesnet_fl.networks.description import ARCHITECTURES
 from bayesnet_fl.theory.tuning import tunable_variances
 
-DEFAULT_TRAIN, DEFAULT_TEST = 300, 2000
-BUILT_IN = ("digits", "diabetes", "ising")
+BY_NAME = {name.lower(): kind for name, kind in ARCHITECTURES.items()}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """What to compare. `variances` holds those that were given; the others are tuned."""
+    """What to compare. Variances that are not among the network's `settings` are tuned."""
 
-    source: str
-    target: str | None
-    train: int | None
-    test: int | None
-    width: int
-    depth: int
-    activation: str
-    variances: dict[str, float]
+    data: DataRequest
+    architecture: str
+    settings: dict[str, Any]
     infer_noise: bool
     seed: int
     target_ess: int
@@ -38,59 +35,71 @@ class Plan:
 
     request: Request
     data: Data
-    test_rows: int
     net: Network
     to_tune: tuple[str, ...]
     notes: tuple[str, ...]
 
+    @property
+    def test(self) -> tuple[np.ndarray, np.ndarray]:
+        assert self.data.X_test is not None
+        assert self.data.y_test is not None
+        return self.data.X_test, self.data.y_test
+
 
 def plan(request: Request) -> Plan:
-    net = MLP(request.width, depth=request.depth, activation=request.activation)
-    net = net.replace(**request.variances)
+    net = build_network(request.architecture, request.settings)
     if net.noise == 0:
         raise ValueError("--noise must be above 0, or the network cannot be sampled.")
-    whole = _load(request)
-    rows = len(whole.X)
-    if rows < 3:
-        raise ValueError(f"{request.source} has {rows} rows, but training and testing need 3.")
-    train = request.train or min(DEFAULT_TRAIN, int(0.8 * rows))
-    test = request.test or max(min(DEFAULT_TEST, rows - train), 1)
-    if train + test > rows:
-        raise ValueError(
-            f"{request.source} has {rows:,} rows: too few for {train:,} to train on and {test:,} "
-            "to test on. Lower --train or --test."
-        )
-    data = whole.split(train, test, request.seed)
-    if np.ptp(data.y) == 0:
-        raise ValueError(
-            f"The target {data.target_name!r} is {data.y[0]:g} in every training row, so there is "
-            "nothing to learn. Choose another --target, or raise --train."
-        )
-
-    notes = list(data.notes)
-    if request.train is None and train == DEFAULT_TRAIN:
-        notes.append(f"Training takes {train} rows by default; --train changes that.")
-    if unused := rows - train - test:
-        notes.append(f"{unused:,} of {rows:,} rows are unused; --train and --test take more.")
-    if "g_hidden" in request.variances and request.depth == 1:
+    data = data_for(net, request.data, request.seed)
+    notes, tunable = list(data.notes), tunable_variances(net, data.X)
+    if "g_hidden" in request.settings and "g_hidden" not in tunable:
         notes.append("--g-hidden has no effect with one hidden layer.")
-    to_tune = tuple(
-        name for name in tunable_variances(net, data.X) if name not in request.variances
-    )
-    return Plan(request, data, test, net, to_tune, tuple(notes))
+    to_tune = tuple(name for name in tunable if name not in request.settings)
+    return Plan(request, data, net, to_tune, tuple(notes))
 
 
-def _load(request: Request) -> Data:
-    source = request.source
-    if source not in BUILT_IN:
-        if not Path(source).expanduser().exists():
-            raise ValueError(
-                f"There is no file {source}. Give a table, or one of {', '.join(BUILT_IN)}."
-            )
-        return datasets.read_table(source, request.target)
-    if request.target is not None:
-        raise ValueError(f"--target is for tables; the built-in {source} has its own.")
-    if source == "ising":
-        rows = (request.train or DEFAULT_TRAIN) + (request.test or 500)
-        return datasets.ising(rows, 0, seed=request.seed)
-    return datasets.digits() if source == "digits" else datasets.diabetes()
+def build_network(architecture: str, settings: dict[str, Any]) -> Network:
+    if architecture.lower() not in BY_NAME:
+        raise ValueError(
+            f"The architecture must be one of {', '.join(BY_NAME)}; got {architecture!r}."
+        )
+    try:
+        return BY_NAME[architecture.lower()](1).replace(**{"depth": None, **settings})
+    except TypeError as error:
+        raise ValueError(str(error)) from None
+
+
+def data_for(net: Network, request: DataRequest, seed: int) -> Data:
+    try:
+        net.check_inputs("X", (1, 1))
+        flat = True
+    except ValueError:
+        flat = False
+    whole = dataset.load(request, seed, flat=flat)
+    if not flat and whole.X.ndim == 2:
+        raise ValueError(
+            f"A {type(net).__name__} needs each row's {whole.X.shape[1]} numbers arranged, "
+            "channels last. Give --input-shape, such as 8,8,1 for an image or 24,3 for a series."
+        )
+    net.check_inputs("X", whole.X.shape)
+    return dataset.split(whole, request, seed)
+
+
+def command(plan: Plan) -> str:
+    """The command line that repeats a plan, with its defaults spelt out."""
+    request = plan.request
+    flags = {field.name: getattr(request.data, field.name) for field in fields(DataRequest)}
+    flags |= {"train": len(plan.data.X), "test": len(plan.test[0]), "dim": None, "p": None}
+    flags["input_shape"] = ",".join(map(str, flags["input_shape"] or ())) or None
+    common = [field.name for field in fields(Network)][:8]
+    flags["architecture"] = request.architecture
+    flags |= {name: value for name, value in request.settings.items() if name in common}
+    flags["set"] = tuple(f"{k}={v}" for k, v in request.settings.items() if k not in common)
+    flags |= {"noise": "infer"} if request.infer_noise else {}
+    flags |= {name: getattr(request, name) for name in ("seed", "target_ess", "max_seconds")}
+    words = ["bayesnet-fl", "compare", flags.pop("source")]
+    for name, values in flags.items():
+        for value in values if isinstance(values, tuple) else [values]:
+            if value is not None and value is not False:
+                words += [f"--{name.replace('_', '-')}"] + ([] if value is True else [str(value)])
+    return shlex.join(words)

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from bayesnet_fl.experiment import report, wording
+from bayesnet_fl.experiment.advice import advice
+from bayesnet_fl.experiment.plan import command
 from bayesnet_fl.experiment.study import TITLES, Study
 from bayesnet_fl.files import replacing
 from bayesnet_fl.fit.archive import is_saved_fit
@@ -17,7 +19,7 @@ SUMMARY_FORMAT, SUMMARY_VERSION = "bayesnet-fl summary", 1
 # What the start of each text file holds if it is ours.
 SIGNATURES = {
     "summary.json": f'"format": "{SUMMARY_FORMAT}"',
-    "report.html": 'name="generator" content="bayesnet-fl',
+    "report.html": report.SIGNATURE,
 }
 
 
@@ -68,13 +70,15 @@ def _summary(study: Study) -> dict[str, Any]:
     return {
         "format": SUMMARY_FORMAT,
         "format_version": SUMMARY_VERSION,
+        "headline": wording.headline(study),
         "verdict": wording.study_verdict(study),
         "data": {
-            "source": request.source,
+            "source": request.data.source,
             "target": data.target_name,
             "n_train": len(data.X),
-            "n_test": study.plan.test_rows,
-            "n_features": data.X.shape[1],
+            "n_test": len(study.plan.test[0]),
+            "n_features": len(data.feature_names),
+            "classes": data.classes,
         },
         "seed": request.seed,
         "net": describe(study.net),
@@ -85,7 +89,9 @@ def _summary(study: Study) -> dict[str, Any]:
             for name, fit in study.fits.items()
         },
         "agreement": distances,
-        "notes": study.notes,
+        "notes": [*study.plan.notes, *study.notes, *map(str, advice(study))],
+        "command": command(study.plan),
+        "versions": report.versions(),
     }
 
 

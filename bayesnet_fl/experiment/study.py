@@ -1,8 +1,9 @@
 """Fitting the network and its theories to one data set, and judging them."""
 
+import math
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,9 @@ from numpyro.distributions import LogUniform
 
 from bayesnet_fl.evaluation import agreement, compare
 from bayesnet_fl.experiment.plan import Plan
+from bayesnet_fl.experiment.scores import plain_scores
 from bayesnet_fl.fit import ConvergenceWarning, Fit
+from bayesnet_fl.fit.base import in_original_units
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.networks import Network
 from bayesnet_fl.sampling import sample
@@ -34,6 +37,8 @@ KEPT_DRAWS = 800
 # An inferred noise has a prior that is uniform in its logarithm, up to this.
 MOST_INFERRED_NOISE = 10.0
 MOST_POINTS_FOR_DEEP_ADAPTATION = 100
+# Summed over the training rows. Each holds thousands of particles.
+MOST_POSITIONS_FOR_ADAPTATION = 7000
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,7 @@ class Study:
     comparison: pd.DataFrame
     agreement: pd.DataFrame
     notes: tuple[str, ...]
+    tuning_messages: tuple[str, ...]
 
     @property
     def converged(self) -> bool:
@@ -57,12 +63,12 @@ class Study:
 
 def run_study(plan: Plan, announce: Callable[[str], None]) -> Study:
     """Tune once, make every fit with the same network, and compare. `announce` hears each stage."""
-    request, raw, data = plan.request, plan.data, plan.data.standardized()
+    request, data = plan.request, plan.data.standardized()
     if plan.to_tune:
         announce(f"Tuning {', '.join(plan.to_tune)} by the NNGP's evidence")
-    problem = Problem.checked(plan.net, data.X, data.y)
+    problem = Problem.checked(plan.net, data.X, data.y, any_scale=True)
     tuned = maximise_evidence(problem, plan.to_tune, LEAST_TUNED_NOISE)
-    notes = [*plan.notes, *tuned.messages]
+    notes = []
 
     limits: dict[str, Any] = {"seed": request.seed, "max_seconds": request.max_seconds}
     # The quick ones come first, so that a problem with the data shows at once.
@@ -74,17 +80,14 @@ def run_study(plan: Plan, announce: Callable[[str], None]) -> Study:
         ),
         "adaptation": partial(kernel_adaptation, **limits),
     }
-    if "g_out" in plan.to_tune:
+    if "g_out" in plan.to_tune and problem.outputs == 1:
         notes.append(
             "Tuning g_out gives the NNGP's kernel its best scale already, so kernel scaling "
             "coincides with it. Give --g-out to tell them apart."
         )
-    if request.depth > 1 and len(data.X) > MOST_POINTS_FOR_DEEP_ADAPTATION:
-        del fitters["adaptation"]
-        notes.append(
-            "Kernel adaptation is left out: in a deep network it is slow beyond "
-            f"{MOST_POINTS_FOR_DEEP_ADAPTATION} training rows."
-        )
+    for name, reason in _out_of_reach(problem).items():
+        del fitters[name]
+        notes.append(f"{TITLES[name].capitalize()} is left out: {reason}.")
     fits, net = {}, tuned.net
     if request.infer_noise:
         # The theories have to wait for the sampled noise.
@@ -104,21 +107,36 @@ def run_study(plan: Plan, announce: Callable[[str], None]) -> Study:
                 f"prior uniform in its logarithm between {LEAST_TUNED_NOISE:g} and "
                 f"{MOST_INFERRED_NOISE:g}. The theories take its median, {median:.3g}."
             )
-        fits[name] = replace(
-            fit, scaling=data.scaling, feature_names=raw.feature_names, target_name=raw.target_name
-        )
+        fits[name] = in_original_units(fit, data)
     fits = {name: fits[name] for name in TITLES if name in fits}
     for name, fit in fits.items():
-        status = "" if fit.diagnostics.converged else " (NOT CONVERGED)"
-        if fit.diagnostics.messages:
-            notes.append(f"{name}{status}: {' '.join(fit.diagnostics.messages)}")
+        if fit.diagnostics.converged and fit.diagnostics.messages:
+            notes.append(f"{name}: {' '.join(fit.diagnostics.messages)}")
 
     announce("Comparing")
+    scores = {name: plain_scores(fit, *plan.test) for name, fit in fits.items()}
     return Study(
         plan,
         net,
         fits,
-        compare(fits, raw.X_test, raw.y_test),
-        agreement(fits, raw.X_test, tolerance=TOLERANCE),
+        compare(fits, *plan.test).join(pd.DataFrame.from_dict(scores, orient="index")),
+        agreement(fits, plan.test[0], tolerance=TOLERANCE),
         tuple(notes),
+        tuned.messages,
     )
+
+
+def _out_of_reach(problem: Problem) -> dict[str, str]:
+    """The theories to leave out, and why."""
+    net, shape = problem.net, problem.X.shape
+    if not net.is_gaussian:
+        return dict.fromkeys(("scaling", "adaptation"), "it needs normal weights")
+    if net.unrolled_depth(shape) > 1 and shape[0] > MOST_POINTS_FOR_DEEP_ADAPTATION:
+        most = MOST_POINTS_FOR_DEEP_ADAPTATION
+        return {
+            "adaptation": f"in a deep or recurrent network it is slow beyond {most} training rows"
+        }
+    if len(shape) > 2 and math.prod(shape[:-1]) > MOST_POSITIONS_FOR_ADAPTATION:
+        most = MOST_POSITIONS_FOR_ADAPTATION
+        return {"adaptation": f"it is slow beyond {most:,} positions, over all training rows"}
+    return {}

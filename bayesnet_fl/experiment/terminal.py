@@ -1,10 +1,14 @@
 """A study as the terminal shows it."""
 
+from collections.abc import Iterable
+
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
 from bayesnet_fl.experiment import wording
+from bayesnet_fl.experiment.advice import advice
+from bayesnet_fl.experiment.plan import Plan
 from bayesnet_fl.experiment.study import Study
 
 
@@ -13,19 +17,36 @@ def plain_console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
+def show_plan(plan: Plan, console: Console) -> None:
+    for line in wording.what_was_read(plan):
+        console.print(line, soft_wrap=True)
+    show_notes(plan.notes, console)
+
+
+def show_notes(notes: Iterable[str], console: Console) -> None:
+    for note in notes:
+        console.print(f"Note: {note}", soft_wrap=True)
+
+
+def show_table(table: wording.Table, console: Console) -> None:
+    grid = Table(*table.header, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    grid.collapse_padding = True
+    for column in grid.columns[1:]:
+        column.justify = "right"
+    for row in table.rows:
+        grid.add_row(*row)
+    console.print(f"\n{table.title}", style="bold")
+    console.print(grid)
+    console.print(table.caption, style="dim")
+
+
 def show(study: Study, console: Console) -> None:
-    for line in wording.setting(study):
-        console.print(line)
+    console.print(wording.network(study))
     for table in wording.tables(study):
-        grid = Table(*table.header, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-        for column in grid.columns[1:]:
-            column.justify = "right"
-        for row in table.rows:
-            grid.add_row(*row)
-        console.print(f"\n{table.title}", style="bold")
-        console.print(grid)
-        console.print(table.caption, style="dim")
+        show_table(table, console)
     console.print()
-    for note in study.notes:
-        console.print(f"Note: {note}", style="yellow", soft_wrap=True)
-    console.print(wording.study_verdict(study), style="bold", soft_wrap=True)
+    show_notes(study.notes, console)
+    for warning in advice(study):
+        console.print(f"Warning: {warning}", style="yellow", soft_wrap=True)
+    for sentence in wording.headline(study), wording.study_verdict(study):
+        console.print(sentence, style="bold", soft_wrap=True)

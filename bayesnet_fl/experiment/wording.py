@@ -4,6 +4,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from bayesnet_fl.data.grid import listed
+from bayesnet_fl.experiment.plan import Plan
+from bayesnet_fl.experiment.scores import LEVEL, naive_accuracy, naive_rmse
 from bayesnet_fl.experiment.study import TITLES, TOLERANCE, Study
 from bayesnet_fl.theory.tuning import tunable_variances
 
@@ -51,24 +54,55 @@ def study_verdict(study: Study) -> str:
     return verdict(study.agreement, study.fits["network"].diagnostics.converged)
 
 
-def setting(study: Study) -> list[str]:
-    """What was fitted to what."""
+def headline(study: Study) -> str:
+    """How well the network predicts, for a reader who knows no theory."""
+    data, y, scores = study.plan.data, study.plan.test[1], study.comparison.loc["network"]
+    caveat = "" if scores["converged"] else ", which did not converge,"
+    start = f"On {len(y):,} rows that it had not seen, the network{caveat}"
+    if data.classes:
+        return (
+            f"{start} gets {data.target_name!r} right in {scores['accuracy']:.1%}; always guessing "
+            f"the commonest class gets {naive_accuracy(data.y, y):.1%}."
+        )
+    return (
+        f"{start} predicts {data.target_name!r} with a typical error (RMSE) of "
+        f"{_rounded(scores['rmse'])}; always guessing the average gives "
+        f"{_rounded(naive_rmse(data.y, y))}. Its {LEVEL:.0%} intervals hold "
+        f"{scores['coverage']:.0%} of the true values."
+    )
+
+
+def _rounded(value: float) -> str:
+    return f"{value:,.0f}" if 100 <= value < 1e12 else f"{value:.3g}"
+
+
+def what_was_read(plan: Plan) -> list[str]:
+    data, shape = plan.data, "×".join(map(str, plan.data.X.shape[1:]))
+    lines = [
+        f"Data: {plan.request.data.source}, predicting {data.target_name!r} from {shape} features; "
+        f"{len(data.X):,} training and {len(plan.test[0]):,} test rows, seed {plan.request.seed}."
+    ]
+    if data.columns:
+        lines.append(f"Inputs: {listed([repr(column.name) for column in data.columns], 16)}.")
+    if data.classes:
+        lines.append(f"Classes: {listed(list(map(repr, data.classes)), 16)}.")
+    return lines
+
+
+def network(study: Study) -> str:
     plan, net = study.plan, study.net
-    data, request = plan.data, plan.request
     origins = dict.fromkeys(plan.to_tune, " (tuned)")
-    if request.infer_noise:
+    if plan.request.infer_noise:
         origins["noise"] = " (posterior median)"
     variances = ", ".join(
         f"{name} {getattr(net, name):.3g}{origins.get(name, '')}"
-        for name in tunable_variances(net, data.X)
+        for name in tunable_variances(net, plan.data.X)
     )
     layers = "1 hidden layer" if net.depth == 1 else f"{net.depth} hidden layers"
-    return [
-        f"Data: {request.source}, predicting {data.target_name!r} from {data.X.shape[1]} features; "
-        f"{len(data.X):,} training and {plan.test_rows:,} test rows, seed {request.seed}.",
-        f"Network: {layers} of {net.width} {net.activation} neurons. Variances, for standardised "
-        f"data: {variances}.",
-    ]
+    return (
+        f"Network: {type(net).__name__}, {layers} of {net.width} {net.activation} neurons. "
+        f"Variances, for standardised data: {variances}."
+    )
 
 
 def tables(study: Study) -> list[Table]:
@@ -76,11 +110,19 @@ def tables(study: Study) -> list[Table]:
 
 
 def _against_data(study: Study) -> Table:
+    share, heading = (
+        ("accuracy",) * 2 if study.plan.data.classes else ("coverage", f"in {LEVEL:.0%}")
+    )
+    meaning = (
+        "RMSE is in the target's units, and the next column counts true values in the interval."
+    )
+    if study.plan.data.classes:
+        meaning = "elpd and RMSE are for the classes written as ±1 or one-hot."
     return Table(
         "Which predicts the test data best?",
         "elpd is the log predictive density, summed over test rows: higher is better. ± is one "
-        "standard error. RMSE is in the target's units.",
-        ["fit", "elpd", "behind the best", "weight", "RMSE", "converged"],
+        f"standard error. {meaning}",
+        ["fit", "elpd", "behind by", "weight", "RMSE", heading, "converged"],
         [
             [
                 str(name),
@@ -88,6 +130,7 @@ def _against_data(study: Study) -> Table:
                 f"{-row['elpd_diff']:.1f} ± {row['dse']:.1f}" if row["rank"] else "",
                 f"{row['weight']:.2f}",
                 f"{row['rmse']:.4g}",
+                f"{row[share]:.1%}",
                 _yes_or_no(row["converged"]),
             ]
             for name, row in study.comparison.iterrows()

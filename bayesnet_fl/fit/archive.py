@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 
+from bayesnet_fl.data.columns import Column
 from bayesnet_fl.data.scaling import Scaling
 from bayesnet_fl.fit.diagnostics import Diagnostics
 from bayesnet_fl.fit.netcdf import arrays_of, check_version, has_format, write_groups
@@ -19,8 +20,9 @@ from bayesnet_fl.networks.description import describe, rebuild
 if TYPE_CHECKING:
     from bayesnet_fl.fit.base import Fit
 
-FORMAT, FORMAT_VERSION = "bayesnet-fl fit", 3
-_SHARED_FIELDS = ("problem", "diagnostics", "options", "scaling", "feature_names", "target_name")
+FORMAT, FORMAT_VERSION = "bayesnet-fl fit", 4
+TABLE_FIELDS = ("scaling", "feature_names", "target_name", "classes", "columns")
+_SHARED_FIELDS = ("problem", "diagnostics", "options", *TABLE_FIELDS)
 
 
 def write(fit: "Fit", path: str | os.PathLike[str]) -> None:
@@ -39,6 +41,8 @@ def write(fit: "Fit", path: str | os.PathLike[str]) -> None:
         "options": fit.options,
         "feature_names": fit.feature_names,
         "target_name": fit.target_name,
+        "classes": fit.classes,
+        "columns": fit.columns and [asdict(column) for column in fit.columns],
     }
     header = {"format": FORMAT, "format_version": FORMAT_VERSION, "fit": json.dumps(description)}
     write_groups(path, header, groups)
@@ -58,13 +62,18 @@ def read(path: Path, net: Network | None) -> tuple[str, dict[str, Any]]:
         check_version(path, tree.attrs, FORMAT_VERSION)
         description = json.loads(tree.attrs["fit"])
         checks, names = description["diagnostics"], description["feature_names"]
+        data = arrays_of(tree["data"])
+        classes, columns = description.get("classes"), description.get("columns")
         return description["kind"], {
-            "problem": Problem(rebuild(description["net"], net), **arrays_of(tree["data"])),
+            "problem": Problem(rebuild(description["net"], net), data["X"], data["y"]),
             "diagnostics": Diagnostics(**{**checks, "messages": tuple(checks["messages"])}),
             "options": description["options"],
             "scaling": Scaling(**arrays_of(tree["scaling"])) if "scaling" in tree else None,
             "feature_names": None if names is None else tuple(names),
             "target_name": description["target_name"],
+            "classes": classes and tuple(classes),
+            "columns": columns
+            and tuple(Column(c["name"], tuple(c["categories"])) for c in columns),
             **arrays_of(tree["state"]),
             **{name: arrays_of(group) for name, group in tree["state"].children.items()},
         }

@@ -3,6 +3,7 @@
 import os
 import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple
 
@@ -16,9 +17,12 @@ from bayesnet_fl.checks import (
     as_seed,
     as_time_limit,
     check_memory,
+    column_names,
 )
+from bayesnet_fl.data.columns import Column, encode_frame
+from bayesnet_fl.data.dataset import Data
 from bayesnet_fl.data.scaling import Scaling
-from bayesnet_fl.fit import archive, arviz_adapter
+from bayesnet_fl.fit import archive, arviz_adapter, display
 from bayesnet_fl.fit.diagnostics import ConvergenceWarning, Diagnostics
 from bayesnet_fl.fit.held_out import HeldOut
 from bayesnet_fl.fit.prediction import Mixture, Prediction
@@ -33,6 +37,7 @@ from bayesnet_fl.networks import Network
 
 # Arrays by ArviZ group and variable, each with the names of its axes.
 Groups = dict[str, dict[str, tuple[tuple[str, ...], np.ndarray]]]
+BLOCK_LABELS = 2500
 
 
 @dataclass(frozen=True)
@@ -69,8 +74,9 @@ class Fit(ABC):
     Attributes:
         diagnostics: Whether it converged, and how well.
         options: The fitter's settings, with automatic choices filled in.
-        feature_names: The input columns' names, if the fit came from a table.
-        target_name: The target column's name, likewise.
+        feature_names: The input columns' names, if the fit came from a table or a DataFrame.
+        target_name: The target column's name, if it came from a table.
+        classes: The classes' names, if that column held classes.
     """
 
     problem: Problem
@@ -81,9 +87,14 @@ class Fit(ABC):
     scaling: Scaling | None = None
     feature_names: tuple[str, ...] | None = None
     target_name: str | None = None
+    classes: tuple[str, ...] | None = None
+    columns: tuple[Column, ...] | None = None
 
     # Identifies the subclass in saved files, so it must never change.
     KIND: ClassVar[str]
+
+    def __post_init__(self) -> None:
+        vars(self)["feature_names"] = self.feature_names or self.problem.names or None
 
     @abstractmethod
     def _mixture(self, X: np.ndarray) -> Mixture: ...
@@ -112,6 +123,11 @@ class Fit(ABC):
     @abstractmethod
     def readout_norm(self) -> float:
         """Q, the readout weights' squared norm per output: its posterior mean or theory's value."""
+
+    @property
+    def readout_norm_se(self) -> float:
+        """The Monte Carlo error of a sampled `readout_norm`; else 0."""
+        return 0.0
 
     @property
     def net(self) -> Network:
@@ -202,8 +218,7 @@ class Fit(ABC):
             return self._refit(X, y)
         inputs = self._inputs(X)
         labels = self.scaling.scale_labels(as_labels("y", y, len(inputs), like=self.problem.y))
-        fit = replace(self._refit(inputs, labels), scaling=self.scaling)
-        return replace(fit, feature_names=self.feature_names, target_name=self.target_name)
+        return in_original_units(self._refit(inputs, labels), self)
 
     def log_evidence(self, *, target_se: float = 0.1, max_seconds: float | None = None) -> Estimate:
         """The normalised ln p(y | X). Raises `ValueError` for a fit that has none.
@@ -260,11 +275,10 @@ class Fit(ABC):
             "posterior": {"f_train": (self._label_axes("chain", "draw", "train_point"), f[None])}
         }
 
-    def _inputs(self, X: Any) -> np.ndarray:
-        inputs = as_inputs("X", X, like=self.problem.X)
-        columns, names = tuple(map(str, getattr(X, "columns", ()))), self.feature_names or ()
-        if columns != names and sorted(columns) == sorted(names):
-            raise ValueError("`X` has the fit's columns in another order. Follow `feature_names`.")
+    def _inputs(self, X: Any, name: str = "X") -> np.ndarray:
+        if self.columns and {column.name for column in self.columns} <= set(column_names(X)):
+            X = encode_frame(X, self.columns).reshape(-1, *self.problem.X.shape[1:])
+        inputs = as_inputs(name, X, like=self.problem.X, names=self.feature_names)
         return inputs if self.scaling is None else self.scaling.scale_inputs(inputs)
 
     def _label_units(self) -> tuple[np.ndarray, np.ndarray]:
@@ -281,9 +295,19 @@ class Fit(ABC):
         return leading if self.problem.y.ndim == 1 else (*leading, "output")
 
     def __repr__(self) -> str:
-        checks = self.diagnostics
-        status = "converged" if checks.converged else "NOT CONVERGED"
-        if checks.r_hat is not None:
-            status += f" (R-hat {checks.r_hat:.3f}, ESS {checks.ess:.0f})"
-        head = f"Fit({self.KIND}, {len(self.problem.X):,} training points, {status})"
-        return "\n  ".join([head, repr(self.net), *checks.messages])
+        return display.as_text(self)
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self)
+
+
+def in_original_units(fit: Fit, source: Data | Fit) -> Fit:
+    """A fit to standardised data, made to take and give what the `source`'s table holds."""
+    return replace(fit, **{name: getattr(source, name) for name in archive.TABLE_FIELDS})
+
+
+def predictions_in_blocks(fit: Fit, X: np.ndarray) -> Iterator[Prediction]:
+    """A mixture holds numbers for every draw and row, so many rows go through a few at a time."""
+    rows = max(BLOCK_LABELS // fit.problem.outputs, 100)
+    for start in range(0, len(X), rows):
+        yield fit._prediction(fit._inputs(X[start : start + rows]))

@@ -9,6 +9,7 @@ from scipy.special import logsumexp
 
 from bayesnet_fl.checks import as_labels, as_number
 from bayesnet_fl.fit import gaussian_mixtures
+from bayesnet_fl.fit.class_scores import winning_shares
 
 # Rows are handled in blocks of about this many numbers, to bound temporary memory.
 BLOCK_NUMBERS = 2**21
@@ -60,6 +61,7 @@ class Prediction:
     Attributes:
         mean: Mean of the noiseless output.
         var: Variance of the noiseless output.
+        label_sd: Standard deviation of a noisy label.
         mean_se: Monte Carlo standard error of `mean`; zero for a closed form.
         var_se: The same for `var`.
         n_draws: The Monte Carlo draws behind it; zero for a closed form.
@@ -90,6 +92,7 @@ class Prediction:
         self._parts = [self._like_labels(self._scale**2 * v) for v in (noise, within, between)]
         self.mean = self._like_labels(self._shift + self._scale * mean)
         self.var = self._like_labels(self._scale**2 * (within + between))
+        self.label_sd = self._like_labels(self._scale * np.sqrt(noise + within + between))
         self.mean_se = self._like_labels(self._scale * mixture.mean_se + np.zeros_like(mean))
         self.var_se = self._like_labels(self._scale**2 * mixture.var_se + np.zeros_like(mean))
         self.n_draws = mixture.n_draws
@@ -128,6 +131,20 @@ class Prediction:
         """Each label's continuous ranked probability score, in its own units. Lower is better."""
         scores = self._per_label(gaussian_mixtures.crps, self._standardised(y))
         return (self._scale * scores).reshape(self._shape)
+
+    def class_probabilities(self) -> np.ndarray:
+        """For classification by regression: (rows, classes).
+
+        With one output they are those of a noisy label below and above 0, the classes −1 and +1.
+        With one-hot labels, each is that of the noisy output being the largest, from 4,096 draws.
+        """
+        mixture = self._mixture
+        if mixture.means.shape[2] == 1:
+            below = self.pit(np.zeros(self._shape)).ravel()
+            return np.column_stack([below, 1 - below])
+        deviations = np.sqrt(mixture.variances + self._noise)
+        units = self._shift, self._scale
+        return winning_shares(mixture.means, deviations, mixture.weights, mixture.axes, *units)
 
     def _quantile(self, level: float) -> np.ndarray:
         quantiles = self._per_label(gaussian_mixtures.quantile, level)

@@ -1,11 +1,13 @@
 """The network and training data that every fitter takes, checked once."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from bayesnet_fl.checks import as_inputs, as_labels, check_memory
+from bayesnet_fl.checks import as_inputs, as_labels, check_memory, column_names
+from bayesnet_fl.fit.scale_check import scale_mismatches
 from bayesnet_fl.networks.base import Network, check_network
 
 
@@ -14,15 +16,26 @@ class Problem:
     net: Network
     X: np.ndarray
     y: np.ndarray
+    # Those of a DataFrame's columns.
+    names: tuple[str, ...] = ()
 
     @classmethod
-    def checked(cls, net: Any, X: Any, y: Any, *, hyperpriors: bool = False) -> "Problem":
+    def checked(
+        cls, net: Any, X: Any, y: Any, *, hyperpriors: bool = False, any_scale: bool = False
+    ) -> "Problem":
         check_network(net)
         if not hyperpriors:
             net.check_fixed("A theory")
         inputs = as_inputs("X", X)
         net.check_inputs("X", inputs.shape)
-        return cls(net, inputs, as_labels("y", y, len(inputs)))
+        labels = as_labels("y", y, len(inputs))
+        if not any_scale and (mismatches := scale_mismatches(net, inputs, labels)):
+            warnings.warn(
+                f"The data's scale is far from the prior's: {'; '.join(mismatches)}. Use "
+                "`bfl.data.Data(X, y).standardized()`, or `bfl.tune`.",
+                stacklevel=3,
+            )
+        return cls(net, inputs, labels, column_names(X))
 
     @property
     def label_matrix(self) -> np.ndarray:

@@ -71,7 +71,9 @@ def sample(
         batch_size: For "langevin", the rows in a minibatch; by default, all.
     """
     problem = Problem.checked(net, X, y, hyperpriors=True)
-    test_inputs = None if X_test is None else as_inputs("X_test", X_test, like=problem.X)
+    test_inputs = (
+        None if X_test is None else as_inputs("X_test", X_test, like=problem.X, names=problem.names)
+    )
     automatic = np.array(
         [isinstance(method, str) and method == "auto", dtype is None, step_size is None]
     )

@@ -48,6 +48,10 @@ class SampledFit(Fit):
     def readout_norm(self) -> float:
         return float(self.records["readout_norm"].mean(dtype=float))
 
+    @property
+    def readout_norm_se(self) -> float:
+        return float(mean_error(self.records["readout_norm"]))
+
     def output_kernel(self) -> np.ndarray:
         self.problem.check_kernels_fit()
         return kept_weights.mean_output_kernel(self.net, self.weights, self.problem.X)
@@ -96,7 +100,7 @@ class SampledFit(Fit):
             options |= {"X_test": only_at, "keep": 0}
         elif len(self.X_test) and self.X_test.shape[1:] == inputs.shape[1:]:
             options["X_test"] = self.X_test
-        return sample(self.net, inputs, y, **options)
+        return sample(self.net, X, y, **options)
 
     def _mixture(self, X: np.ndarray) -> Mixture:
         if np.array_equal(X, self.X_test):

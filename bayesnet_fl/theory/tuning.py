@@ -58,7 +58,7 @@ def tune(
             distribution is always tuned, starting from its median.
         theory: Whose evidence: "nngp", or for one output "scaling", which allows for the width.
     """
-    problem = Problem.checked(net, X, y, hyperpriors=True)
+    problem = Problem.checked(net, X, y, hyperpriors=True, any_scale=True)
     check_choice("theory", theory, ("nngp", "scaling"))
     medians = {name: median(prior) for name, prior in net.hyperpriors.items()}
     problem = replace(problem, net=net.replace(**medians))

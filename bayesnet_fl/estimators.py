@@ -1,0 +1,147 @@
+"""A scikit-learn regressor that scales its data and chooses its variances."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from numpyro.distributions import LogNormal, LogUniform
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from bayesnet_fl.checks import check_choice
+from bayesnet_fl.data import Data
+from bayesnet_fl.fit import Fit
+from bayesnet_fl.fit.base import in_original_units, predictions_in_blocks
+from bayesnet_fl.fit.problem import Problem
+from bayesnet_fl.networks import MLP, Network
+from bayesnet_fl.sampling import sample
+from bayesnet_fl.theory import exact, kernel_adaptation, kernel_scaling, mean_field_readout, nngp
+from bayesnet_fl.theory.tuning import maximise_evidence, tunable_variances
+
+__all__ = ["BayesianNetworkRegressor"]
+
+METHODS = ("sample", "nngp", "scaling", "adaptation", "mean_field", "exact")
+# For standardised data. ln g has this standard deviation, and ln(noise) is uniform in this range.
+LOG_SPREAD, NOISE_RANGE = 2.0, (1e-4, 10.0)
+
+
+class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
+    """A Bayesian `MLP`. Inputs and labels are standardised, and the variances are in those units.
+
+    A variance that is None is inferred by the sampler, or else tuned by the NNGP's evidence.
+
+    Args:
+        width: Neurons in each hidden layer, or a tuple with one number per layer.
+        depth: Hidden layers. By default 1, or the length of the `width` tuple.
+        activation: As for `MLP`.
+        method: "sample"; or the theory "nngp", "scaling", "adaptation", "mean_field" or "exact".
+        g_in: See `MLP` for this and the next four.
+        g_hidden: Has no effect with one hidden layer.
+        g_out: For "mean_field", it is tuned as in the standard parameterization.
+        g_bias: For "exact", which has no biases, None means 0.
+        noise: It is inferred or tuned down to 1e-4 of the labels' variance.
+        chains: See `sample` for this and the next three.
+        warmup: Tuning moves per chain.
+        draws: Draws per chain.
+        target_ess: The least effective sample size that counts as converged.
+        max_seconds: Time limit of a method that samples, or None. A fit that it cuts short warns,
+            and depends on the machine's speed.
+        random_state: A seed, a `RandomState`, or None for NumPy's global one.
+
+    Attributes:
+        fit_: The `Fit`, which takes and gives values in the data's own units.
+    """
+
+    def __init__(
+        self,
+        width: int | tuple[int, ...] = 50,
+        *,
+        depth: int | None = None,
+        activation: str | Callable[..., Any] = "tanh",
+        method: str = "sample",
+        g_in: Any = None,
+        g_hidden: Any = None,
+        g_out: Any = None,
+        g_bias: Any = None,
+        noise: Any = None,
+        chains: int = 4,
+        warmup: int | None = None,
+        draws: int | None = None,
+        target_ess: float = 400,
+        max_seconds: float | None = 50,
+        random_state: Any = 0,
+    ) -> None:
+        self.width = width
+        self.depth = depth
+        self.activation = activation
+        self.method = method
+        self.g_in = g_in
+        self.g_hidden = g_hidden
+        self.g_out = g_out
+        self.g_bias = g_bias
+        self.noise = noise
+        self.chains = chains
+        self.warmup = warmup
+        self.draws = draws
+        self.target_ess = target_ess
+        self.max_seconds = max_seconds
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Warns with `bfl.ConvergenceWarning` if the method does not converge."""
+        check_choice("method", self.method, METHODS)
+        X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, ensure_min_samples=2)
+        names = tuple(getattr(self, "feature_names_in_", ()))
+        data = Data(X, y, feature_names=names).standardized()
+        net, remarks = self._network(data)
+        fit = self._fitted(net, data)
+        checks = replace(fit.diagnostics, messages=fit.diagnostics.messages + remarks)
+        self.fit_ = in_original_units(replace(fit, diagnostics=checks), data)
+        return self
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The predictive mean; with `return_std`, also the deviation of a label, noise included."""
+        check_is_fitted(self)
+        blocks = predictions_in_blocks(self.fit_, validate_data(self, X, reset=False))
+        means, deviations = zip(*((block.mean, block.label_sd) for block in blocks), strict=True)
+        mean = np.concatenate(means)
+        return (mean, np.concatenate(deviations)) if return_std else mean
+
+    def _network(self, data: Data) -> tuple[Network, tuple[str, ...]]:
+        net = MLP(self.width, depth=self.depth, activation=self.activation)
+        given = {name: getattr(self, name) for name in tunable_variances(net, data.X)}
+        if self.method == "exact" and self.g_bias is None:
+            given["g_bias"] = 0.0
+        net = net.replace(**{name: value for name, value in given.items() if value is not None})
+        free = [name for name, value in given.items() if value is None]
+        if self.method == "sample":
+            noise, weights = LogUniform(*NOISE_RANGE), LogNormal(0.0, LOG_SPREAD)
+            return net.replace(**{name: noise if name == "noise" else weights for name in free}), ()
+        tuned = maximise_evidence(Problem.checked(net, data.X, data.y), free, NOISE_RANGE[0])
+        return tuned.net, tuned.messages
+
+    def _fitted(self, net: Network, data: Data) -> Fit:
+        seed = int(check_random_state(self.random_state).randint(2**31))
+        limits: dict[str, Any] = {"seed": seed, "max_seconds": self.max_seconds}
+        if self.method == "sample":
+            effort: dict[str, Any] = {
+                "warmup": self.warmup,
+                "draws": self.draws,
+                "target_ess": self.target_ess,
+            }
+            return sample(
+                net, data.X, data.y, chains=self.chains, progress=False, **effort, **limits
+            )
+        if self.method == "adaptation":
+            return kernel_adaptation(net, data.X, data.y, **limits)
+        if self.method == "mean_field":
+            net = net.replace(parameterization="mean_field")
+            return mean_field_readout(net, data.X, data.y, **limits)
+        theories: dict[str, Callable[..., Fit]] = {
+            "nngp": nngp,
+            "scaling": kernel_scaling,
+            "exact": exact,
+        }
+        return theories[self.method](net, data.X, data.y)

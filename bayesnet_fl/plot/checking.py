@@ -1,0 +1,117 @@
+"""Figures that set fits against data, and check their chains."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from scipy.stats import binom
+
+from bayesnet_fl.checks import as_count, as_inputs, as_labels
+from bayesnet_fl.fit import Fit
+from bayesnet_fl.plot.style import GUIDE, colours, label, literal, named, one_axes, several_axes
+
+TRACES = {
+    "collapsed_log_likelihood": "log-likelihood",
+    "readout_norm": "readout norm Q",
+    "kernel_trace": "last kernel's mean diagonal",
+}
+
+
+def predictions(
+    fits: Fit | Mapping[str, Fit],
+    X: Any,
+    y: Any = None,
+    *,
+    prob: float = 0.9,
+    output: int = 0,
+    ax: Axes | None = None,
+) -> Axes:
+    """Each fit's mean, with the band that holds a noisy label, and the labels `y` as dots.
+
+    If only one feature varies, it is the horizontal axis. Else the rows are ranked by the first
+    fit's mean. `output` picks a column of the labels.
+    """
+    fits = named(fits)
+    first, results = next(iter(fits.values())), [fit.predict(X) for fit in fits.values()]
+    rows, outputs = len(results[0].mean), first.problem.outputs
+    if as_count("output", output, 0) >= outputs:
+        raise ValueError(f"`output` counts from 0, so it must be below {outputs}, not {output}.")
+
+    def column(values: np.ndarray) -> np.ndarray:
+        return values.reshape(rows, -1)[:, output]
+
+    x, x_name = _varying_feature(first, X) or (None, "row, ranked by its prediction")
+    order = np.argsort(column(results[0].mean) if x is None else x)
+    x, ax = np.arange(1, rows + 1) if x is None else x[order], one_axes(ax)
+    for (name, colour), result in zip(colours(fits).items(), results, strict=True):
+        lower, upper = (column(end)[order] for end in result.interval(prob))
+        ax.fill_between(x, lower, upper, color=colour, alpha=0.15, linewidth=0)
+        text = f"{label(name, result.converged)}, with {prob:.0%} band"
+        ax.plot(x, column(result.mean)[order], color=colour, label=text)
+    if y is not None:
+        labels = column(as_labels("y", y, rows, like=first.problem.y))[order]
+        ax.scatter(x, labels, s=8, color="#b00020", linewidths=0, label="observed", zorder=3)
+    ax.set(xlabel=x_name, ylabel=literal(first.target_name or "y"))
+    ax.legend(frameon=False)
+    return ax
+
+
+def _varying_feature(fit: Fit, X: Any) -> tuple[np.ndarray, str] | None:
+    if any(column.categories for column in fit.columns or ()):
+        return None
+    inputs = as_inputs("X", X, names=fit.feature_names)
+    inputs = inputs.reshape(len(inputs), -1)
+    if len(varying := np.flatnonzero(np.ptp(inputs, axis=0))) != 1:
+        return None
+    return inputs[:, varying[0]], literal(
+        fit.feature_names[varying[0]] if fit.feature_names else "x"
+    )
+
+
+def calibration(fits: Fit | Mapping[str, Fit], X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
+    """The share of held-out labels in each central interval, against its probability.
+
+    At each probability, a calibrated fit lies in the grey band 19 times out of 20.
+    """
+    fits, levels = named(fits), np.linspace(0, 1, 51)
+    distances = {name: 2 * np.abs(fit.predict(X).pit(y) - 0.5) for name, fit in fits.items()}
+    rows, ax = len(next(iter(distances.values()))), one_axes(ax)
+    band = np.array(binom.interval(0.95, rows, levels)) / rows
+    ax.fill_between(levels, *band, color="0.9", linewidth=0, zorder=0)
+    ax.plot([0, 1], [0, 1], **GUIDE)
+    for name, colour in colours(fits).items():
+        shares = np.mean(distances[name].reshape(-1, 1) <= levels, axis=0)
+        ax.plot(levels, shares, color=colour, label=label(name, fits[name].diagnostics.converged))
+    ax.set(xlabel="probability of the interval", ylabel="share of labels inside it")
+    ax.legend(frameon=False)
+    return ax
+
+
+def comparison(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+    """The result of `bfl.compare`: each fit's lag behind the best, with its paired error."""
+    if not {"elpd_diff", "dse", "converged"} <= set(getattr(table, "columns", ())):
+        raise TypeError("`table` must be the result of `bfl.compare`.")
+    ax = one_axes(ax)
+    ax.axvline(0, **GUIDE)
+    for row, colour in enumerate(colours(table.index).values()):
+        lag, error = table["elpd_diff"].iloc[row], table["dse"].iloc[row]
+        ax.errorbar(lag, row, xerr=error, fmt="o", color=colour, capsize=3)
+    ax.set_yticks(range(len(table)), list(map(label, table.index, table["converged"])))
+    ax.set(xlabel="elpd, less that of the best", ylim=(len(table) - 0.5, -0.5))
+    return ax
+
+
+def traces(fit: Fit, *, axes: Any = None) -> np.ndarray:
+    """A sampled fit's chains, one colour each. It takes 3 axes, and 1 per inferred variance."""
+    if not isinstance(fit, Fit) or fit.KIND != "sample":
+        raise TypeError("`fit` must come from `bfl.sample`: a theory has no chains.")
+    posterior = fit.to_arviz()["posterior"].isel(layer=-1)
+    names = TRACES | {name: name for name in fit.net.hyperpriors}
+    axes = several_axes(axes, len(names), 1, (8, 1.7 * len(names)))
+    for ax, (name, title) in zip(axes, names.items(), strict=True):
+        ax.plot(posterior[name].to_numpy().T, linewidth=0.6, alpha=0.75)
+        ax.set_title(label(title, fit.diagnostics.converged), loc="left", fontsize=10)
+    axes[-1].set_xlabel("draw")
+    return axes
