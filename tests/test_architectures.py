@@ -106,12 +106,10 @@ def test_tiles_give_the_whole_kernel_and_its_gradient(shape, float64):
 
 
 @given(st.floats(-1e6, 1e6), st.floats(1e-6, 1e6))
-def test_the_vectorised_angle_is_numpys(sine, cosine):
+def test_the_vectorised_angle_is_numpys(opposite, adjacent):
     with jax.enable_x64(True):
-        ours = jax.jit(angle)(abs(sine), np.array([cosine, -cosine]))
-    np.testing.assert_allclose(
-        ours, np.arctan2(abs(sine), [cosine, -cosine]), rtol=1e-14, atol=1e-300
-    )
+        ours = float(jax.jit(angle)(opposite, adjacent))
+    assert ours == pytest.approx(np.arctan2(opposite, adjacent), rel=1e-14, abs=1e-300)
 
 
 @each({name: ARCHITECTURES[name] for name in ("rnn", "conv_pool")})

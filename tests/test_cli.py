@@ -1,5 +1,10 @@
+import html
+import io
 import json
 import os
+import re
+import shlex
+import shutil
 import subprocess
 import sys
 from html.parser import HTMLParser
@@ -14,6 +19,15 @@ from bayesnet_fl.cli import app
 from bayesnet_fl.experiment.wording import verdict
 
 TARGET = "<script>alert(1)</script> [bold]$x^$"
+FRAME = """<iframe src="report.html" width="420" onload="
+  const page = this.contentDocument, root = page.documentElement;
+  document.body.appendChild(document.createElement('output')).textContent = JSON.stringify({
+    text: page.body.innerText,
+    sections: [...page.querySelectorAll('h2')].map(heading => heading.textContent),
+    scripts: page.scripts.length,
+    pictures: [...page.images].filter(image => image.naturalWidth).length,
+    overflows: root.scrollWidth > root.clientWidth,
+  });"></iframe>"""
 
 
 def run(*arguments):
@@ -31,13 +45,74 @@ def table(tmp_path_factory):
     return path
 
 
-@pytest.mark.arviz
-def test_compare_on_a_table_answers_in_its_units(table, tmp_path):
-    result = run(
-        table, "--target", 1, "--train", 20, "--width", 8, "--noise", 0.2, "--out", tmp_path
-    )
+@pytest.fixture(scope="module")
+def finished(table):
+    folder = table.parent / "results"
+    result = run(table, "--target", 1, "--train", 20, "--width", 8, "--noise", 0.2, "--out", folder)
     assert result.exit_code == 0, result.output
+    return result, folder
+
+
+def test_the_report_in_a_browser_leads_with_the_verdict_and_keeps_markup_as_text(
+    finished, tmp_path
+):
+    if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("Chromium is not installed")
+    quiet = ["gpu", "quic", "background-networking", "component-update", "sync"]
+    flags = ["--headless", "--no-first-run", *(f"--disable-{part}" for part in quiet)]
+    flags += ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+    # A frame around the report can run a script, which the report itself forbids.
+    shutil.copy(finished[1] / "report.html", tmp_path)
+    (tmp_path / "frame.html").write_text(FRAME)
+    flags += ["--allow-file-access-from-files", f"--user-data-dir={tmp_path / 'profile'}"]
+    command = [browser, *flags, "--dump-dom", (tmp_path / "frame.html").as_uri()]
+    dump = subprocess.run(command, capture_output=True, check=True, timeout=120, encoding="utf-8")
+    seen = json.loads(html.unescape(re.search("<output>(.*)</output>", dump.stdout)[1]))
+    summary = json.loads((finished[1] / "summary.json").read_text())
+    lines = list(filter(None, seen["text"].splitlines()))
+    assert lines[:3] == [f"Predicting {TARGET}", summary["headline"], summary["verdict"]]
+    assert seen["sections"] == ["Evidence", "Warnings", "Settings", "To reproduce this"]
+    assert (seen["scripts"], seen["pictures"], seen["overflows"]) == (0, 3, False)
+    assert summary["command"] in lines
+    assert f"jax {summary['versions']['jax']}" in seen["text"]
+
+
+@pytest.mark.thorough
+def test_the_reports_command_repeats_the_run(finished, tmp_path):
+    summary = json.loads((finished[1] / "summary.json").read_text())
+    assert run(*shlex.split(summary["command"])[2:], "--out", tmp_path).exit_code == 0
+    again = json.loads((tmp_path / "summary.json").read_text())
+    assert (again["agreement"], again["command"]) == (summary["agreement"], summary["command"])
+
+
+@pytest.mark.thorough
+def test_a_convnet_classifies_the_images_of_an_npz_file(tmp_path):
+    rng = np.random.default_rng(0)
+    stripe = np.arange(60) % 3
+    images = 50 * rng.random((60, 3, 3)) + 200 * (np.arange(3) == stripe[:, None])[:, None, :]
+    np.savez(
+        tmp_path / "a.npz", X=images.astype("uint8"), y=np.array(["left", "mid", "right"])[stripe]
+    )
+    network = ["--architecture", "convnet", "--input-shape", "3,3,1", "--set", "filter_size=2"]
+    result = run(
+        tmp_path / "a.npz", *network, "--train", 12, "--width", 4, "--noise", 0.2, "--out", tmp_path
+    )
     summary = json.loads((tmp_path / "summary.json").read_text())
+    assert result.exit_code == 0, result.output
+    assert summary["net"].items() >= {"architecture": "ConvNet", "filter_size": 2}.items()
+    assert [fit["accuracy"] for fit in summary["fits"].values()] == [1, 1, 1, 1]
+    predicted = CliRunner().invoke(
+        app, ["predict", str(tmp_path / "network.nc"), str(tmp_path / "a.npz")]
+    )
+    assert (
+        list(pd.read_csv(io.StringIO(predicted.stdout))["class"]) == ["left", "mid", "right"] * 20
+    )
+
+
+@pytest.mark.arviz
+def test_compare_on_a_table_answers_in_its_units(table, finished):
+    result, folder = finished
+    summary = json.loads((folder / "summary.json").read_text())
     assert summary["data"].items() >= {"n_train": 20, "n_test": 20, "n_features": 2}.items()
     assert list(summary["fits"]) == ["network", "nngp", "scaling", "adaptation"]
     assert summary["net"]["noise"] == 0.2
@@ -45,7 +120,7 @@ def test_compare_on_a_table_answers_in_its_units(table, tmp_path):
     assert "[bold]$x^$" in result.stdout
 
     raw = bfl.data.read_table(table, 1).split(20)
-    scaled, fits = raw.standardized(), {n: bfl.load(tmp_path / f"{n}.nc") for n in summary["fits"]}
+    scaled, fits = raw.standardized(), {n: bfl.load(folder / f"{n}.nc") for n in summary["fits"]}
     by_hand = bfl.nngp(fits["nngp"].net, scaled.X, scaled.y).predict(scaled.X_test)
     elpd = by_hand.log_density(scaled.y_test).sum() - 20 * np.log(raw.y.std())
     assert summary["fits"]["nngp"]["elpd"] == pytest.approx(elpd)
@@ -55,16 +130,16 @@ def test_compare_on_a_table_answers_in_its_units(table, tmp_path):
         assert rmse < 0.8 * raw.y_test.std()
         assert (fit.feature_names, fit.target_name) == (("a", "b"), TARGET)
 
-    with pytest.raises(ValueError, match="another order"):
-        fits["nngp"].predict(pd.DataFrame(raw.X_test[:, ::-1], columns=["b", "a"]))
+    reordered = fits["nngp"].predict(pd.DataFrame(raw.X_test[:, ::-1], columns=["b", "a"]))
+    np.testing.assert_allclose(reordered.mean, raw.y.mean() + raw.y.std() * by_hand.mean)
 
-    page = Page((tmp_path / "report.html").read_text(encoding="utf-8"))
+    page = Page((folder / "report.html").read_text(encoding="utf-8"))
     assert (page.tags.count("table"), page.tags.count("img"), page.tags.count("script")) == (
         3,
-        2,
+        3,
         0,
     )
-    assert all(link.startswith("data:") for link in page.links)
+    assert all(link.startswith(("data:", "#")) for link in page.links)
     assert TARGET in page.text
     assert summary["verdict"] in page.text
 
@@ -117,6 +192,12 @@ def test_an_unconverged_run_exits_3_and_says_so_everywhere(table, tmp_path, monk
         (["digits", "--noise", "nan"], "`noise` must be finite"),
         (["digits", "--noise", 0], "--noise must be above 0"),
         (["digits", "--activation", "swish"], "Unknown `activation` 'swish'"),
+        (["TABLE", "--drop", "c"], "`drop` 'c' is not a column"),
+        (["digits", "--architecture", "lstm"], "mlp, resnet, convnet, rnn"),
+        (["digits", "--architecture", "rnn"], "Give --input-shape"),
+        (["digits", "--architecture", "rnn", "--input-shape", "8,9"], "does not suit"),
+        (["digits", "--set", "padding=same"], "no `padding`"),
+        (["diabetes", "--classify"], "2 to 100 classes"),
         (["diabetes", "--target", "bmi"], "--target is for tables"),
     ],
 )

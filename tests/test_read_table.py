@@ -148,7 +148,7 @@ def test_lookalikes_stay_data(read, content, expected):
         ("a,b,y\n1,2,\n3,4,\n", "the target, 'y', has no values"),
         *(
             (CLEAN + f"7,{cell},9\n", f"line 4, column 2 .* has '{cell}'.*--drop-missing")
-            for cell in ["NA", "nan", "inf", "1e999", "1_0", "5 kg", "(-5)", "#DIV/0!"]
+            for cell in ["NA", "nan", "inf", "1e999", "1_0", "5 kg", "--5", "#DIV/0!"]
         ),
         ("a,b,y\nNA,NA,NA\n" + BARE, "line 2, column 1"),
         (CLEAN + "7,5%,9\n", "line 2, .* '-2', but line 4, .* '5%'.*one unit"),

@@ -4,6 +4,7 @@ from pathlib import Path
 import h5py
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from cases import sharp_problem
@@ -14,6 +15,7 @@ from bayesnet_fl.storage import _CLASSES
 NET, X, Y, X_TEST = sharp_problem()
 VERSION_1 = Path(__file__).parent / "saved" / "v1"
 VERSION_3 = VERSION_1.with_name("v3")
+VERSION_4 = VERSION_1.with_name("v4")
 
 
 @pytest.mark.parametrize("name", ["network", "exact", "nngp", "scaling", "adaptation", "particles"])
@@ -68,6 +70,16 @@ def test_files_of_format_version_3_still_open(path):
     prediction, case = bfl.load(path).predict(expected["inputs"]), expected[path.stem]
     np.testing.assert_allclose(prediction.mean, case["mean"], rtol=1e-6)
     np.testing.assert_allclose(prediction.var, case["var"], rtol=1e-6)
+
+
+@pytest.mark.parametrize("path", sorted(VERSION_4.glob("*.nc")), ids=lambda path: path.stem)
+def test_files_of_format_version_4_still_open(path):
+    """It adds architectures, uniform weights, categories and classes. Written once, too."""
+    case, fit = json.loads((VERSION_4 / "expected.json").read_text())[path.stem], bfl.load(path)
+    inputs = pd.DataFrame(case["inputs"]) if fit.columns else case["inputs"]
+    np.testing.assert_allclose(fit.predict(inputs).mean, case["mean"], rtol=1e-6)
+    np.testing.assert_allclose(fit.predict(inputs).var, case["var"], rtol=1e-6)
+    assert (repr(fit.net), list(fit.classes or ())) == (case["net"], case["classes"])
 
 
 def test_every_kind_of_fit_has_a_saved_file():

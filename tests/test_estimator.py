@@ -1,0 +1,71 @@
+import pickle
+
+import numpy as np
+import pytest
+from cases import example
+from sklearn.utils.estimator_checks import check_estimator
+
+from bayesnet_fl.estimators import BayesianNetworkRegressor
+
+NOISE_SD = 30
+
+
+def curve(rows, seed):
+    """Far from unit scale, with an offset."""
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(-2, 2, rows)
+    return 500 + 1e3 * x[:, None], 1e4 + 100 * np.sin(1.5 * x) + NOISE_SD * rng.normal(size=rows)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+@pytest.mark.filterwarnings("ignore::bayesnet_fl.ConvergenceWarning")
+@pytest.mark.parametrize(
+    "options",
+    [
+        pytest.param({"method": "nngp"}, id="nngp", marks=pytest.mark.thorough),
+        pytest.param(
+            {"width": 8, "chains": 2, "warmup": 30, "draws": 20},
+            id="sample",
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
+def test_scikit_learns_checks(options):
+    results = check_estimator(BayesianNetworkRegressor(**options))
+    assert sum(result["status"] == "passed" for result in results) > 45
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        "nngp",
+        "scaling",
+        pytest.param("sample", marks=pytest.mark.thorough),
+        pytest.param("adaptation", marks=pytest.mark.slow),
+    ],
+)
+def test_it_finds_the_noise_and_answers_in_the_datas_units(method):
+    model = BayesianNetworkRegressor(10, method=method, g_in=1.0, target_ess=100, max_seconds=None)
+    model, (X, y) = pickle.loads(pickle.dumps(model.fit(*curve(60, 0)))), curve(3000, 1)
+    mean, sd = model.predict(X, return_std=True)
+    assert np.sqrt(np.mean((mean - y) ** 2)) < 1.2 * NOISE_SD
+    # Sixty rows tell the noise's deviation to 1/√120, or 9%.
+    assert np.std((mean - y) / sd) == pytest.approx(1, abs=0.27)
+    np.testing.assert_allclose(model.fit_.predict(X[-5:]).mean, mean[-5:])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"method": "exact"},
+        {"method": "mean_field", "noise": 0.001},
+    ],
+)
+def test_linear_theories_find_a_line(options):
+    X = np.linspace(0, 50, 20)[:, None]
+    model = BayesianNetworkRegressor(activation="linear", **options).fit(X, 3 * X[:, 0] + 7)
+    assert model.predict([[100]]) == pytest.approx([307], rel=0.02)
+
+
+def test_the_manuals_example_beats_guessing():
+    assert example("own-data")["scores"].mean() > 0.4
