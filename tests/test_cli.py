@@ -16,6 +16,8 @@ from typer.testing import CliRunner
 
 import bayesnet_fl as bfl
 from bayesnet_fl.cli import app
+from bayesnet_fl.experiment.dataset import DataRequest
+from bayesnet_fl.experiment.plan import data_for
 from bayesnet_fl.experiment.wording import verdict
 
 TARGET = "<script>alert(1)</script> [bold]$x^$"
@@ -85,18 +87,31 @@ def test_the_reports_command_repeats_the_run(finished, tmp_path):
     assert (again["agreement"], again["command"]) == (summary["agreement"], summary["command"])
 
 
-@pytest.mark.thorough
-def test_a_convnet_classifies_the_images_of_an_npz_file(tmp_path):
+@pytest.fixture
+def stripes(tmp_path):
     rng = np.random.default_rng(0)
     stripe = np.arange(60) % 3
     images = 50 * rng.random((60, 3, 3)) + 200 * (np.arange(3) == stripe[:, None])[:, None, :]
     np.savez(
         tmp_path / "a.npz", X=images.astype("uint8"), y=np.array(["left", "mid", "right"])[stripe]
     )
+    return tmp_path / "a.npz"
+
+
+def test_a_class_that_the_split_leaves_out_of_training_is_named(stripes):
+    def notes(train):
+        return " ".join(
+            data_for(bfl.MLP(1), DataRequest(source=str(stripes), train=train), 0).notes
+        )
+
+    assert "No training row has the class 'left'," in notes(12)
+    assert "No training row" not in notes(24)
+
+
+@pytest.mark.thorough
+def test_a_convnet_classifies_the_images_of_an_npz_file(tmp_path, stripes):
     network = ["--architecture", "convnet", "--input-shape", "3,3,1", "--set", "filter_size=2"]
-    result = run(
-        tmp_path / "a.npz", *network, "--train", 12, "--width", 4, "--noise", 0.2, "--out", tmp_path
-    )
+    result = run(stripes, *network, "--train", 24, "--width", 4, "--noise", 0.2, "--out", tmp_path)
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert result.exit_code == 0, result.output
     assert summary["net"].items() >= {"architecture": "ConvNet", "filter_size": 2}.items()

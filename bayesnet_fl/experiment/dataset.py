@@ -7,6 +7,8 @@ import numpy as np
 
 from bayesnet_fl import data as datasets
 from bayesnet_fl.data import Data
+from bayesnet_fl.data.classes import class_indices
+from bayesnet_fl.data.grid import listed
 from bayesnet_fl.data.inputs import reshaped
 
 DEFAULT_TRAIN, DEFAULT_TEST = 300, 2000
@@ -63,11 +65,21 @@ def split(whole: Data, request: DataRequest, seed: int) -> Data:
             "nothing to learn. Choose another --target, or raise --train."
         )
     notes = list(data.notes)
+    if unseen := _unseen_classes(data):
+        notes.append(
+            f"No training row has the class {listed(unseen, 8)}, so it cannot be learnt; raise "
+            "--train."
+        )
     if request.train is None and train == DEFAULT_TRAIN:
         notes.append(f"Training takes {train} rows by default; --train changes that.")
     if unused := rows - train - test:
         notes.append(f"{unused:,} of {rows:,} rows are unused; --train and --test take more.")
     return replace(data, notes=tuple(notes))
+
+
+def _unseen_classes(data: Data) -> list[str]:
+    seen = set(class_indices(data.y)) if data.classes else set()
+    return [repr(name) for index, name in enumerate(data.classes or ()) if index not in seen]
 
 
 def _read(request: DataRequest, seed: int) -> Data:
