@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from bayesnet_fl.networks import MLP, RNN, ConvNet, Network, ResNet
     from bayesnet_fl.sampling import SplitHMC, sample, sample_model
     from bayesnet_fl.storage import load
+    from bayesnet_fl.sweep.api import run_experiment
     from bayesnet_fl.theory import (
         exact,
         kernel_adaptation,
@@ -52,6 +53,7 @@ __all__ = [
     "nngp",
     "plot",
     "propagation",
+    "run_experiment",
     "sample",
     "sample_model",
     "tune",
@@ -65,6 +67,7 @@ _EXPORTS = {
     "networks": ("MLP", "RNN", "ConvNet", "Network", "ResNet"),
     "sampling": ("SplitHMC", "sample", "sample_model"),
     "storage": ("load",),
+    "sweep.api": ("run_experiment",),
     "theory": (
         "exact",
         "kernel_adaptation",

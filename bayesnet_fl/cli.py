@@ -6,12 +6,13 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-BAD_INPUT, NOT_CONVERGED = 2, 3
+BAD_INPUT, NOT_CONVERGED, FAILED = 2, 3, 4
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -139,6 +140,58 @@ def compare(
 
 
 @app.command()
+def run(
+    experiment: Annotated[
+        str | None, typer.Argument(help="A TOML file, or a name from --list.", show_default=False)
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="Folder for the results.", show_default="results/NAME")
+    ] = None,
+    overrides: Annotated[
+        list[str] | None,
+        typer.Option("--set", help="Change a key, as in network.width=50.", metavar="KEY=VALUE"),
+    ] = None,
+    workers: Annotated[
+        int | None, typer.Option(min=1, help="Start a local Dask cluster of so many processes.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(help="Use a running Dask cluster.", metavar="ADDRESS")
+    ] = None,
+    show_list: Annotated[
+        bool, typer.Option("--list", help="List the experiments that come with the package.")
+    ] = False,
+) -> None:
+    """Run an experiment: fits over a grid of settings and seeds. Finished cells are not rerun.
+
+    Exit status: 0; 2 for bad input; 3 if a fit did not converge; 4 if one failed. After 3 and 4,
+    results are still written.
+    """
+    if show_list or experiment is None:
+        from bayesnet_fl.sweep import catalogue
+
+        for name, path in catalogue.shipped().items():
+            typer.echo(f"{name:20} {catalogue.read_document(path)['title']}")
+        return
+    from bayesnet_fl.experiment import terminal
+    from bayesnet_fl.sweep import api, page
+
+    output, status = terminal.plain_console(), terminal.plain_console(stderr=True)
+    with _refusing():
+        planned = api.prepare(experiment, _settings(overrides or []))
+        terminal.show_notes(page.data_notes(planned.places), output)
+        results = api.run(planned, out, workers, scheduler, partial(status.print, soft_wrap=True))
+    table = results.table
+    terminal.show_table(page.overview(table), output)
+    output.print()
+    terminal.show_conclusion(
+        page.problems(table), page.verdict(table, planned.experiment.reference), output
+    )
+    output.print(f"\nReport: {results.folder / 'report.html'}", soft_wrap=True)
+    if not table["converged"].all():
+        raise typer.Exit(FAILED if (table["error"] != "").any() else NOT_CONVERGED)
+
+
+@app.command()
 def predict(
     fit: Annotated[Path, typer.Argument(help="A saved fit, such as results/network.nc.")],
     table: Annotated[Path, typer.Argument(help="New rows. Columns are matched by name.")],
@@ -200,10 +253,13 @@ def _settings(pairs: list[str]) -> dict[str, Any]:
         name, _, text = pair.partition("=")
         if not text:
             raise ValueError(f"--set takes NAME=VALUE, such as readout=mean_pool; got {pair!r}.")
+        # Only the last part is ours to spell. The others may be a user's names.
+        *tables, last = name.strip().split(".")
+        key = ".".join([*tables, last.replace("-", "_")])
         try:
-            settings[name.replace("-", "_")] = json.loads(text)
+            settings[key] = json.loads(text)
         except ValueError:
-            settings[name.replace("-", "_")] = text
+            settings[key] = text.strip()
     return settings
 
 

@@ -38,7 +38,7 @@ def categories_of(cells: np.ndarray, *, literal: bool = False) -> tuple[str, ...
     spellings: dict[str, str] = {}
     for text in pd.unique(cells):
         if text and (literal or not is_gap_among_words(text)):
-            spellings.setdefault(_key(text), str(text))
+            spellings.setdefault(_key(text), text.replace("\u00a0", " "))
     return tuple(spellings[key] for key in sorted(spellings, key=_order))
 
 

@@ -17,6 +17,8 @@ ENCODINGS = ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-32"]
 def read_rows(content: bytes) -> tuple[list[Row], str]:
     """Return the rows that are not blank, and the separator."""
     lines = re.split(r"\r*\n|\r", _decoded(content).removesuffix("\x1a"))
+    if lines[0].startswith("```"):  # Pasted from Markdown.
+        lines = ["" if re.fullmatch(r"```\w*\s*", line) else line for line in lines]
     if declared := re.fullmatch(r'"?sep=(.)"?[,;\s]*', lines[0], re.IGNORECASE):
         separator, lines[0] = declared[1], ""
     else:
@@ -44,7 +46,7 @@ def _split(lines: list[str], separator: str) -> list[Row]:
     rows, start = [], 1
     try:
         for cells in reader:
-            rows.append(Row(start, [cell.strip() for cell in cells]))
+            rows.append(Row(start, [cell.rstrip("\0").strip() for cell in cells]))
             start = reader.line_num + 1
     except csv.Error:
         raise ValueError(f"line {start} has an endless cell. Close its quotation mark.") from None

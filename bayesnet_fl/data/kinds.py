@@ -18,6 +18,10 @@ _ID_NAME = re.compile(
     r"|.*[a-z]I[dD]"
 )
 _COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(T?\d{6})?")
+_DATE_NAME = re.compile(r"(?i:(?<![a-z])dat(e|um))|(?<=[a-z])Date")
+# Spreadsheets count days from 1900.
+_NUMERIC_DATE = re.compile(rf"{_COMPACT_DATE.pattern}|[2-5]\d{{4}}(\.\d+)?")
+_WHOLE = re.compile(r"\d+([.,]0+)?")
 _WITH_UNIT = re.compile(r"[<>≤≥~]?\s*[-+−]?[\d.,]+\s*[^\d\s]{0,8}[23]?")
 
 
@@ -29,6 +33,7 @@ class Kind(Enum):
     IDENTIFIERS = "looks like identifiers or free text"
     DATES = "holds dates or times"
     MANY_CATEGORIES = f"has over {MOST_CATEGORIES} categories"
+    ONE_CATEGORY = "has the same text in every row"
     EMPTY = "has no values"
 
     @property
@@ -49,13 +54,15 @@ def kind_of(grid: Grid, column: int) -> Kind:
 
     name = grid.names[column]
     if most(is_number):
-        if "date" in name.lower() and all(map(_COMPACT_DATE.fullmatch, texts)):
+        if _DATE_NAME.search(name) and all(map(_NUMERIC_DATE.fullmatch, texts)):
             return Kind.DATES
-        is_distinct = len(texts) > max(0.9 * filled, 2) and all(map(str.isdecimal, texts))
+        is_distinct = len(texts) > max(0.9 * filled, 2) and all(map(_WHOLE.fullmatch, texts))
         return Kind.IDENTIFIERS if is_distinct and _ID_NAME.fullmatch(name) else Kind.NUMBERS
     if most(DATE.fullmatch) or most(_COMPACT_DATE.fullmatch):
         return Kind.DATES
     distinct = len(set(map(folded, texts)))
+    if distinct == 1 and filled == len(codes) > 1:
+        return Kind.ONE_CATEGORY
     is_sparse = filled < len(codes) / 2 and (grid.cells[:, column] == "").mean() > 0.5
     is_varied = distinct == filled if filled < FEW_ROWS else distinct > filled / 2
     if (is_varied or distinct > FEW_ROWS) and most(_WITH_UNIT.fullmatch):

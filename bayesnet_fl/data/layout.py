@@ -129,7 +129,10 @@ def _is_header(row: Row, below: list[Row]) -> bool:
 
 def _holds_units(row: Row, below: list[Row]) -> bool:
     tops = _over_numbers(row, below)
-    return not any(map(is_number, row.cells)) and sum(map(is_name, tops)) >= max(2, len(tops) / 2)
+    units = sum(map(is_name, tops))
+    # A pure number's unit is often a dash, and words have none.
+    has_no_words = len(tops) > 1 and 0 < units == sum(map(is_name, row.cells))
+    return not any(map(is_number, row.cells)) and (has_no_words or units >= max(2, len(tops) / 2))
 
 
 def _grid(header: Row | None, body: list[Row], separator: str | None, notes: list[str]) -> Grid:

@@ -9,6 +9,8 @@ MISSING = re.compile(r"|[-–—?.]|na|n/a|[-+]?(nan|inf|infinity)|null|none|<na
 # Among words, these are answers and not gaps.
 ANSWERS = ("none", "-", "inf", "infinity")
 
+# East Asian keyboards type these for ASCII's characters.
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹]|USD|EUR|GBP|CHF|JPY)"
 _DRESSED = re.compile(
     rf"(?P<open>\()?(?P<sign>[-+−])?(?:(?P<before>{_CURRENCY})\s*)?(?P<inner>\()?"
@@ -49,6 +51,7 @@ class Amount(NamedTuple):
 
 def amount(cell: str) -> Amount:
     """Take off what a spreadsheet's formats put on: $5, 5 %, and (5) or 5- for −5."""
+    cell = cell if cell.isascii() else cell.translate(_FULL_WIDTH)
     if cell[:1].isdigit() and cell[-1:].isdigit():
         return Amount(cell)
     cell = cell.removeprefix("'")

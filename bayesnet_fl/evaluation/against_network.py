@@ -10,6 +10,9 @@ from bayesnet_fl.checks import as_positive
 from bayesnet_fl.evaluation.fits import check_comparable
 from bayesnet_fl.fit import Fit
 
+# Each quantity, with the norm of its Monte Carlo error.
+Estimates = dict[str, tuple[np.ndarray, float]]
+
 
 def agreement(
     fits: Mapping[str, Fit], X_test: Any, *, reference: str = "network", tolerance: float = 0.05
@@ -44,23 +47,28 @@ def agreement(
         raise ValueError("`fits` holds only the reference. Add a fit to set beside it.")
     fits[reference]._inputs(X_test, "X_test")
 
-    expected = _estimates(fits[reference], X_test)
+    expected = estimates(fits[reference], X_test)
     rows = {}
     for name, fit in fits.items():
-        if name == reference:
-            continue
-        row: dict[str, Any] = {}
-        for quantity, (value, error) in _estimates(fit, X_test).items():
-            target, target_error = expected[quantity]
-            row[f"{quantity}_error"] = _relative(np.linalg.norm(value - target), target)
-            row[f"{quantity}_floor"] = _relative(np.hypot(error, target_error), target)
-        converged = fit.diagnostics.converged and fits[reference].diagnostics.converged
-        verdict = mean_verdict(row["mean_error"], row["mean_floor"], tolerance)
-        rows[name] = row | {
-            "verdict": verdict if converged else "unresolved",
-            "converged": converged,
-        }
+        if name != reference:
+            converged = fit.diagnostics.converged and fits[reference].diagnostics.converged
+            row = judged(distances(estimates(fit, X_test), expected), converged, tolerance)
+            rows[name] = row | {"converged": converged}
     return pd.DataFrame.from_dict(rows, orient="index")
+
+
+def distances(found: Estimates, expected: Estimates) -> dict[str, float]:
+    row = {}
+    for quantity, (value, error) in found.items():
+        target, target_error = expected[quantity]
+        row[f"{quantity}_error"] = _relative(np.linalg.norm(value - target), target)
+        row[f"{quantity}_floor"] = _relative(np.hypot(error, target_error), target)
+    return row
+
+
+def judged(row: dict[str, float], converged: bool, tolerance: float) -> dict[str, Any]:
+    verdict = mean_verdict(row["mean_error"], row["mean_floor"], tolerance)
+    return {**row, "verdict": verdict if converged else "unresolved"}
 
 
 def mean_verdict(error: float, floor: float, tolerance: float) -> str:
@@ -70,8 +78,7 @@ def mean_verdict(error: float, floor: float, tolerance: float) -> str:
     return "agrees" if error <= tolerance and floor <= tolerance / 2 else "unresolved"
 
 
-def _estimates(fit: Fit, X: np.ndarray) -> dict[str, tuple[np.ndarray, float]]:
-    """Each quantity, with the norm of its Monte Carlo error."""
+def estimates(fit: Fit, X: np.ndarray) -> Estimates:
     prediction = fit.predict(X)
     # The target's offset is arbitrary, and would make every relative distance look small.
     offset = 0.0 if fit.scaling is None else fit.scaling.y_mean

@@ -70,19 +70,26 @@ def build_network(architecture: str, settings: dict[str, Any]) -> Network:
 
 
 def data_for(net: Network, request: DataRequest, seed: int) -> Data:
+    whole = dataset.load(request, seed, flat=takes_flat_rows(net))
+    check_arranged(net, whole)
+    return dataset.split(whole, request, seed)
+
+
+def takes_flat_rows(net: Network) -> bool:
     try:
         net.check_inputs("X", (1, 1))
-        flat = True
     except ValueError:
-        flat = False
-    whole = dataset.load(request, seed, flat=flat)
-    if not flat and whole.X.ndim == 2:
+        return False
+    return True
+
+
+def check_arranged(net: Network, data: Data) -> None:
+    if data.X.ndim == 2 and not takes_flat_rows(net):
         raise ValueError(
-            f"A {type(net).__name__} needs each row's {whole.X.shape[1]} numbers arranged, "
+            f"A {type(net).__name__} needs each row's {data.X.shape[1]} numbers arranged, "
             "channels last. Give --input-shape, such as 8,8,1 for an image or 24,3 for a series."
         )
-    net.check_inputs("X", whole.X.shape)
-    return dataset.split(whole, request, seed)
+    net.check_inputs("X", data.X.shape)
 
 
 def command(plan: Plan) -> str:

@@ -3,8 +3,10 @@
 import base64
 import io
 import platform
+import warnings
 from collections.abc import Iterable, Sequence
 from importlib import metadata, resources
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -19,6 +21,7 @@ from bayesnet_fl.experiment.study import Study
 LIBRARIES = ("jax", "numpyro", "blackjax", "arviz", "numpy", "scipy")
 # What the start of the file holds.
 SIGNATURE = 'name="generator" content="bayesnet-fl'
+PNG_SIGNATURE = "bayesnet-fl"
 
 
 def render(study: Study) -> str:
@@ -27,7 +30,7 @@ def render(study: Study) -> str:
         converged=study.converged,
         verdict=[wording.headline(study), wording.study_verdict(study)],
         tables=wording.tables(study),
-        illustrations=figures.illustrations(study),
+        pictures=[(*texts, as_png(figure)) for *texts, figure in figures.illustrations(study)],
         warnings=advice(study),
         setting=[*wording.what_was_read(study.plan), wording.network(study)],
         notes=[*study.plan.notes, *study.notes],
@@ -35,10 +38,11 @@ def render(study: Study) -> str:
     )
 
 
-def page(*, illustrations: Iterable[Sequence[Any]], **contents: Any) -> str:
+def page(*, pictures: Iterable[Sequence[Any]], **contents: Any) -> str:
+    """Each of the `pictures` is a title, a caption and a PNG file's content."""
     source = (resources.files(__package__) / "report.html.jinja").read_text(encoding="utf-8")
     template = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined)
-    pictures = [(title, caption, _as_png(figure)) for title, caption, figure in illustrations]
+    pictures = [(*texts, base64.b64encode(png).decode()) for *texts, png in pictures]
     return template.render(versions=versions(), pictures=pictures, **contents)
 
 
@@ -47,7 +51,17 @@ def versions() -> dict[str, str]:
     return own | {name: metadata.version(name) for name in LIBRARIES}
 
 
-def _as_png(figure: Figure) -> str:
+def as_png(figure: Figure) -> bytes:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=150, metadata={"Software": None})
-    return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
+    with warnings.catch_warnings():
+        # A sweep's labels are the user's. A missing character shows as a box.
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        figure.savefig(buffer, format="png", dpi=150, metadata={"Software": PNG_SIGNATURE})
+    return buffer.getvalue()
+
+
+def is_signed(path: Path, signature: str) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return signature.encode() in file.read(2000)

@@ -25,14 +25,20 @@ SIGNATURES = {
 
 def check_folder(folder: Path) -> None:
     """Refuse a folder that cannot be written, or where someone else's file would be replaced."""
+    check_can_write(folder)
+    for name in (*SIGNATURES, *(f"{fit}.nc" for fit in TITLES)):
+        if (folder / name).exists() and not _is_ours(folder / name):
+            raise foreign(folder / name)
+
+
+def check_can_write(folder: Path) -> None:
     existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise ValueError(f"Cannot write into {existing}: not a writable folder. Change --out.")
-    for name in (*SIGNATURES, *(f"{fit}.nc" for fit in TITLES)):
-        if (folder / name).exists() and not _is_ours(folder / name):
-            raise ValueError(
-                f"{folder / name} was not written by bayesnet-fl. Move it, or change --out."
-            )
+
+
+def foreign(path: Path) -> ValueError:
+    return ValueError(f"{path} was not written by bayesnet-fl. Move it, or change --out.")
 
 
 def leftovers(study: Study, folder: Path) -> list[Path]:
@@ -57,10 +63,7 @@ def write(study: Study, folder: Path) -> None:
 def _is_ours(path: Path) -> bool:
     if path.name not in SIGNATURES:
         return is_saved_fit(path)
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return SIGNATURES[path.name].encode() in file.read(500)
+    return report.is_signed(path, SIGNATURES[path.name])
 
 
 def _summary(study: Study) -> dict[str, Any]:

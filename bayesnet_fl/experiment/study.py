@@ -2,7 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -92,15 +93,13 @@ def run_study(plan: Plan, announce: Callable[[str], None]) -> Study:
     if request.infer_noise:
         # The theories have to wait for the sampled noise.
         fitters = {"network": fitters["network"], **fitters}
-        net = net.replace(noise=LogUniform(LEAST_TUNED_NOISE, MOST_INFERRED_NOISE))
+        net = net.replace(noise=noise_prior())
     for name, fitter in fitters.items():
         announce(f"Fitting {TITLES[name]}")
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)  # The results say so instead.
-            warnings.filterwarnings("ignore", OUTSIDE_ASSUMPTIONS)
+        with without_reported_warnings():
             fit = fitter(net, data.X, data.y)
         if net.hyperpriors:
-            low, median, high = np.quantile(fit.to_arviz()["posterior"]["noise"], [0.05, 0.5, 0.95])
+            low, median, high = np.quantile(noise_draws(fit), [0.05, 0.5, 0.95])
             net = net.replace(noise=float(median))
             notes.append(
                 f"The noise lies between {low:.3g} and {high:.3g} with probability 0.9, from a "
@@ -124,6 +123,23 @@ def run_study(plan: Plan, announce: Callable[[str], None]) -> Study:
         tuple(notes),
         tuned.messages,
     )
+
+
+def noise_prior() -> LogUniform:
+    return LogUniform(LEAST_TUNED_NOISE, MOST_INFERRED_NOISE)
+
+
+def noise_draws(fit: Fit) -> np.ndarray:
+    return np.asarray(fit.to_arviz()["posterior"]["noise"])
+
+
+@contextmanager
+def without_reported_warnings() -> Iterator[None]:
+    """These are in a fit's diagnostics too, and the results show those."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        warnings.filterwarnings("ignore", OUTSIDE_ASSUMPTIONS)
+        yield
 
 
 def _out_of_reach(problem: Problem) -> dict[str, str]:

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 
 from bayesnet_fl.experiment import wording
-from bayesnet_fl.experiment.advice import advice
+from bayesnet_fl.experiment.advice import Advice, advice
 from bayesnet_fl.experiment.plan import Plan
 from bayesnet_fl.experiment.study import Study
 
@@ -46,7 +46,12 @@ def show(study: Study, console: Console) -> None:
         show_table(table, console)
     console.print()
     show_notes(study.notes, console)
-    for warning in advice(study):
+    sentences = wording.headline(study), wording.study_verdict(study)
+    show_conclusion(advice(study), sentences, console)
+
+
+def show_conclusion(warnings: Iterable[Advice], sentences: Iterable[str], console: Console) -> None:
+    for warning in warnings:
         console.print(f"Warning: {warning}", style="yellow", soft_wrap=True)
-    for sentence in wording.headline(study), wording.study_verdict(study):
+    for sentence in sentences:
         console.print(sentence, style="bold", soft_wrap=True)

@@ -184,7 +184,8 @@ class Fit(ABC):
         covariance *= scale.reshape(-1, 1, 1) ** 2
         loss = float(np.sum(mean**2) + np.einsum("kii->", covariance)) / 2
         shaped = covariance.reshape(*shift.shape, *covariance.shape[1:])
-        return Discrepancy(mean, prediction.mean_se, shaped, loss)
+        error = self._loss_error(prediction._mixture, scale.reshape(-1))
+        return Discrepancy(mean, prediction.mean_se, shaped, loss, error)
 
     def loo(self) -> Any:
         """Leave-one-out cross-validation, as ArviZ's `ELPDData`.
@@ -251,6 +252,12 @@ class Fit(ABC):
             raise ValueError("The prediction overflows. Check the scale of `X`.")
         noise = self.net.noise if mixture.noise is None else mixture.noise
         return Prediction(mixture, noise, *self._label_units(), self.diagnostics.converged)
+
+    def _loss_error(self, training: Mixture, scale: np.ndarray) -> float:
+        """To first order, taking the errors of the training points' moments as independent."""
+        misfit = self.problem.label_matrix - np.tensordot(training.weights, training.means, 1)
+        errors = np.hypot(misfit * training.mean_se, training.var_se / 2)
+        return float(np.linalg.norm(scale**2 * errors))
 
     @property
     def _has_loo(self) -> bool:

@@ -16,12 +16,14 @@ class Discrepancy:
         mean_se: Its Monte Carlo error.
         covariance: (points, points); for labels with columns, one such matrix for each.
         loss: The expected training loss, ½⟨‖Δ‖²⟩.
+        loss_se: Its Monte Carlo error.
     """
 
     mean: np.ndarray
     mean_se: np.ndarray
     covariance: np.ndarray
     loss: float
+    loss_se: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)

@@ -74,6 +74,11 @@ class SampledFit(Fit):
         with one_blas_thread:
             return np.asarray(sum(_covariance(self.net, own, *data) for own in draws)) / len(draws)
 
+    def _loss_error(self, training: Mixture, scale: np.ndarray) -> float:
+        squares = (self.problem.label_matrix - training.means) ** 2 + training.variances
+        losses = np.sum(scale**2 * squares, axis=(1, 2)) / 2
+        return float(mean_error(losses.reshape(len(self.records["readout_norm"]), -1)))
+
     @property
     def _has_loo(self) -> bool:
         return np.prod(self.weights[self.net.INPUT_SITE].shape[:2]) >= FEWEST_SMOOTHED_DRAWS

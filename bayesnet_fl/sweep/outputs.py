@@ -1,0 +1,56 @@
+"""A sweep's files, other than its cells: the table twice, the report and its figures."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import pandas as pd
+import xarray as xr
+
+from bayesnet_fl.experiment import report
+from bayesnet_fl.experiment.csv_text import inert
+from bayesnet_fl.experiment.results import check_can_write, foreign
+from bayesnet_fl.files import replacing
+from bayesnet_fl.fit.netcdf import has_format
+from bayesnet_fl.sweep import schema, table
+
+FIGURES = (
+    *(f"{name}.png" for name in schema.QUANTITIES),
+    *(f"{name}_map.png" for name in schema.DISTANCES),
+    *(f"{name}.png" for name in schema.DETAILS),
+)
+
+
+def check_folder(folder: Path) -> None:
+    """Refuse a folder that cannot be written, or where someone else's file would be replaced."""
+    for own in (folder, *(folder / name for name in ("cells", "fits", "figures"))):
+        check_can_write(own)
+    signatures = {
+        "results.csv": ",".join(table.COLUMNS[:4]),
+        "report.html": report.SIGNATURE,
+        **{os.path.join("figures", name): report.PNG_SIGNATURE for name in FIGURES},
+    }
+    for name, signature in signatures.items():
+        if (folder / name).exists() and not report.is_signed(folder / name, signature):
+            raise foreign(folder / name)
+    if (folder / "results.nc").exists() and not has_format(folder / "results.nc", table.FORMAT):
+        raise foreign(folder / "results.nc")
+
+
+def write_tables(folder: Path, tidy: pd.DataFrame, dataset: xr.Dataset) -> None:
+    with replacing(folder / "results.csv") as scratch:
+        safe = tidy.map(lambda cell: inert(cell) if isinstance(cell, str) else cell)
+        safe.to_csv(scratch, index=False, lineterminator="\n")
+    with replacing(folder / "results.nc") as scratch:
+        dataset.to_netcdf(scratch, engine="h5netcdf")
+
+
+def write_report(folder: Path, page: str, pictures: Mapping[str, bytes]) -> None:
+    """Figures of an earlier run that this one lacks are removed, lest they pass for its own."""
+    (folder / "figures").mkdir(exist_ok=True)
+    for name in set(FIGURES) - set(pictures):
+        (folder / "figures" / name).unlink(missing_ok=True)
+    files = {folder / "figures" / name: content for name, content in pictures.items()}
+    for path, content in (files | {folder / "report.html": page.encode(errors="replace")}).items():
+        with replacing(path) as scratch:
+            scratch.write_bytes(content)
