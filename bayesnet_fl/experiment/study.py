@@ -20,6 +20,8 @@ from bayesnet_fl.fit.base import in_original_units
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.networks import Network
 from bayesnet_fl.sampling import sample
+from bayesnet_fl.sampling.network_run import hidden_size
+from bayesnet_fl.sampling.run import WEIGHT_BUDGET_BYTES
 from bayesnet_fl.theory import kernel_adaptation, kernel_scaling, nngp
 from bayesnet_fl.theory.adaptation import OUTSIDE_ASSUMPTIONS
 from bayesnet_fl.theory.tuning import maximise_evidence
@@ -77,7 +79,11 @@ def run_study(plan: Plan, announce: Callable[[str], None]) -> Study:
         "nngp": nngp,
         "scaling": kernel_scaling,
         "network": partial(
-            sample, X_test=data.X_test, target_ess=request.target_ess, keep=KEPT_DRAWS, **limits
+            sample,
+            X_test=data.X_test,
+            target_ess=request.target_ess,
+            keep=kept_draws(problem),
+            **limits,
         ),
         "adaptation": partial(kernel_adaptation, **limits),
     }
@@ -123,6 +129,12 @@ def run_study(plan: Plan, announce: Callable[[str], None]) -> Study:
         tuple(notes),
         tuned.messages,
     )
+
+
+def kept_draws(problem: Problem, chains: int = 4) -> int:
+    affordable = int(WEIGHT_BUDGET_BYTES / (4 * hidden_size(problem)))
+    # Four draws a chain are the fewest that give an error bar, and thinning may halve them.
+    return max(min(KEPT_DRAWS, affordable), 8 * chains)
 
 
 def noise_prior() -> LogUniform:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -119,20 +120,34 @@ def _cell(
     details = tuple(sorted(set(experiment.get("report.details", ()))))
     if "order_parameters" in details and not (is_linear_mlp(net) and rows.data.y.ndim == 1):
         raise ValueError("the detail `order_parameters` is for a linear MLP with one output.")
+    fits = {
+        name: under(point.settings, "fits", name) | {"fitter": fitter}
+        for name, fitter in experiment.fitters.items()
+    }
+    for name, options in fits.items():
+        _check_sampling(name, options)
     return Cell(
         rows=rows,
         standardize=standardize,
         net=net,
         to_tune=tuple(n for n in tunable_variances(net, rows.data.X) if n not in settings),
         infer_noise=infer_noise,
-        fits={
-            name: under(point.settings, "fits", name) | {"fitter": fitter}
-            for name, fitter in experiment.fitters.items()
-        },
+        fits=fits,
         reference=experiment.reference,
         details=details,
         seed=seed,
     )
+
+
+def _check_sampling(name: str, options: dict[str, Any]) -> None:
+    """Options that are wrong together. What depends on the network fails in its own cell."""
+    method = options.get("method")
+    if "step_size" in options and method not in ("langevin", "mclmc"):
+        raise ValueError(f"in `fits.{name}`, `step_size` is for the unadjusted methods.")
+    if "batch_size" in options and method != "langevin":
+        raise ValueError(f"in `fits.{name}`, `batch_size` is for the method langevin.")
+    if options.get("keep", math.inf) < options.get("chains", 4):
+        raise ValueError(f"in `fits.{name}`, `keep` counts over all chains, so it is too small.")
 
 
 def _request(wanted: dict[str, Any], folder: Path) -> DataRequest:

@@ -83,7 +83,8 @@ def _fit_and_measure(
     if fitter in SEEDED:
         options["seed"] = cell.seed
     if fitter == "sample":
-        options = {"keep": study.KEPT_DRAWS, "X_test": data.X_test, "progress": False} | options
+        keep = study.kept_draws(Problem(net, data.X, data.y), options.get("chains", 4))
+        options = {"keep": keep, "X_test": data.X_test, "progress": False} | options
         if cell.infer_noise:
             net = net.replace(noise=study.noise_prior())
     with warnings.catch_warnings(record=True) as caught:

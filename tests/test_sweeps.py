@@ -1,0 +1,187 @@
+"""Sweeps in one process: their numbers, their files, and what a rerun keeps."""
+
+import json
+import shutil
+from pathlib import Path
+
+import cases
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from typer.testing import CliRunner
+
+import bayesnet_fl as bfl
+from bayesnet_fl.cli import app
+from bayesnet_fl.sweep import catalogue
+
+VERSION_1 = Path(__file__).parent / "saved" / "sweep_v1"
+NETWORK = {"activation": "linear", "g_in": 1, "g_hidden": 1, "g_out": 0.3, "g_bias": 0, "noise": 1}
+THEORIES = {
+    "version": 1,
+    "seeds": [0, 1],
+    "reference": "exact",
+    "data": {"source": "diabetes", "train": 12, "test": 9},
+    "network": NETWORK,
+    "fits": {"nngp": {}, "exact": {}},
+    "grid": {"network.width": [6, 2]},
+    "report": {"curves": []},
+}
+
+
+def test_the_table_holds_what_the_library_gives_and_the_files_hold_the_table(tmp_path):
+    results = bfl.run_experiment(THEORIES, out=tmp_path, overrides={"save_fits": True})
+    raw = bfl.data.diabetes().split(12, 9, seed=1)
+    data, net = raw.standardized(), bfl.MLP(2, **NETWORK)
+    fits = {"nngp": bfl.nngp(net, data.X, data.y), "exact": bfl.exact(net, data.X, data.y)}
+    scores = bfl.compare(fits, data.X_test, data.y_test).loc["nngp"]
+    distances = bfl.agreement(fits, data.X_test, reference="exact").loc["nngp"]
+    expected = {
+        "rmse": scores["rmse"] * raw.y.std(),
+        "elpd": scores["elpd"] - 9 * np.log(raw.y.std()),
+        "loss": fits["nngp"].discrepancy().loss * raw.y.var(),
+        "points_per_neuron": 6,
+        **distances[["mean_error", "var_error", "kernel_error"]],
+    }
+    row = results.dataset.sel({"network.width": 2, "seed": 1, "fit": "nngp"})
+    assert {name: row[name].item() for name in expected} == pytest.approx(expected)
+    saved = bfl.load(tmp_path / "fits" / row["cell"].item() / "nngp.nc")
+    assert saved.predict(raw.X_test).log_density(raw.y_test).sum() == pytest.approx(row["elpd"])
+    written = pd.read_csv(tmp_path / "results.csv").select_dtypes("number").dropna(axis=1)
+    pd.testing.assert_frame_equal(written, results.table[written.columns])
+    xr.testing.assert_equal(xr.load_dataset(tmp_path / "results.nc"), results.dataset)
+
+
+def test_only_what_is_missing_is_computed(tmp_path):
+    def run(overrides=None):
+        return bfl.run_experiment(THEORIES, out=tmp_path, overrides=overrides)
+
+    first = run()
+    assert (first.computed, run().computed) == (4, 0)
+    assert run({"grid.network.width": [2, 4, 6]}).computed == 2
+    (tmp_path / "cells" / f"{first.table['cell'][0]}.json").write_text('{"format": "bayes')
+    mended = run()
+    assert mended.computed == 1
+    pd.testing.assert_frame_equal(mended.table, first.table)
+    assert [run({"save_fits": True, "seeds": [0]}).computed for _ in range(2)] == [2, 0]
+
+
+def test_a_failure_is_recorded_and_tried_again_and_text_stays_text(tmp_path):
+    (tmp_path / "a.toml").write_text("""
+        version = 1
+        title = "<i>mine</i>"
+        data = { source = "diabetes", train = 12, test = 9 }
+        network = { width = 2, g_in = 1, g_out = 0.3, g_bias = 0, noise = 1 }
+        fits = { exact = {}, nngp = {} }
+        cases.kind."=1+1 <b>$x^$ 距".network.activation = "erf"
+        cases.kind.line.network.activation = "linear"
+        report.curves = ["rmse"]
+    """)
+    for count in 2, 1:
+        result = CliRunner().invoke(app, ["run", f"{tmp_path}/a.toml", "--out", str(tmp_path)])
+        assert (result.exit_code, f"{count} to compute" in result.output) == (4, True)
+    table, page = pd.read_csv(tmp_path / "results.csv"), (tmp_path / "report.html").read_text()
+    assert table["converged"].tolist() == table["rmse"].notna().tolist() == [False] + [True] * 3
+    assert "linear" in table["error"][0]
+    assert table["kind"][0].startswith("'=1+1")
+    assert "1 failed" in page
+    assert "<i>" not in page
+    assert "<b>$" not in page
+
+
+@pytest.mark.parametrize("name", ["results.csv", "results.nc", "report.html", "figures/rmse.png"])
+def test_someone_elses_file_is_not_replaced(name, tmp_path):
+    (tmp_path / "figures").mkdir()
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(ValueError, match="not written by bayesnet-fl"):
+        bfl.run_experiment(THEORIES, out=tmp_path)
+    assert not (tmp_path / "cells").exists()
+
+
+def test_a_sweep_of_format_version_1_is_found_whole(tmp_path):
+    """Its files were written once, and must never be regenerated."""
+    folder = shutil.copytree(VERSION_1, tmp_path / "old")
+    results = bfl.run_experiment(folder / "experiment.toml", out=folder)
+    old, new = (pd.read_csv(own / "results.csv") for own in (VERSION_1, folder))
+    assert results.computed == 0
+    pd.testing.assert_frame_equal(new[old.columns], old)
+    np.testing.assert_array_equal(
+        xr.load_dataset(VERSION_1 / "results.nc")["elpd"], results.dataset["elpd"]
+    )
+    cell = next((folder / "cells").iterdir())
+    cell.write_text(json.dumps(json.loads(cell.read_text()) | {"format_version": 99}))
+    with pytest.raises(ValueError, match="Upgrade"):
+        bfl.run_experiment(folder / "experiment.toml", out=folder)
+
+
+@pytest.mark.thorough
+def test_a_sampled_loss_and_order_parameters_are_the_exact_ones(tmp_path):
+    changes = {"network.width": 6, "network.depth": 2, "network.noise": 0.1, "seeds": [0]}
+    changes |= {"fits.network.target_ess": 800, "report.details": ["order_parameters"]}
+    table = bfl.run_experiment(THEORIES, out=tmp_path, overrides=changes).table.set_index("fit")
+    for name in "loss", "readout_norm":
+        z = (table[name] - table[name]["network"]).abs() / table[f"{name}_se"]["network"]
+        assert z["exact"] < 3.5 < z["nngp"]
+    # Given the norm s of the whole product, the labels are N(0, sXXᵀ/d + κI). Weigh prior draws.
+    data = bfl.data.diabetes().split(12, 9).standardized()
+    norms = 0.3 * np.cumprod(np.random.default_rng(0).chisquare(6, (200_000, 2)) / 6, axis=1)
+    spectrum, basis = np.linalg.eigh(data.X @ data.X.T / 10)
+    variances = norms[:, 1:] * spectrum + 0.1
+    logs = -np.sum((data.y @ basis) ** 2 / variances + np.log(variances), axis=1) / 2
+    expected = np.average(norms, axis=0, weights=np.exp(logs - logs.max()))
+    details = json.loads(next((tmp_path / "cells").iterdir()).read_text())["details"]
+    found, errors = np.array(details["network"]["order_parameters"])
+    assert cases.worst_z(found, expected, errors) < 3.5 < cases.worst_z(found, 0.3, errors)
+
+
+@pytest.mark.slow
+def test_theories_get_the_inferred_noise_and_an_unconverged_fit_says_so(tmp_path):
+    changes = {"network.noise": "infer", "network.width": 2, "seeds": [0], "reference": "network"}
+    with pytest.warns(bfl.ConvergenceWarning, match="1 did not converge"):
+        results = bfl.run_experiment(
+            THEORIES, out=tmp_path, overrides=changes | {"fits.network.draws": 20}
+        )
+    assert results.table["noise"].nunique() == 1
+    assert 0.2 < results.table["noise"][0] < 2
+    assert results.table["verdict"].tolist() == ["unresolved", "unresolved", ""]
+
+
+def test_the_manuals_example_finds_that_scaling_knows_q(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    q = cases.example("experiments")["q"]
+    assert (abs(q["scaling"] - q["exact"]) < abs(q["nngp"] - q["exact"])).all()
+
+
+# The linear experiments share one size, and so their compiled programs.
+SMALL = {"data.train": 6, "data.test": 5, "network.width": 4, "seeds": [0]}
+SHORT = {"fits.network.chains": 2, "fits.network.warmup": 30, "fits.network.draws": 20}
+LINEAR = {"data.dim": 8, "data.p": 0.6}
+REDUCED = {
+    "convnet": {},
+    "fig_9_1": LINEAR,
+    "fig_9_2": LINEAR | {"network.depth": 2},
+    "fig_9_3": LINEAR,
+    "loss_against_g": LINEAR | {"grid.network.g_out": [0.1, 0.4]},
+    "mlp": {},
+    "q_against_width": LINEAR,
+    "resnet": {"network.depth": 2},
+    "rnn": {},
+    "validity_map": {"network.depth": 1, "grid.activation": ["linear"], "grid.task": ["digits"]},
+}
+
+
+def test_every_shipped_experiment_is_listed():
+    listed = CliRunner().invoke(app, ["run", "--list"]).output.splitlines()
+    assert [line.split()[0] for line in listed] == list(REDUCED) == list(catalogue.shipped())
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", REDUCED)
+def test_every_shipped_experiment_runs_at_a_reduced_size(name, tmp_path):
+    changes = [f"--set={k}={json.dumps(v)}" for k, v in (SMALL | SHORT | REDUCED[name]).items()]
+    result = CliRunner().invoke(app, ["run", name, "--out", str(tmp_path), *changes])
+    assert result.exit_code == 3, result.output  # Twenty draws are too few.
+    table = pd.read_csv(tmp_path / "results.csv")
+    assert np.isfinite(table[["elpd", "loss"]]).all(axis=None)
+    assert (table["mean_floor"][table["fit"] != "network"] > 0).all()
+    assert "did not converge" in (tmp_path / "report.html").read_text()
