@@ -163,3 +163,25 @@ def test_stored_numbers_are_read_exactly(tmp_path_factory, numbers):
     path = tmp_path_factory.mktemp("exact") / "table"
     pd.DataFrame({"a": numbers, "y": 1.234}).to_parquet(path)
     assert read_table(path).X[:, 0].tolist() == numbers
+
+
+CLEAN = "ID,date,city,area,y\n1,2024-01-13,A b,1.5,2\n2,2024-01-14,C,2.5,3\n3,2024-01-15,C,4,5\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"```csv\n{CLEAN}```\n",
+        CLEAN.replace("y\n", "y\n-,,,m²,-\n"),
+        CLEAN.replace(",2024", ".0,2024"),
+        CLEAN.replace("2024-01-", "453"),
+        CLEAN.replace("2.5", "２．５"),
+        CLEAN.replace("A b", "A\u00a0b").replace("C,4", "C\0,4"),
+        "".join(f"checked,{line}" for line in CLEAN.splitlines(True)).replace("checked", "ok", 1),
+    ],
+)
+def test_forms_that_read_like_the_clean_file(text, path):
+    path.write_text(text, encoding="utf-8")
+    data = read_table(path)
+    assert data.feature_names == ("city=A b", "city=C", "area")
+    assert data.X.tolist() == [[1, 0, 1.5], [0, 1, 2.5], [0, 1, 4]]

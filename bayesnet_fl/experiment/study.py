@@ -74,17 +74,12 @@ def run_study(plan: Plan, announce: Callable[[str], None]) -> Study:
     notes = []
 
     limits: dict[str, Any] = {"seed": request.seed, "max_seconds": request.max_seconds}
+    effort: dict[str, Any] = {"target_ess": request.target_ess, "keep": kept_draws(problem)}
     # The quick ones come first, so that a problem with the data shows at once.
     fitters: dict[str, Callable[..., Fit]] = {
         "nngp": nngp,
         "scaling": kernel_scaling,
-        "network": partial(
-            sample,
-            X_test=data.X_test,
-            target_ess=request.target_ess,
-            keep=kept_draws(problem),
-            **limits,
-        ),
+        "network": partial(sample, X_test=data.X_test, **effort, **limits),
         "adaptation": partial(kernel_adaptation, **limits),
     }
     if "g_out" in plan.to_tune and problem.outputs == 1:

@@ -35,12 +35,12 @@ def verdict(table: pd.DataFrame, reference: str | None) -> list[str]:
     sentences = [f"{start}, {' and '.join(problems) or 'all converged'}."]
     if (judged := table[table["verdict"] != ""]).size:
         counts = [
-            f"{name} in {(own['verdict'] == 'agrees').sum():,}"
+            f"{(own['verdict'] == 'agrees').sum():,} for {name}"
             for name, own in judged.groupby("fit", sort=False)
         ]
         sentences.append(
-            f"The means are shown to be within {TOLERANCE:.0%} of those of {reference!r} for: "
-            f"{', '.join(counts)}."
+            f"Cells in which the means are shown to be within {TOLERANCE:.0%} of those of "
+            f"{reference!r}: {', '.join(counts)}."
         )
     return sentences
 
