@@ -86,3 +86,14 @@ def test_simulated_networks_have_the_theorys_lyapunov_exponent(g_hidden):
     simulated, expected = simulated_lyapunov(net), fixed_point(net).lyapunov
     # A finite width lowers the exponent by about 1/N.
     assert abs(simulated.value - expected) < 4 * simulated.se + 1 / 200 < abs(expected) / 4
+
+
+@pytest.mark.thorough
+def test_sharing_weights_over_time_keeps_the_exponent_and_skipping_layers_has_no_fixed_point():
+    settings = {"depth": 40, "g_hidden": 4.0, "g_bias": 0.3}
+    expected = fixed_point(bfl.MLP(400, **settings))
+    simulated = simulated_lyapunov(bfl.RNN(400, **settings))
+    assert abs(simulated.value - expected.lyapunov) < 4 * simulated.se + 1 / 400
+    assert 4 * simulated.se < expected.lyapunov / 2
+    assert fixed_point(bfl.RNN(400, **settings)) == expected
+    assert fixed_point(bfl.ResNet(400, **settings)).phase == "unbounded"

@@ -163,7 +163,7 @@ def test_lookalikes_stay_data(read, content, expected):
         (CLEAN + "7,8\n", "line 4 ends at column 2, but line 1 at column 3"),
         (CLEAN + "7,8,9,10\n", "line 4 ends at column 4"),
         (CLEAN + '7,"8,9\n1,2,3\n', "line 4"),
-        ("5.1,3.5,setosa\n4.9,3,setosa\n", "the target has 1"),
+        ("5.1,3.5,setosa\n4.9,3,setosa\n", "the target, .x3., has the same text in every row"),
         ("day,y\n2024-01-01,1\n2024-01-02,2\n", "no column is left.*'day'.*dates"),
         ("who;y\nAnn Lee;1,5\nBo;2,5\n", "no column is left.*'who'.*identifiers"),
         (",b,y\n" + BARE, "line 1, column 1 has no name"),
