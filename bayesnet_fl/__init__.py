@@ -1,15 +1,15 @@
 """Finite Bayesian neural networks: sampled fast, and set beside the theories that describe them.
 
 The names in `__all__` are public, as are those that `bfl.data`, `bfl.activations`,
-`bfl.distributions`, `bfl.estimators`, `bfl.plot` and `bfl.propagation` export. Every other module
-may move.
+`bfl.distributions`, `bfl.estimators`, `bfl.foundations`, `bfl.plot` and `bfl.propagation` export.
+Every other module may move.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from bayesnet_fl import activations, data, distributions, estimators, plot, propagation
+    from bayesnet_fl import activations, data, distributions, estimators, foundations, plot, propagation
     from bayesnet_fl.evaluation import agreement, compare
     from bayesnet_fl.fit import ConvergenceWarning, Diagnostics, Estimate, Fit, Prediction
     from bayesnet_fl.networks import MLP, RNN, ConvNet, Network, ResNet
@@ -46,6 +46,7 @@ __all__ = [
     "distributions",
     "estimators",
     "exact",
+    "foundations",
     "kernel_adaptation",
     "kernel_scaling",
     "load",
@@ -60,7 +61,7 @@ __all__ = [
 ]
 
 # Loaded on first use: JAX takes seconds to import, and `bayesnet-fl --help` needs none of it.
-_NAMESPACES = ("activations", "data", "distributions", "estimators", "plot", "propagation")
+_NAMESPACES = ("activations", "data", "distributions", "estimators", "foundations", "plot", "propagation")
 _EXPORTS = {
     "evaluation": ("agreement", "compare"),
     "fit": ("ConvergenceWarning", "Diagnostics", "Estimate", "Fit", "Prediction"),

@@ -143,6 +143,13 @@ def as_positive(name: str, value: Any) -> float:
     return number
 
 
+def as_nonnegative(name: str, value: Any) -> float:
+    number = as_number(name, value)
+    if number < 0:
+        raise ValueError(f"`{name}` must be at least 0, not {value}.")
+    return number
+
+
 def as_time_limit(max_seconds: Any) -> float:
     return math.inf if max_seconds is None else as_positive("max_seconds", max_seconds)
 

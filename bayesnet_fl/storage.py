@@ -11,6 +11,7 @@ from bayesnet_fl.theory.adaptation_linear import LinearAdaptationFit
 from bayesnet_fl.theory.adaptation_particles import ParticleAdaptationFit
 from bayesnet_fl.theory.adaptation_second_order import SecondOrderFit
 from bayesnet_fl.theory.exact_linear import ExactFit
+from bayesnet_fl.theory.given_kernel import ProcessFit
 from bayesnet_fl.theory.infinite_width import NNGPFit
 from bayesnet_fl.theory.mean_field import LinearMeanFieldFit, ParticleMeanFieldFit
 from bayesnet_fl.theory.scaling_fits import MatrixScalingFit, ScalingFit
@@ -27,6 +28,7 @@ _CLASSES: tuple[type[Fit], ...] = (
     SecondOrderFit,
     LinearMeanFieldFit,
     ParticleMeanFieldFit,
+    ProcessFit,
 )
 
 

@@ -97,3 +97,16 @@ def test_sharing_weights_over_time_keeps_the_exponent_and_skipping_layers_has_no
     assert 4 * simulated.se < expected.lyapunov / 2
     assert fixed_point(bfl.RNN(400, **settings)) == expected
     assert fixed_point(bfl.ResNet(400, **settings)).phase == "unbounded"
+
+
+@pytest.mark.parametrize("bias", ["shared", "redrawn"])
+def test_without_shared_weights_only_a_shared_bias_links_the_times(bias):
+    net = bfl.RNN(500, depth=4, activation="relu", g_hidden=1.6, g_bias=0.2, bias=bias)
+    X = np.array([[[1.0, 0.5]], [[-0.3, 1.2]]])
+    recurrent = bfl.propagation.kernel_across_times(net, X)
+    found = bfl.propagation.empirical_kernel_across_times(net, X, shared_weights=False)
+    expected = np.zeros_like(recurrent)
+    expected[1:, 1:] = 0.2 * (bias == "shared")
+    expected[range(4), range(4)] = recurrent[range(4), range(4)]
+    assert np.abs((found.mean - expected) / found.se).max() < 4
+    assert np.abs((found.mean - recurrent) / found.se).max() > 20

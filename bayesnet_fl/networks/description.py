@@ -1,5 +1,6 @@
 """A network as plain JSON values, and back."""
 
+from dataclasses import asdict
 from typing import Any
 
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ import numpy as np
 from bayesnet_fl.activations.named import LeakyRelu
 from bayesnet_fl.networks import MLP, RNN, ConvNet, ResNet, hyperpriors
 from bayesnet_fl.networks.base import VARIANCES, Network, stated_settings
+from bayesnet_fl.networks.process import KERNELS, Process
 from bayesnet_fl.runtime import double_precision
 
 ARCHITECTURES: dict[str, type[Network]] = {
@@ -18,6 +20,8 @@ PROBE = (-4.0, -1.0, -0.3, 0.0, 0.2, 0.7, 1.5, 5.0)
 
 
 def describe(net: Network) -> dict[str, Any]:
+    if isinstance(net, Process):
+        return _describe_process(net)
     settings = stated_settings(net)
     settings["width"] = np.array(net.width).tolist()
     settings |= {name: hyperpriors.describe(prior) for name, prior in net.hyperpriors.items()}
@@ -31,6 +35,9 @@ def describe(net: Network) -> dict[str, Any]:
 def rebuild(description: dict[str, Any], supplied: Network | None) -> Network:
     """Return the described network. One that the user supplies must match the description."""
     settings = dict(description)
+    if kernel := settings.get("given_kernel"):
+        function = KERNELS[kernel["kind"]](**kernel["settings"])
+        return Process(function=function, noise=settings["noise"])
     name, activation = settings.pop("architecture"), settings["activation"]
     python = [key for key, value in settings.items() if _is_probe(value)]
     if supplied is None:
@@ -61,6 +68,17 @@ def rebuild(description: dict[str, Any], supplied: Network | None) -> Network:
             f"`net` is not the network that was fitted: it differs in {', '.join(different)}."
         )
     return supplied
+
+
+def _describe_process(net: Process) -> dict[str, Any]:
+    function: Any = net.function
+    if type(function) not in KERNELS.values():
+        raise ValueError(
+            "This fit's kernel is Python code, which files do not hold. Keep the data, and call "
+            "`gaussian_process` again."
+        )
+    kernel = {"kind": type(function).__name__, "settings": asdict(function)}
+    return {"architecture": "Process", "given_kernel": kernel, "noise": net.noise}
 
 
 def _is_probe(setting: Any) -> bool:

@@ -47,8 +47,11 @@ class RNN(Network):
     def hidden_layers(self, X: Array) -> list[Array]:
         return list(self.phi(self.preactivations(X)[X.shape[1] - 1 :]))
 
-    def preactivations(self, X: Array) -> Array:
-        """Sample the weights as NumPyro sites, and return h: (steps, points, neurons)."""
+    def preactivations(self, X: Array, shared_weights: bool = True) -> Array:
+        """Sample the weights as NumPyro sites, and return h: (steps, points, neurons).
+
+        A new normal W at each step is drawn only along the directions that the activity spans.
+        """
         neurons, later_steps = self.widths[0], self.unrolled_depth(X.shape) - 1
         V = self._weights(1, (X.shape[2], neurons), self.g_in)
         drive = jnp.swapaxes(X, 0, 1) @ V * jnp.sqrt(self.g_in / X.shape[2])
@@ -56,18 +59,22 @@ class RNN(Network):
         if not later_steps:
             return first[None]
 
-        W = self._weights("recurrent", (neurons, neurons), self.g_hidden)
+        rows = (neurons,) if shared_weights else (later_steps, min(len(X), neurons))
+        W = self._weights("recurrent", (*rows, neurons), self.g_hidden)
         W = W * jnp.sqrt(self.g_hidden / neurons)
         drive = jnp.pad(drive[1:], ((0, len(self.widths) - 1), (0, 0), (0, 0)))
         if self.has_bias:
             shape = (neurons,) if self.bias == "shared" else (later_steps, neurons)
             drive = drive + self._biases("recurrent", shape).reshape(-1, 1, neurons)
 
-        def step(h: Array, drive: Array) -> tuple[Array, Array]:
-            h = (self.phi(h) @ W + drive).astype(h.dtype)
+        def step(h: Array, inputs: tuple[Array, Array | None]) -> tuple[Array, Array]:
+            (drive, own), activity = inputs, self.phi(h)
+            mixed = activity @ W if own is None else jnp.linalg.qr(activity.T, mode="r").T @ own
+            h = (mixed + drive).astype(h.dtype)
             return h, h
 
-        return jnp.concatenate([first[None], jax.lax.scan(step, first, drive)[1]])
+        later = jax.lax.scan(step, first, (drive, None if shared_weights else W))[1]
+        return jnp.concatenate([first[None], later])
 
     def hidden_kernels(self, X1: Array, X2: Array) -> list[Array]:
         """Equal times need no others, so this keeps one step at a time."""

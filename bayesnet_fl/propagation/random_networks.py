@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from numpyro import handlers
 
-from bayesnet_fl.checks import as_count, as_seed, check_memory
+from bayesnet_fl.checks import as_count, as_flag, as_seed, check_memory
 from bayesnet_fl.networks import RNN, Network
 from bayesnet_fl.networks.finite import HANDLER_LOCK, weight_shapes
 from bayesnet_fl.networks.infinite import finite
@@ -57,10 +57,17 @@ def empirical_kernel(
 
 @double_precision()
 def empirical_kernel_across_times(
-    net: RNN, X: Any, *, networks: int = 100, seed: int = 0
+    net: RNN, X: Any, *, networks: int = 100, seed: int = 0, shared_weights: bool = True
 ) -> EmpiricalKernel:
-    """h_t h_sᵀ/N in random `RNN`s. As they widen, it tends to `kernel_across_times`."""
-    return _averaged(_time_kernels, net, checked_sequences(net, X), networks, seed)
+    """h_t h_sᵀ/N in random `RNN`s. As they widen, it tends to `kernel_across_times`.
+
+    Without `shared_weights`, each step has a W of its own: a deep network, with the RNN's biases.
+    """
+    inputs = checked_sequences(net, X)
+    if as_flag("shared_weights", shared_weights):
+        return _averaged(_time_kernels, net, inputs, networks, seed)
+    net.check_gaussian("`shared_weights=False`")
+    return _averaged(_unshared_time_kernels, net, inputs, networks, seed)
 
 
 def _averaged(
@@ -97,9 +104,13 @@ def _layer_kernels(net: Network, X: Array) -> Array:
     return jnp.stack([layer @ layer.T / layer.shape[1] for layer in net.hidden_layers(X)])
 
 
-def _time_kernels(net: RNN, X: Array) -> Array:
-    h = net.preactivations(X)
+def _time_kernels(net: RNN, X: Array, shared_weights: bool = True) -> Array:
+    h = net.preactivations(X, shared_weights)
     return jnp.einsum("tpn,sqn->tspq", h, h) / h.shape[2]
+
+
+def _unshared_time_kernels(net: RNN, X: Array) -> Array:
+    return _time_kernels(net, X, shared_weights=False)
 
 
 @partial(jax.jit, static_argnames="batch")

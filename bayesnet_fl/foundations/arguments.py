@@ -1,0 +1,71 @@
+"""Checks of the vectors, matrices and functions that this package takes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from bayesnet_fl.checks import as_finite_array
+
+
+def as_array(name: str, values: Any) -> np.ndarray:
+    """Finite numbers in any shape. A single number stays one."""
+    return as_finite_array(name, [values])[0] if _is_single(values) else as_finite_array(name, values)
+
+
+def _is_single(values: Any) -> bool:
+    return np.isscalar(values) or getattr(values, "shape", None) == ()
+
+
+def as_vector(name: str, values: Any, size: int) -> np.ndarray:
+    """A single number stands for all entries."""
+    vector = as_array(name, values)
+    if vector.shape not in ((), (size,)):
+        raise ValueError(f"`{name}` must be one number or {size}, not of shape {vector.shape}.")
+    return np.broadcast_to(vector, size)
+
+
+def as_square(name: str, values: Any) -> np.ndarray:
+    matrix = as_array(name, values)
+    matrix = matrix.reshape(1, 1) if matrix.ndim == 0 else matrix
+    if matrix.ndim != 2 or not 0 < len(matrix) == matrix.shape[1]:
+        raise ValueError(f"`{name}` must be a square matrix, not of shape {matrix.shape}.")
+    return matrix
+
+
+def as_covariance(name: str, values: Any) -> np.ndarray:
+    matrix = as_square(name, values)
+    rounding = 1e-10 * len(matrix) * np.abs(matrix).max()
+    if np.abs(matrix - matrix.T).max() > rounding or np.linalg.eigvalsh(matrix)[0] < -rounding:
+        raise ValueError(f"`{name}` must be symmetric, with no negative eigenvalue.")
+    return matrix
+
+
+def as_noise_matrix(values: Any, size: int) -> np.ndarray:
+    """The strength D of white noise. A single number stands for D·I."""
+    matrix = as_covariance("diffusion", values)
+    if len(matrix) not in (1, size):
+        raise ValueError(f"`diffusion` must be one number or {size} by {size}, not {matrix.shape}.")
+    return matrix * np.eye(size) if len(matrix) == 1 else matrix
+
+
+def covariance_root(covariance: np.ndarray) -> np.ndarray:
+    """R with RRᵀ = covariance, for a singular one too."""
+    variances, directions = np.linalg.eigh(covariance)
+    return directions * np.sqrt(np.maximum(variances, 0))
+
+
+def check_function(
+    name: str, function: Callable[..., Any], takes: tuple[int, ...], gives: tuple[int, ...] = ()
+) -> None:
+    if not callable(function):
+        raise TypeError(f"`{name}` must be a function, not {type(function).__name__}.")
+    try:
+        result = jax.eval_shape(lambda x: function(x), jax.ShapeDtypeStruct(takes, float))
+    except jax.errors.JAXTypeError as error:
+        raise TypeError(
+            f"`{name}` must be written with `jax.numpy`, without NumPy, `math` or `if`."
+        ) from error
+    if (shape := getattr(result, "shape", None)) != gives:
+        raise ValueError(f"`{name}` must map shape {takes} to shape {gives}, but it gives {shape}.")
