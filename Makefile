@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-thorough test-slow test-gpu test-lowest calibration lint benchmark
+.PHONY: demo test test-thorough test-slow test-gpu test-lowest calibration lint benchmark notebooks
 
 demo: $(VENV)/.runtime
 	$(BIN)/bayesnet-fl compare digits --train 100 --test 500 --width 100 \
@@ -20,6 +20,9 @@ test-slow: $(VENV)/.test
 
 test-gpu: $(VENV)/.test $(VENV)/.cuda
 	$(BIN)/pytest -m gpu $(PYTEST_ARGS)
+
+notebooks: $(VENV)/.notebooks
+	$(BIN)/python notebooks/run.py $(NOTEBOOK_ARGS)
 
 calibration: $(VENV)/.runtime
 	$(BIN)/python benchmarks/calibration.py
@@ -47,6 +50,6 @@ $(VENV)/.runtime: pyproject.toml
 	$(BIN)/python -m pip install --quiet -e .
 	@touch $@
 
-$(VENV)/.test $(VENV)/.lint $(VENV)/.cuda: $(VENV)/.%: $(VENV)/.runtime
+$(VENV)/.test $(VENV)/.lint $(VENV)/.notebooks $(VENV)/.cuda: $(VENV)/.%: $(VENV)/.runtime
 	$(BIN)/python -m pip install --quiet -e '.[$*]'
 	@touch $@

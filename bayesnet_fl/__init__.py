@@ -9,7 +9,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from bayesnet_fl import activations, data, distributions, estimators, foundations, plot, propagation
+    from bayesnet_fl import (
+        activations,
+        data,
+        distributions,
+        estimators,
+        foundations,
+        plot,
+        propagation,
+    )
     from bayesnet_fl.evaluation import agreement, compare
     from bayesnet_fl.fit import ConvergenceWarning, Diagnostics, Estimate, Fit, Prediction
     from bayesnet_fl.networks import MLP, RNN, ConvNet, Network, ResNet
@@ -61,7 +69,15 @@ __all__ = [
 ]
 
 # Loaded on first use: JAX takes seconds to import, and `bayesnet-fl --help` needs none of it.
-_NAMESPACES = ("activations", "data", "distributions", "estimators", "foundations", "plot", "propagation")
+_NAMESPACES = (
+    "activations",
+    "data",
+    "distributions",
+    "estimators",
+    "foundations",
+    "plot",
+    "propagation",
+)
 _EXPORTS = {
     "evaluation": ("agreement", "compare"),
     "fit": ("ConvergenceWarning", "Diagnostics", "Estimate", "Fit", "Prediction"),

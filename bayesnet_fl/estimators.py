@@ -1,5 +1,6 @@
 """A scikit-learn regressor that scales its data and chooses its variances."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
@@ -12,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bayesnet_fl.checks import check_choice
 from bayesnet_fl.data import Data
-from bayesnet_fl.fit import Fit
+from bayesnet_fl.fit import ConvergenceWarning, Fit
 from bayesnet_fl.fit.base import in_original_units, predictions_in_blocks
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.networks import MLP, Network
@@ -103,7 +104,7 @@ class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The predictive mean; with `return_std`, also the deviation of a label, noise included."""
-        check_is_fitted(self)
+        check_is_fitted(self, "fit_")
         blocks = predictions_in_blocks(self.fit_, validate_data(self, X, reset=False))
         means, deviations = zip(*((block.mean, block.label_sd) for block in blocks), strict=True)
         mean = np.concatenate(means)
@@ -120,6 +121,8 @@ class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             noise, weights = LogUniform(*NOISE_RANGE), LogNormal(0.0, LOG_SPREAD)
             return net.replace(**{name: noise if name == "noise" else weights for name in free}), ()
         tuned = maximise_evidence(Problem.checked(net, data.X, data.y), free, NOISE_RANGE[0])
+        for message in tuned.messages:
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
         return tuned.net, tuned.messages
 
     def _fitted(self, net: Network, data: Data) -> Fit:

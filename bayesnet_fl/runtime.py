@@ -1,12 +1,16 @@
-"""Settings that hold while the library computes, and are put back afterwards."""
+"""The process's precision, threads and compiled programs, while the library computes."""
 
+import gc
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import jax
 import scipy.linalg  # noqa: F401  JAX borrows SciPy's LAPACK, which must be loaded to be limited.
 from threadpoolctl import threadpool_limits
+
+MEMORY_MAPS, MOST_MEMORY_MAPS = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
 
 
 @contextmanager
@@ -14,6 +18,20 @@ def double_precision() -> Iterator[None]:
     """Let JAX use float64 in this thread. float32 arrays stay float32, at their full accuracy."""
     with jax.enable_x64(True), jax.default_matmul_precision("highest"):
         yield
+
+
+def make_room_for_programs() -> None:
+    """Drop JAX's compiled programs once the process has half the memory maps that Linux allows.
+
+    A new shape of problem takes about a thousand, and at the limit XLA aborts the process.
+    """
+    try:
+        used, allowed = MEMORY_MAPS.read_bytes().count(b"\n"), int(MOST_MEMORY_MAPS.read_text())
+    except OSError:
+        return
+    if 2 * used > allowed:
+        jax.clear_caches()
+        gc.collect()
 
 
 class _OneBlasThread:

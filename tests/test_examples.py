@@ -1,4 +1,3 @@
-import json
 import runpy
 from pathlib import Path
 
@@ -16,16 +15,6 @@ def test_the_example_model_recovers_the_noise():
     assert (
         example["TRUE_NOISE"] / 3 < low < example["TRUE_NOISE"] < high < 3 * example["TRUE_NOISE"]
     )
-
-
-def test_the_notebook_runs_and_its_network_is_at_the_floor():
-    notebook = json.loads((ROOT / "notebooks" / "linear_network.ipynb").read_text(encoding="utf-8"))
-    variables = {}
-    for cell in notebook["cells"]:
-        if cell["cell_type"] == "code":
-            exec("".join(cell["source"]), variables)
-    network = variables["distances"].loc["network"]
-    assert network["mean_error"] < 2 * network["mean_floor"]
 
 
 def test_the_feature_network_finds_the_relevant_input():
@@ -63,3 +52,10 @@ def test_every_likelihood_infers_the_noise_and_is_ranked():
 def test_the_page_on_checking_a_fit_runs_and_its_fit_is_calibrated():
     variables = cases.example("comparing")
     assert abs(variables["covered"] - 0.9) < 3 * (0.9 * 0.1 / 300) ** 0.5
+
+
+def test_the_page_on_foundations_runs():
+    variables = cases.example("foundations")
+    assert (variables["mean"], variables["variance"]) == (0.5, 0.25)
+    assert variables["bound"] == pytest.approx((1.5**0.75 * 0.5**0.25) ** -100)
+    assert set(variables["table"].index) == {"linear", "rbf", "nngp"}

@@ -3,6 +3,7 @@
 import inspect
 import tomllib
 from dataclasses import fields
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -65,6 +66,9 @@ def keys(text, **overrides):
         (f"seeds = {list(range(10_001))}", "the limit is 10,000"),
         ("network.architecture = 'rnn'", "Give `data.input_shape`"),
         ("network.noise = 'infer'\n[fits.nngp]", "needs a sampled fit"),
+        ("network.weight_prior = 'uniform'", "`fits.scaling` needs normal weights"),
+        ("network.noise = 0", "needs `network.noise` above 0"),
+        ("cases.a.b.data.source = 'digits'", "`data.dim` is for"),
     ],
     ids=lambda text: text[:30],
 )
@@ -150,3 +154,10 @@ def test_a_table_is_found_beside_the_file_and_known_by_its_content(tmp_path):
         return prepare(folder / "e.toml", {}).places[0].cell.key
 
     assert key(tmp_path / "a", 3) == key(tmp_path / "b", 3) != key(tmp_path / "c", 4)
+
+
+def test_a_path_in_an_override_starts_at_the_working_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.savetxt("mine.csv", np.random.default_rng(0).normal(size=(30, 3)), delimiter=",")
+    changes = {"data.source": Path("mine.csv"), "data.train": 20, "data.test": 5}
+    assert prepare("mlp", changes).places[0].cell.rows.data.X.shape == (20, 2)

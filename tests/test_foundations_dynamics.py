@@ -33,7 +33,9 @@ def test_the_limits_are_free_diffusion_and_lyapunovs_equation():
 
 
 def test_simulated_paths_have_those_moments_across_times():
-    paths = fd.simulate_ito(lambda x: FORCE - M @ x, START, D, dt=0.002, steps=600, every=300, paths=8000)
+    paths = fd.simulate_ito(
+        lambda x: FORCE - M @ x, START, D, dt=0.002, steps=600, every=300, paths=8000
+    )
     np.testing.assert_allclose(paths.times, [0, 0.6, 1.2])
     mean, covariance = fd.ornstein_uhlenbeck(M, START, D, [0.6, 1.2], force=FORCE, lag=0.6)
     early, late = paths.x[1:] - mean[:, None]
@@ -67,8 +69,12 @@ def test_density_and_paths_end_at_boltzmanns_where_no_current_flows():
     resting = fd.boltzmann_density(double_well, GRID, 0.5)
     late = fd.evolve_density(double_well, GRID, 0.5, GRID == 1, [1e3])[0]
     np.testing.assert_allclose(late, resting, atol=1e-9)
-    np.testing.assert_allclose(fd.probability_current(double_well, GRID, 0.5, resting), 0, atol=1e-12)
-    x = fd.simulate_ito(lambda x: x - x**3, 0.0, 0.5, dt=0.005, steps=2000, every=2000, paths=4000).x[1]
+    np.testing.assert_allclose(
+        fd.probability_current(double_well, GRID, 0.5, resting), 0, atol=1e-12
+    )
+    x = fd.simulate_ito(
+        lambda x: x - x**3, 0.0, 0.5, dt=0.005, steps=2000, every=2000, paths=4000
+    ).x[1]
     right, wrong = (np.average(GRID**4, weights=p) for p in (resting, resting**0.5))
     assert abs(np.mean(x**4) - right) < 4 * stats.sem(x**4) < abs(wrong - right) / 2
 

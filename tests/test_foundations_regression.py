@@ -1,6 +1,7 @@
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -23,7 +24,8 @@ def test_weight_space_function_space_and_ridge_agree(points, g, noise, has_colum
     ridge = Ridge(alpha=noise * 3 / g, fit_intercept=False).fit(inputs, labels)
     np.testing.assert_allclose(weights.mean, ridge.coef_.T, atol=1e-8)
     process = fd.gaussian_process(fd.LinearKernel(g), inputs, labels, noise=noise).predict(X_TEST)
-    np.testing.assert_allclose(weights.predict(X_TEST), (process.mean, process.var), atol=1e-8)
+    found = weights.predict(X_TEST)
+    np.testing.assert_allclose((found.mean, found.var), (process.mean, process.var), atol=1e-8)
 
 
 def test_without_noise_it_is_least_squares_and_keeps_the_prior_elsewhere():
@@ -31,7 +33,15 @@ def test_without_noise_it_is_least_squares_and_keeps_the_prior_elsewhere():
         found = fd.linear_regression(X[:points], Y[:points], g=6, noise=0)
         inverse = np.linalg.pinv(X[:points])
         np.testing.assert_allclose(found.mean, inverse @ Y[:points])
-        np.testing.assert_allclose(found.covariance, 2 * (np.eye(3) - inverse @ X[:points]), atol=1e-12)
+        np.testing.assert_allclose(
+            found.covariance, 2 * (np.eye(3) - inverse @ X[:points]), atol=1e-12
+        )
+
+
+def test_a_data_frames_columns_are_matched_by_name():
+    frame = pd.DataFrame(X, columns=list("abc"))
+    found = fd.linear_regression(frame, Y)
+    np.testing.assert_allclose(found.predict(frame[list("cab")]).mean, X @ found.mean)
 
 
 def test_a_flat_prior_gives_the_errors_of_least_squares():
@@ -50,7 +60,9 @@ def test_bias_and_variance_add_up_to_the_loss_of_draws():
     assert (variance > 10 * errors).all()
 
 
-@pytest.mark.parametrize("kernel", [fd.RBFKernel(0.8, g=2), 2 * kernels.RBF(0.8)], ids=["ours", "any"])
+@pytest.mark.parametrize(
+    "kernel", [fd.RBFKernel(0.8, g=2), 2 * kernels.RBF(0.8)], ids=["ours", "any"]
+)
 def test_a_plain_process_is_scikit_learns(kernel):
     peer = GaussianProcessRegressor(2 * kernels.RBF(0.8), alpha=0.05, optimizer=None).fit(X, Y)
     fit = fd.gaussian_process(kernel, X, Y, noise=0.05)
@@ -64,7 +76,9 @@ def test_at_length_0_the_data_tell_nothing_elsewhere():
     np.testing.assert_allclose((found.mean, found.var), [[Y[0] / 2, 0], [0.5, 1]])
 
 
-@pytest.mark.parametrize("how", [{"X_test": X_TEST, "y_test": Y_TEST}, {"method": "loo"}, {"method": "kfold"}])
+@pytest.mark.parametrize(
+    "how", [{"X_test": X_TEST, "y_test": Y_TEST}, {"method": "loo"}, {"method": "kfold"}]
+)
 def test_a_plain_process_enters_compare(how):
     net = bfl.MLP(5, activation="linear", g_out=2.0, noise=0.3)
     plain = fd.gaussian_process(fd.LinearKernel(2.0), X, Y, noise=0.3)
@@ -83,6 +97,7 @@ def test_only_a_fit_without_code_is_saved(tmp_path):
 @pytest.mark.parametrize(
     ("kernel", "message"),
     [
+        (kernels.RBF() + kernels.WhiteKernel(), "white noise"),
         (fd.RBFKernel, "must be a function"),
         (lambda A, B: A.sum(axis=1), "each pair of rows"),
         (lambda A, B: A[:, :1] - B[:, 1], "not symmetric"),

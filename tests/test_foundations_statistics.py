@@ -32,9 +32,7 @@ def test_a_poisson_variable_has_bell_numbers_for_moments():
 def test_summed_moments_and_differentiated_cumulants_give_each_other(seed):
     rng = np.random.default_rng(seed)
     values, weights = rng.normal(size=(5, 2)), rng.dirichlet(np.ones(5))
-    powers = [
-        list(itertools.accumulate([value] * 4, np.multiply.outer)) for value in values
-    ]
+    powers = [list(itertools.accumulate([value] * 4, np.multiply.outer)) for value in values]
     moments = [np.tensordot(weights, own, 1) for own in zip(*powers, strict=True)]
     cumulants = fd.cumulants_from_generating_function(
         lambda j: jnp.log(weights @ jnp.exp(values @ j)), 4, dim=2
@@ -70,7 +68,8 @@ def test_wicks_theorem_agrees_with_quadrature(indices, has_mean):
 
 
 @pytest.mark.parametrize(
-    "covariance", [COVARIANCE, np.ones((2, 2)), np.array([[0.01, 0.17], [0.17, 3.0]]), np.zeros((2, 2))]
+    "covariance",
+    [COVARIANCE, np.ones((2, 2)), np.array([[0.01, 0.17], [0.17, 3.0]]), np.zeros((2, 2))],
 )
 @pytest.mark.parametrize("mean", [MEAN, np.zeros(2)])
 def test_erf_averages_agree_with_quadrature(covariance, mean):
@@ -103,8 +102,30 @@ def test_a_coins_rate_is_a_relative_entropy_up_to_the_edges_and_infinite_beyond(
     expected = special.rel_entr(x, 0.6) + special.rel_entr(1 - x, 0.4)
     np.testing.assert_allclose(rate.value, expected, atol=1e-11)
     inside = (x > 0) & (x < 1)
-    np.testing.assert_allclose(rate.source[inside], special.logit(x[inside]) - math.log(1.5), atol=1e-5)
-    np.testing.assert_allclose(fd.equation_of_state(coin, rate.source[inside]), x[inside], atol=1e-9)
+    np.testing.assert_allclose(
+        rate.source[inside], special.logit(x[inside]) - math.log(1.5), atol=1e-5
+    )
+    np.testing.assert_allclose(
+        fd.equation_of_state(coin, rate.source[inside]), x[inside], atol=1e-9
+    )
+
+
+def test_beyond_any_possible_mean_the_rate_is_infinite():
+    die = fd.rate_function(lambda j: jax.nn.logsumexp(j * jnp.arange(1, 7)), [0.9, 6, 6.01, 7, 10])
+    np.testing.assert_allclose(die.value, [np.inf, math.log(6), np.inf, np.inf, np.inf])
+    assert fd.rate_function(jax.nn.logsumexp, [0.5, 0.5, 0.5], dim=3).value == np.inf
+    assert (fd.rate_function(lambda j: -jnp.log(1 - j), [-1, 0]).value == np.inf).all()
+
+
+def test_price_takes_one_variable_and_warns_of_a_kink():
+    assert fd.price_derivative(lambda h: h**4, 2.0) == pytest.approx(6 * 2.0)
+    with pytest.warns(RuntimeWarning, match="kink"):
+        fd.price_derivative(lambda h: jax.nn.relu(h.sum()), COVARIANCE)
+
+
+def test_a_singular_float32_covariance_is_taken():
+    X = np.random.default_rng(0).normal(size=(6, 3)).astype("float32")
+    assert fd.wick_moment(X @ X.T, [0, 1]) == pytest.approx(X[0] @ X[1])
 
 
 def test_a_generating_function_with_a_bounded_domain():

@@ -41,6 +41,7 @@ def test_the_table_holds_what_the_library_gives_and_the_files_hold_the_table(tmp
         "elpd": scores["elpd"] - 9 * np.log(raw.y.std()),
         "loss": fits["nngp"].discrepancy().loss * raw.y.var(),
         "points_per_neuron": 6,
+        "test_rows": 9,
         **distances[["mean_error", "var_error", "kernel_error"]],
     }
     row = results.dataset.sel({"network.width": 2, "seed": 1, "fit": "nngp"})

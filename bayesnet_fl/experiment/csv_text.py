@@ -3,7 +3,7 @@
 import re
 
 _FORMULA = re.compile(r"[\t\r]|\s*[-=+@＝＋－＠]")
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
+_NUMBER = re.compile(r"[-+]?(\d+([.,]\d+)*[.,]?|\.\d+)([eE][-+]?\d+| ?%)?")
 # Where the separator is a semicolon or a tab, a spreadsheet starts a new cell after one.
 _INNER_FORMULA = re.compile(r"(?<=[;\t\r\n])(?=\"?[-=+@])")
 

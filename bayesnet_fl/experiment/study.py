@@ -132,8 +132,8 @@ def kept_draws(problem: Problem, chains: int = 4) -> int:
     return max(min(KEPT_DRAWS, affordable), 8 * chains)
 
 
-def noise_prior() -> LogUniform:
-    return LogUniform(LEAST_TUNED_NOISE, MOST_INFERRED_NOISE)
+def noise_prior(label_power: float = 1.0) -> LogUniform:
+    return LogUniform(label_power * LEAST_TUNED_NOISE, label_power * MOST_INFERRED_NOISE)
 
 
 def noise_draws(fit: Fit) -> np.ndarray:

@@ -11,7 +11,9 @@ from bayesnet_fl.checks import as_finite_array
 
 def as_array(name: str, values: Any) -> np.ndarray:
     """Finite numbers in any shape. A single number stays one."""
-    return as_finite_array(name, [values])[0] if _is_single(values) else as_finite_array(name, values)
+    return (
+        as_finite_array(name, [values])[0] if _is_single(values) else as_finite_array(name, values)
+    )
 
 
 def _is_single(values: Any) -> bool:
@@ -36,7 +38,8 @@ def as_square(name: str, values: Any) -> np.ndarray:
 
 def as_covariance(name: str, values: Any) -> np.ndarray:
     matrix = as_square(name, values)
-    rounding = 1e-10 * len(matrix) * np.abs(matrix).max()
+    is_single = str(getattr(values, "dtype", "")) == "float32"
+    rounding = (1e-6 if is_single else 1e-10) * len(matrix) * np.abs(matrix).max()
     if np.abs(matrix - matrix.T).max() > rounding or np.linalg.eigvalsh(matrix)[0] < -rounding:
         raise ValueError(f"`{name}` must be symmetric, with no negative eigenvalue.")
     return matrix

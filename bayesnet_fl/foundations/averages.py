@@ -1,9 +1,11 @@
 """Gaussian averages and their derivatives (sections 7.6 and 9.17)."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy.integrate import quad_vec
 from scipy.special import erf, roots_hermitenorm
@@ -33,44 +35,69 @@ def gaussian_average(
 ) -> float:
     """⟨f(h)⟩ for h ~ N(mean, covariance), by Gauss-Hermite quadrature with `nodes` along each axis.
 
-    `f` is a JAX function from the vector h to a number. It should be smooth on the scale of a
-    standard deviation; if in doubt, see whether more `nodes` change the result.
+    `f` is a JAX function from h to a number; h is a number if `covariance` is, and else a vector.
+    It should be smooth on the scale of a standard deviation. If in doubt, try more `nodes`.
     """
-    return float(_averaged(f, lambda function: function, covariance, mean, nodes))
+    rule = _Rule.of(f, covariance, mean, nodes)
+    return float(rule.average(rule.function))
 
 
 @double_precision()
 def price_derivative(
     f: Callable[..., Any], covariance: Any, *, mean: Any = 0.0, nodes: int = 100
-) -> np.ndarray:
+) -> Any:
     """The derivative of `gaussian_average` by each entry of the covariance (Price, 1958).
 
     It is ⟨∂_i∂_j f⟩ for C_ij and C_ji changed together, and ½⟨∂_i² f⟩ on the diagonal. A kink, as
-    in ReLU, puts a delta function into ∂_i² f, which this misses.
+    in ReLU, puts a delta function into these, which quadrature misses. It then warns.
     """
-    curvature = _averaged(f, jax.hessian, covariance, mean, nodes)
-    return curvature - np.diag(np.diag(curvature)) / 2
+    rule = _Rule.of(f, covariance, mean, nodes)
+    curvature, slope = rule.average(jax.hessian(rule.function)), jax.grad(rule.function)
+    # Integration by parts gives C⟨∂∂f⟩ from the first derivative, which feels a kink.
+    by_parts = rule.average(lambda h: jnp.outer(h - rule.mean, slope(h)))
+    size = rule.average(lambda h: jnp.abs(jnp.outer(h - rule.mean, slope(h)))).max()
+    if np.abs(rule.covariance @ curvature - by_parts).max() > 1e-3 * size:
+        warnings.warn(
+            "`f` has a kink, or is too sharp for these `nodes`, so some entries are wrong.",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+    return (curvature - np.diag(np.diag(curvature)) / 2).reshape(np.shape(covariance))[()]
 
 
-def _averaged(
-    f: Callable[..., Any], transform: Callable[..., Any], covariance: Any, mean: Any, nodes: int
-) -> np.ndarray:
-    matrix = as_covariance("covariance", covariance)
-    size, centre = len(matrix), as_vector("mean", mean, len(matrix))
-    if as_count("nodes", nodes) ** size > MOST_NODES:
-        raise ValueError(f"{nodes}^{size} nodes exceed the limit of {MOST_NODES:,}. Lower `nodes`.")
-    check_function("f", f, (size,))
-    points, weights = roots_hermitenorm(nodes)
-    grid = np.indices((nodes,) * size).reshape(size, -1).T
-    values = np.array(jax.vmap(transform(f))(centre + points[grid] @ covariance_root(matrix).T))
-    if not np.isfinite(values).all():
-        raise ValueError("`f`, or a derivative of it, is not finite at some nodes.")
-    return np.tensordot((weights / weights.sum())[grid].prod(axis=1), values, 1)
+class _Rule(NamedTuple):
+    """A function of a vector, and a Gaussian with its quadrature."""
+
+    function: Callable[..., Any]
+    mean: np.ndarray
+    covariance: np.ndarray
+    points: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, f: Callable[..., Any], covariance: Any, mean: Any, nodes: int) -> "_Rule":
+        matrix, shape = as_covariance("covariance", covariance), np.shape(covariance)[:1]
+        size, centre = len(matrix), as_vector("mean", mean, len(matrix))
+        if as_count("nodes", nodes) ** size > MOST_NODES:
+            raise ValueError(f"{nodes}^{size} nodes are more than {MOST_NODES:,}. Lower `nodes`.")
+        check_function("f", f, shape)
+        roots, weights = roots_hermitenorm(nodes)
+        grid = np.indices((nodes,) * size).reshape(size, -1).T
+        points = centre + roots[grid] @ covariance_root(matrix).T
+        weights = (weights / weights.sum())[grid].prod(axis=1)
+        return cls(lambda h: f(h.reshape(shape)), centre, matrix, points, weights)
+
+    def average(self, function: Callable[..., Any]) -> np.ndarray:
+        values = np.array(jax.jit(jax.vmap(function))(self.points))
+        if not np.isfinite(values).all():
+            raise ValueError("`f`, or a derivative of it, is not finite at some nodes.")
+        return np.tensordot(self.weights, values, 1)
 
 
 def erf_averages(covariance: Any, *, mean: Any = 0.0) -> ErfAverages:
-    """For h ~ N(mean, C), with b_i = √2·mean_i/√(1 + 2C_ii) and ρ = 2C_ij/√((1 + 2C_ii)(1 + 2C_jj)):
+    """For h ~ N(mean, C):
 
+        b_i = √2·mean_i/√(1 + 2C_ii),   ρ = 2C_ij/√((1 + 2C_ii)(1 + 2C_jj))
         ⟨erf h_i⟩ = erf(b_i/√2)
         ⟨erf h_i erf h_j⟩ = 4G₂(b_i, b_j; ρ) − 2G(b_i) − 2G(b_j) + 1
 

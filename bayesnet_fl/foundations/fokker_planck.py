@@ -55,10 +55,9 @@ def evolve_density(
     right, left = _speeds(energies, spacing, diffusion)
     generator = (np.diag(right, -1) + np.diag(left, 1)) / spacing
     generator -= np.diag(generator.sum(axis=0))
-    # Rounding makes the total drift over long times, so it is normalised at each.
     densities = np.reshape([expm(t * generator) @ p for t in moments.flat], (-1, len(p)))
-    if not (np.isfinite(densities).all() and densities.any(axis=1).all()):
-        raise ValueError("These `times` are too long to compute. Use `boltzmann_density`.")
+    if not np.allclose(densities.sum(axis=1), p.sum(), rtol=1e-6, atol=0):
+        raise ValueError("Over `times` this long, rounding loses probability. Use shorter ones.")
     densities = np.maximum(densities, 0) / (spacing * densities.sum(axis=1, keepdims=True))
     return densities.reshape(*moments.shape, len(p))
 
@@ -75,7 +74,9 @@ def _on_grid(potential: Callable[..., Any], x: Any, diffusion: float) -> tuple[n
     values = as_array("potential(x)", potential(grid))
     if values.shape not in ((), grid.shape):
         raise ValueError(f"`potential(x)` must have shape {grid.shape}, not {values.shape}.")
-    return np.broadcast_to(2 * values / as_positive("diffusion", diffusion), grid.shape), gaps.mean()
+    return np.broadcast_to(
+        2 * values / as_positive("diffusion", diffusion), grid.shape
+    ), gaps.mean()
 
 
 def _speeds(energies: np.ndarray, spacing: float, diffusion: float) -> tuple[Any, Any]:

@@ -12,8 +12,9 @@ from bayesnet_fl.checks import as_count, as_nonnegative, as_number, as_positive
 from bayesnet_fl.foundations.arguments import as_array, as_covariance, check_function
 from bayesnet_fl.runtime import double_precision
 
-# A rate above this counts as infinite.
-HIGHEST_RATE, MOST_STEPS = 1e100, 2000
+# A rate above this counts as infinite. So does one that still climbs where rounding stops the
+# search, if the source is by then beyond this many inverse standard deviations.
+HIGHEST_RATE, FAR_SOURCE, MOST_STEPS = 1e100, 1e10, 2000
 Expansion = Callable[[np.ndarray], tuple[Any, Any, Any]]
 
 
@@ -78,15 +79,16 @@ def _supremum(expansion: Expansion, x: np.ndarray) -> Rate:
     if np.linalg.eigvalsh(covariance * np.outer(units, units))[0] < -1e-9:
         raise ValueError("`W` is not convex, so it is no cumulant generating function.")
 
-    rate, radius, at_edge = 0.0, 1.0, False
+    rate, radius, at_edge, climbs = 0.0, 1.0, False, False
     for _ in range(MOST_STEPS):
         slope = (x - mean) * units
         curvatures, directions = np.linalg.eigh(covariance * np.outer(units, units))
         damping = np.abs(slope).max() / radius + 1e-300
         step = directions @ (directions.T @ slope / (np.maximum(curvatures, 0) + damping))
         rounding = 1e-15 * (rate + abs(offset) + np.abs(source * x).sum())
-        if slope @ step <= rounding + 1e-30:
-            if at_edge:
+        climbs = np.abs(source / units).max() > FAR_SOURCE and source @ (x - mean) > 1e-4 * rate
+        if slope @ step <= rounding + 1e-30 or rate > HIGHEST_RATE:
+            if at_edge or climbs or rate > HIGHEST_RATE:
                 break
             return Rate(rate, source + units * step)
         trial = source + units * step
@@ -97,8 +99,8 @@ def _supremum(expansion: Expansion, x: np.ndarray) -> Rate:
             radius, at_edge = min(4 * radius, HIGHEST_RATE**1.5), False
         else:
             radius, at_edge = np.abs(step).max() / 4, at_edge or not is_finite
-        if rate > HIGHEST_RATE:
-            return Rate(math.inf, np.where(source == 0, 0.0, np.copysign(np.inf, source)))
+    if climbs or rate > HIGHEST_RATE:
+        return Rate(math.inf, np.where(source == 0, 0.0, np.copysign(np.inf, source)))
     raise ValueError(
         f"The supremum at x = {x.squeeze()} was not reached: `W` or its derivatives stop being "
         f"finite near j = {source.squeeze()}. If they overflow, use `jnp.logaddexp` or `logsumexp`."

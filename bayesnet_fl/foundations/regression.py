@@ -6,11 +6,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesnet_fl.checks import as_inputs, as_labels, as_nonnegative, as_positive, check_memory
+from bayesnet_fl.checks import (
+    as_inputs,
+    as_labels,
+    as_nonnegative,
+    as_positive,
+    check_memory,
+    column_names,
+)
 from bayesnet_fl.fit import Prediction
 
 
-class Outputs(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Outputs:
     mean: np.ndarray
     var: np.ndarray
 
@@ -28,10 +36,11 @@ class WeightPosterior:
 
     mean: np.ndarray
     covariance: np.ndarray
+    feature_names: tuple[str, ...] = ()
 
     def predict(self, X: Any) -> Outputs:
         """The mean and variance of the noiseless output Xw."""
-        inputs = as_inputs("X", X, like=self.covariance)
+        inputs = as_inputs("X", X, like=self.covariance, names=self.feature_names)
         mean = inputs @ self.mean
         variance = np.maximum(np.sum(inputs @ self.covariance * inputs, axis=1), 0)
         return Outputs(mean, np.multiply.outer(variance, np.ones(mean.shape[1:])))
@@ -60,7 +69,8 @@ def linear_regression(X: Any, y: Any, *, g: float = 1.0, noise: float = 0.01) ->
     seen, unseen, singular = right[:rank].T, right[rank:].T, singular[:rank]
     stiffness = singular**2 + noise * precision
     covariance = seen * (noise / stiffness) @ seen.T + unseen @ unseen.T / (precision or 1.0)
-    return WeightPosterior(seen * (singular / stiffness) @ (left[:, :rank].T @ labels), covariance)
+    mean = seen * (singular / stiffness) @ (left[:, :rank].T @ labels)
+    return WeightPosterior(mean, covariance, column_names(X))
 
 
 def bias_variance(prediction: Prediction | Outputs, y: Any) -> BiasVariance:

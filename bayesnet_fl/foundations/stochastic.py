@@ -123,5 +123,9 @@ def _transition(
     spread = decay @ blocks[:size, size:]
     shift = expm(short * np.block([[-m, force[:, None]], [np.zeros((1, size + 1))]]))[:size, size]
     for _ in range(doublings):
-        decay, shift, spread = decay @ decay, shift + decay @ shift, spread + decay @ spread @ decay.T
+        decay, shift, spread = (
+            decay @ decay,
+            shift + decay @ shift,
+            spread + decay @ spread @ decay.T,
+        )
     return decay, shift, spread

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayesnet_fl.fit import Diagnostics
-from bayesnet_fl.runtime import one_blas_thread
+from bayesnet_fl.runtime import make_room_for_programs, one_blas_thread
 from bayesnet_fl.sampling import driver
 from bayesnet_fl.sampling.checkpoint import Checkpoint
 from bayesnet_fl.sampling.program import Sampler
@@ -74,6 +74,7 @@ def run_chains(
         started: When the caller began, since its preparations count as warm-up.
         checkpoint: Where to resume from, and save to.
     """
+    make_room_for_programs()
     run = RunState() if checkpoint is None else checkpoint.state
     with one_blas_thread, progress_bar(settings.progress) as progress:
         team = Team(progress, time.perf_counter() + settings.max_seconds / 2)

@@ -15,6 +15,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesnet_fl.checks import as_count
+from bayesnet_fl.experiment.dataset import BUILT_IN
 from bayesnet_fl.fit import ConvergenceWarning
 from bayesnet_fl.sweep import catalogue, cells, outputs, page, spec
 from bayesnet_fl.sweep.cells import Cell, Place
@@ -86,13 +87,28 @@ def prepare(source: Source, overrides: Mapping[str, Any]) -> Planned:
     path = Path("experiment") if isinstance(source, Mapping) else catalogue.locate(source)
     try:
         document = source if isinstance(source, Mapping) else catalogue.read_document(path)
-        experiment = spec.parse(document, overrides)
+        experiment = spec.parse(document, _with_absolute_sources(overrides))
         if taken := set(experiment.axes) & set(COLUMNS):
             raise ValueError(f"the axis {taken.pop()!r} has a result's name. Give it another.")
         places = cells.plan(experiment, path.parent)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
     return Planned(path.stem, experiment, places, _recipe(source, path, overrides))
+
+
+def _with_absolute_sources(overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """A file's own paths start at its folder, but a caller's at the working directory."""
+
+    def absolute(source: Any) -> Any:
+        if isinstance(source, list):
+            return list(map(absolute, source))
+        is_path = isinstance(source, str) and source not in BUILT_IN
+        return str(Path(source).expanduser().absolute()) if is_path else source
+
+    return {
+        ".".join(key): absolute(value) if key[-2:] == ("data", "source") else value
+        for key, value in spec.flattened(overrides)
+    }
 
 
 def run(

@@ -70,6 +70,10 @@ class Place(NamedTuple):
 
 def plan(experiment: Experiment, folder: Path) -> list[Place]:
     """Read the data and check every network. Files are looked for from `folder`."""
+    requests = [under(point.settings, "data") for point in experiment.points()]
+    unused = {key for own in requests for key in ("dim", "p") if key in own}
+    if unused and all(own.get("source") != "ising" for own in requests):
+        raise ValueError(f'`data.{min(unused)}` is for `data.source = "ising"` only.')
     whole = cache(load)
 
     @cache
@@ -125,7 +129,7 @@ def _cell(
         for name, fitter in experiment.fitters.items()
     }
     for name, options in fits.items():
-        _check_sampling(name, options)
+        _check_fit(name, options, net)
     return Cell(
         rows=rows,
         standardize=standardize,
@@ -139,8 +143,12 @@ def _cell(
     )
 
 
-def _check_sampling(name: str, options: dict[str, Any]) -> None:
-    """Options that are wrong together. What depends on the network fails in its own cell."""
+def _check_fit(name: str, options: dict[str, Any], net: Network) -> None:
+    """Settings that are wrong together. Whatever else a fitter refuses fails in its own cell."""
+    if not net.is_gaussian and options["fitter"] not in ("sample", "nngp"):
+        raise ValueError(f"`fits.{name}` needs normal weights. List only `network` and `nngp`.")
+    if net.noise == 0 and options["fitter"] == "sample":
+        raise ValueError(f"`fits.{name}` needs `network.noise` above 0.")
     method = options.get("method")
     if "step_size" in options and method not in ("langevin", "mclmc"):
         raise ValueError(f"in `fits.{name}`, `step_size` is for the unadjusted methods.")

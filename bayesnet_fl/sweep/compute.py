@@ -15,7 +15,7 @@ from bayesnet_fl.fit import Fit
 from bayesnet_fl.fit.base import in_original_units
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.networks import Network
-from bayesnet_fl.runtime import one_blas_thread
+from bayesnet_fl.runtime import make_room_for_programs, one_blas_thread
 from bayesnet_fl.sampling import sample
 from bayesnet_fl.sweep.cells import Cell
 from bayesnet_fl.sweep.measures import Measured, measure
@@ -47,6 +47,7 @@ def failure(cell: Cell, error: BaseException) -> Outcome:
 
 def compute(cell: Cell, save_fits: bool) -> Outcome:
     """A fit that fails is recorded with its error, and the others go on."""
+    make_room_for_programs()
     data = cell.rows.data.standardized() if cell.standardize else cell.rows.data
     with one_blas_thread:
         try:
@@ -54,7 +55,7 @@ def compute(cell: Cell, save_fits: bool) -> Outcome:
             tuned = maximise_evidence(problem, cell.to_tune, study.LEAST_TUNED_NOISE)
         except Exception as error:
             return failure(cell, error)
-        net = tuned.net.replace(noise=study.noise_prior()) if cell.infer_noise else tuned.net
+        net = tuned.net.replace(noise=_noise_prior(cell)) if cell.infer_noise else tuned.net
         rows, details, seconds, files, reference = {}, {}, {}, {}, None
         for name in sorted(cell.fits, key=lambda name: name != cell.reference):
             started = time.perf_counter()
@@ -86,7 +87,7 @@ def _fit_and_measure(
         keep = study.kept_draws(Problem(net, data.X, data.y), options.get("chains", 4))
         options = {"keep": keep, "X_test": data.X_test, "progress": False} | options
         if cell.infer_noise:
-            net = net.replace(noise=study.noise_prior())
+            net = net.replace(noise=_noise_prior(cell))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("ignore")
         warnings.simplefilter("always", UserWarning)
@@ -96,6 +97,10 @@ def _fit_and_measure(
     if fit.net.hyperpriors:
         measured.row["noise"] = float(np.median(study.noise_draws(fit)))
     return measured, [str(warning.message) for warning in caught]
+
+
+def _noise_prior(cell: Cell) -> Any:
+    return study.noise_prior(1.0 if cell.standardize else float(np.mean(cell.rows.data.y**2)))
 
 
 def _failed(error: BaseException) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from bayesnet_fl.sweep.schema import DISTANCES, QUANTITIES
 
 LABELS = {
     "rmse": "test RMSE",
-    "elpd": "test elpd",
+    "elpd": "test elpd per row",
     "coverage": "coverage of the 90% interval",
     "accuracy": "test accuracy",
     "readout_norm": "readout norm Q",
@@ -34,6 +34,8 @@ RESOLVED = 2
 
 def curves(table: pd.DataFrame, quantity: str, x: str, others: Sequence[str]) -> Figure:
     """A panel for each value of the `others` axes, up to `MOST_PANELS`."""
+    # The test set may shrink as the training set grows.
+    table = table.assign(**{name: table[name] / table["test_rows"] for name in ("elpd", "elpd_se")})
     panels = _groups(table, others)[:MOST_PANELS]
     columns = min(table[others[-1]].nunique(), 4) if others else 1
     rows = -(-len(panels) // columns)

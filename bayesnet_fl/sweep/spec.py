@@ -1,6 +1,7 @@
 """From an experiment's TOML document to checked settings and axes."""
 
 import math
+import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -110,6 +111,8 @@ def _plain(value: Any) -> Any:
     """What TOML would have given for a Python caller's value."""
     if isinstance(value, list | tuple | range):
         return list(map(_plain, value))
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
 

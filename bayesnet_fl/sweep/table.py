@@ -13,7 +13,7 @@ from bayesnet_fl.sweep.schema import DISTANCES, QUANTITIES
 
 FORMAT, FORMAT_VERSION = "bayesnet-fl results", 1
 NUMBERS = (
-    "points_per_neuron",
+    *("train_rows", "test_rows", "points_per_neuron"),
     *VARIANCES,
     *("rmse", "elpd", "elpd_se", "coverage", "accuracy", "confidence"),
     *("readout_norm", "readout_norm_se", "loss", "loss_se"),
@@ -29,6 +29,7 @@ def tidy(places: Sequence[Place], records: Mapping[str, dict[str, Any]]) -> pd.D
     rows = [
         labels
         | {"fit": name, "points_per_neuron": len(cell.rows.data.X) / cell.net.widths[-1]}
+        | {"train_rows": len(cell.rows.data.X), "test_rows": np.shape(cell.rows.data.y_test)[0]}
         | records[cell.key]["rows"][name]
         | {"cell": cell.key}
         for labels, cell in places

@@ -50,7 +50,11 @@ def gaussian_process(kernel: KernelFunction, X: Any, y: Any, *, noise: float = 0
     prior = Process(function=kernel, noise=as_nonnegative("noise", noise))
     problem = Problem.checked(prior, X, y, any_scale=True)
     problem.check_kernels_fit()
-    _check_covariance(prior.kernel(problem.X))
+    matrix = prior.kernel(problem.X)
+    _check_covariance(matrix)
+    # scikit-learn's `WhiteKernel` shows in `diag`, but never between two sets of rows.
+    if hasattr(kernel, "diag") and not np.allclose(kernel.diag(problem.X), np.diag(matrix)):
+        raise ValueError("`kernel` holds white noise. Leave it out, and give it as `noise`.")
     return finished(ProcessFit(problem=problem, diagnostics=solved()), started)
 
 
