@@ -23,7 +23,8 @@ HIGHEST_DERIVATIVE, MOST_FACTORS = 8, 14
 
 def cumulants_to_moments(cumulants: Iterable[Any]) -> list[Any]:
     """The moments up to the same order: each sums, over all partitions, products of cumulants."""
-    given, moments = _as_series("cumulants", cumulants), []
+    given = _as_series("cumulants", cumulants)
+    moments: list[Any] = []
     for own in given:
         moments.append(own + _reducible_part(given, moments))
     return moments
@@ -31,7 +32,8 @@ def cumulants_to_moments(cumulants: Iterable[Any]) -> list[Any]:
 
 def moments_to_cumulants(moments: Iterable[Any]) -> list[Any]:
     """The inverse of `cumulants_to_moments`."""
-    given, cumulants = _as_series("moments", moments), []
+    given = _as_series("moments", moments)
+    cumulants: list[Any] = []
     for order, own in enumerate(given):
         cumulants.append(own - _reducible_part(cumulants, given[:order]))
     return cumulants

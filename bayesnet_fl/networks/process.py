@@ -65,13 +65,14 @@ class Process(Network):
             raise ValueError("`kernel(X1, X2)` gives NaN or infinite values at these inputs.")
         return values
 
-    def hidden_layers(self, *inputs: Any) -> NoReturn:
+    def hidden_layers(self, X: Any) -> NoReturn:
         raise ValueError(
             "A process that is given by its kernel has no neurons. Fit it with "
             "`bfl.foundations.gaussian_process`, or describe a network such as `bfl.MLP(100)`."
         )
 
-    hidden_kernels = hidden_layers
+    def hidden_kernels(self, X1: Any, X2: Any) -> NoReturn:
+        self.hidden_layers(X1)
 
     def __repr__(self) -> str:
         return f"Process({self.function!r}, noise={self.noise!r})"

@@ -29,7 +29,7 @@ def tidy(places: Sequence[Place], records: Mapping[str, dict[str, Any]]) -> pd.D
     rows = [
         labels
         | {"fit": name, "points_per_neuron": len(cell.rows.data.X) / cell.net.widths[-1]}
-        | {"train_rows": len(cell.rows.data.X), "test_rows": np.shape(cell.rows.data.y_test)[0]}
+        | {"train_rows": len(cell.rows.data.X), "test_rows": len(np.asarray(cell.rows.data.y_test))}
         | records[cell.key]["rows"][name]
         | {"cell": cell.key}
         for labels, cell in places
