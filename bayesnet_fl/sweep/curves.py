@@ -1,6 +1,7 @@
 """A quantity along one axis of a sweep: as curves, or as a map of numbers."""
 
 from collections.abc import Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -41,12 +42,13 @@ def curves(table: pd.DataFrame, quantity: str, x: str, others: Sequence[str]) ->
     rows = -(-len(panels) // columns)
     figure = Figure(figsize=(max(3.3 * columns, 6), 2.7 * rows + 0.9), layout="constrained")
     grid = figure.subplots(rows, columns, squeeze=False)
-    axes, shades = several_axes(grid, rows, columns, (0, 0)), colours(table["fit"].unique())
+    drawn = table.dropna(subset=quantity)
+    axes, styles = several_axes(grid, rows, columns, (0, 0)), _styles(drawn["fit"].unique())
     for ax in axes[len(panels) :]:
         ax.remove()
     for ax, (title, panel) in zip(axes, panels, strict=False):
         for name, own in panel.dropna(subset=quantity).groupby("fit", sort=False):
-            _curve(ax, over_seeds(own, quantity, x), quantity, shades[name])
+            _curve(ax, over_seeds(own, quantity, x), quantity, styles[name])
         ax.set(xlabel=LABELS.get(x, x))
         ax.set_title(title, fontsize=9)
         if _spans_decades(panel[x]):
@@ -56,8 +58,7 @@ def curves(table: pd.DataFrame, quantity: str, x: str, others: Sequence[str]) ->
             ax.set_yscale("log")
     for ax in grid[:, 0]:
         ax.set_ylabel(LABELS[quantity])
-    drawn = table.dropna(subset=quantity)
-    keys = [Line2D([], [], color=shades[n], marker=".", label=n) for n in drawn["fit"].unique()]
+    keys = [Line2D([], [], label=name, **style) for name, style in styles.items()]
     if not drawn["sound"].all():
         keys.append(Line2D([], [], color="red", marker="x", ls="", label="not converged"))
     figure.legend(handles=keys, loc="outside upper center", ncols=5, frameon=False)
@@ -105,16 +106,23 @@ def over_seeds(rows: pd.DataFrame, quantity: str, x: str) -> pd.DataFrame:
     )
 
 
-def _curve(ax: Axes, points: pd.DataFrame, quantity: str, colour: str) -> None:
+def _styles(names: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """Hollow marks of several shapes, so that fits which agree do not hide one another."""
+    marks = cycle([("o", 8), ("s", 4), ("^", 5), (".", 3), ("v", 5), ("D", 4)])
+    return {
+        name: {"color": colour, "marker": mark, "markersize": size, "mfc": "none", "lw": 1}
+        for (name, colour), (mark, size) in zip(colours(names).items(), marks, strict=False)
+    }
+
+
+def _curve(ax: Axes, points: pd.DataFrame, quantity: str, style: dict[str, Any]) -> None:
     x = points.index if _is_numeric(points.index) else points.index.map(_text)
     is_distance = quantity in DISTANCES
     bars = points["spread"].fillna(0 if is_distance else points["error"])
     line = "-" if _is_numeric(points.index) else ""
-    ax.errorbar(
-        x, points["value"], bars.replace(np.inf, 0), color=colour, marker=".", ls=line, lw=1
-    )
+    ax.errorbar(x, points["value"], bars.replace(np.inf, 0), ls=line, **style)
     if is_distance and points["error"].any():
-        ax.plot(x, points["error"], color=colour, ls=":", lw=1, marker="_")
+        ax.plot(x, points["error"], color=style["color"], ls=":", lw=1, marker="_")
     unsound = ~points["sound"].to_numpy(bool)
     ax.plot(x[unsound], points["value"][unsound], "x", color="red", zorder=5)
 
