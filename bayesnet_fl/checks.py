@@ -2,7 +2,6 @@
 
 import math
 import numbers
-import os
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -157,15 +156,3 @@ def as_time_limit(max_seconds: Any) -> float:
 def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"`{name}` must be one of {', '.join(choices)}; got {value!r}.")
-
-
-def check_memory(needed_bytes: float, work: str, remedy: str) -> None:
-    """Refuse work that cannot fit in the machine's memory, where the system tells its size."""
-    if "SC_PHYS_PAGES" not in getattr(os, "sysconf_names", ()):
-        return
-    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if needed_bytes > installed:
-        raise ValueError(
-            f"{work} needs about {needed_bytes / 1e9:,.0f} GB of memory, and this machine has "
-            f"{installed / 1e9:,.0f} GB. {remedy}"
-        )

@@ -49,9 +49,20 @@ def run(path: Path, update: bool) -> bool:
     if update:
         notebook.metadata = metadata
         for cell in notebook.cells:
+            drop_progress_bars(cell)
             keep_figure(cell)
         nbformat.write(notebook, path)
     return True
+
+
+def drop_progress_bars(cell: nbformat.NotebookNode) -> None:
+    """A finished bar leaves an empty widget, which GitHub would show as text."""
+    if cell.cell_type == "code":
+        cell.outputs = [
+            output
+            for output in cell.outputs
+            if output.get("data", {}).get("text/plain") not in ("", "Output()")
+        ]
 
 
 def keep_figure(cell: nbformat.NotebookNode) -> None:

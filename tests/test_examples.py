@@ -54,6 +54,18 @@ def test_the_page_on_checking_a_fit_runs_and_its_fit_is_calibrated():
     assert abs(variables["covered"] - 0.9) < 3 * (0.9 * 0.1 / 300) ** 0.5
 
 
+def test_the_translated_network_has_the_kernel_that_its_standard_deviations_imply():
+    variables = cases.example("idioms")
+    # ReLU halves the variance, and each layer adds b_std².
+    variance = np.mean(variables["X"] ** 2, axis=1) * 1.5**2 + 0.1**2
+    for _ in range(2):
+        variance = variance / 2 * 1.5**2 + 0.1**2
+    np.testing.assert_allclose(np.diag(variables["kernel"]), variance, rtol=1e-5)
+    gain = np.linalg.inv(variables["kernel"] + 0.01 * np.eye(20))
+    cross = variables["net"].kernel(variables["X_test"], variables["X"])
+    np.testing.assert_allclose(variables["mean"], cross @ gain @ variables["y"], atol=1e-3)
+
+
 def test_the_page_on_foundations_runs():
     variables = cases.example("foundations")
     assert (variables["mean"], variables["variance"]) == (0.5, 0.25)

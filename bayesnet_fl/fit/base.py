@@ -16,7 +16,6 @@ from bayesnet_fl.checks import (
     as_positive,
     as_seed,
     as_time_limit,
-    check_memory,
     column_names,
 )
 from bayesnet_fl.data.columns import Column, encode_frame
@@ -33,6 +32,7 @@ from bayesnet_fl.fit.summaries import (
     centred_alignment,
     covariance_of_means,
 )
+from bayesnet_fl.memory import check_memory
 from bayesnet_fl.networks import Network
 
 # Arrays by ArviZ group and variable, each with the names of its axes.

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from bayesnet_fl.checks import as_inputs, as_labels, check_memory, column_names
+from bayesnet_fl.checks import as_inputs, as_labels, column_names
 from bayesnet_fl.fit.scale_check import scale_mismatches
+from bayesnet_fl.memory import check_memory
 from bayesnet_fl.networks.base import Network, check_network
 
 

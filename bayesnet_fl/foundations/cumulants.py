@@ -13,8 +13,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesnet_fl.checks import as_count, check_memory
+from bayesnet_fl.checks import as_count
 from bayesnet_fl.foundations.arguments import as_array, as_covariance, as_vector, check_function
+from bayesnet_fl.memory import check_memory
 from bayesnet_fl.runtime import double_precision
 
 # Each order doubles the work of a derivative, and n factors have (n − 1)!! pairings.

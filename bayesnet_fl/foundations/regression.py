@@ -11,10 +11,10 @@ from bayesnet_fl.checks import (
     as_labels,
     as_nonnegative,
     as_positive,
-    check_memory,
     column_names,
 )
 from bayesnet_fl.fit import Prediction
+from bayesnet_fl.memory import check_memory
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from scipy.linalg import expm
 
-from bayesnet_fl.checks import as_count, as_nonnegative, as_positive, as_seed, check_memory
+from bayesnet_fl.checks import as_count, as_nonnegative, as_positive, as_seed
 from bayesnet_fl.foundations.arguments import (
     as_array,
     as_noise_matrix,
@@ -19,6 +19,7 @@ from bayesnet_fl.foundations.arguments import (
     check_function,
     covariance_root,
 )
+from bayesnet_fl.memory import check_memory
 from bayesnet_fl.runtime import double_precision
 
 

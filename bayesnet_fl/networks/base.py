@@ -16,9 +16,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from bayesnet_fl.activations.base import Activation
-from bayesnet_fl.checks import as_count, check_choice, check_memory
+from bayesnet_fl.checks import as_count, check_choice
 from bayesnet_fl.gaussian.likelihood import Readout
 from bayesnet_fl.gaussian.linalg import dense
+from bayesnet_fl.memory import check_memory
 from bayesnet_fl.networks.hyperpriors import summary
 from bayesnet_fl.networks.settings import checked_activation, checked_shape, checked_variance
 from bayesnet_fl.networks.tiles import tiled

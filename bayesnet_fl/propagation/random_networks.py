@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array
 from numpyro import handlers
 
-from bayesnet_fl.checks import as_count, as_flag, as_seed, check_memory
+from bayesnet_fl.checks import as_count, as_flag, as_seed
+from bayesnet_fl.memory import check_memory
 from bayesnet_fl.networks import RNN, Network
 from bayesnet_fl.networks.finite import HANDLER_LOCK, weight_shapes
 from bayesnet_fl.networks.infinite import finite

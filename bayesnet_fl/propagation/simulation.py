@@ -5,8 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesnet_fl.checks import as_count, as_seed, check_memory
+from bayesnet_fl.checks import as_count, as_seed
 from bayesnet_fl.fit import Estimate
+from bayesnet_fl.memory import check_memory
 from bayesnet_fl.networks import RNN, Network
 from bayesnet_fl.networks.base import to_uniform
 from bayesnet_fl.propagation.fixed_points import check_plain

@@ -6,7 +6,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from bayesnet_fl.checks import as_inputs, check_memory
+from bayesnet_fl.checks import as_inputs
+from bayesnet_fl.memory import check_memory
 from bayesnet_fl.networks import RNN, Network
 from bayesnet_fl.networks.base import check_network
 from bayesnet_fl.networks.infinite import finite, prior_kernel

@@ -11,10 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesnet_fl.checks import check_choice, check_memory
+from bayesnet_fl.checks import check_choice
 from bayesnet_fl.fit import arviz_adapter
 from bayesnet_fl.fit.base import Groups
 from bayesnet_fl.gaussian.joint import JointLabels
+from bayesnet_fl.memory import check_memory
 from bayesnet_fl.runtime import double_precision
 from bayesnet_fl.sampling import modes
 from bayesnet_fl.sampling.methods import TRANSITIONS, checked_settings

@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesnet_fl.checks import check_memory
 from bayesnet_fl.fit.problem import Problem
+from bayesnet_fl.memory import check_memory
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.finite import READOUT_SITES, weight_shapes
 from bayesnet_fl.runtime import double_precision

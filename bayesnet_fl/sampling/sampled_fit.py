@@ -9,13 +9,14 @@ import jax
 import numpy as np
 from jax import Array
 
-from bayesnet_fl.checks import as_inputs, check_memory
+from bayesnet_fl.checks import as_inputs
 from bayesnet_fl.fit.base import Effort, Estimate, Fit, Groups, KernelEstimate
 from bayesnet_fl.fit.held_out import FEWEST_SMOOTHED_DRAWS, HeldOut
 from bayesnet_fl.fit.prediction import Mixture
 from bayesnet_fl.fit.summaries import VarianceSplit
 from bayesnet_fl.gaussian.fixed_readout import FixedReadout
 from bayesnet_fl.gaussian.readout import ReadoutPosterior
+from bayesnet_fl.memory import check_memory
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.finite import Weights, features, layer_sizes, readout_weights
 from bayesnet_fl.runtime import double_precision, one_blas_thread

@@ -14,10 +14,10 @@ import jax
 import numpy as np
 from jax import Array
 
-from bayesnet_fl.checks import check_memory
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.gaussian.ascent import Action, climb
 from bayesnet_fl.gaussian.process import GaussianProcess
+from bayesnet_fl.memory import check_memory
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.finite import Weights, activity, weight_shapes
 from bayesnet_fl.networks.infinite import prior_diagonal, prior_kernel

@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from bayesnet_fl.checks import check_memory
 from bayesnet_fl.fit import Diagnostics, Fit
 from bayesnet_fl.fit.base import KernelEstimate
 from bayesnet_fl.fit.prediction import Mixture
 from bayesnet_fl.gaussian.process import GaussianProcess
+from bayesnet_fl.memory import check_memory
 from bayesnet_fl.networks.infinite import prior_diagonal, prior_kernel
 
 SomeFit = TypeVar("SomeFit", bound=Fit)

@@ -1,0 +1,52 @@
+"""How much memory this process may use, and refusing work that needs more."""
+
+import math
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+OWN_GROUPS, GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+
+
+def check_memory(needed_bytes: float, work: str, remedy: str) -> None:
+    allowed, source = min(_limits(), default=(math.inf, ""))
+    if needed_bytes > allowed:
+        raise ValueError(
+            f"{work} needs about {_gigabytes(needed_bytes)} GB of memory, and {source} "
+            f"{_gigabytes(allowed)} GB. {remedy}"
+        )
+
+
+def _gigabytes(size: float) -> str:
+    return f"{size / 1e9:,.{int(size < 1e10)}f}"
+
+
+def _limits() -> Iterator[tuple[int, str]]:
+    if sys.platform == "win32":
+        return
+    import resource
+
+    yield os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), "this machine has"
+    for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA):
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            yield limit, "`ulimit` allows"
+    for path in _group_limit_files():
+        # A group without a limit has no such file, or says "max".
+        with suppress(OSError, ValueError):
+            yield int(path.read_text()), "this container or job is allowed"
+
+
+def _group_limit_files() -> Iterator[Path]:
+    """Docker and SLURM cap memory through Linux's control groups, each within its parents' caps."""
+    try:
+        lines = OWN_GROUPS.read_text().splitlines()
+    except OSError:
+        return
+    for line in lines:
+        _, controller, name = line.split(":", 2)
+        if controller in ("", "memory"):
+            own = Path(name.lstrip("/"))
+            file = "memory.limit_in_bytes" if controller else "memory.max"
+            yield from (GROUPS / controller / group / file for group in (own, *own.parents))
