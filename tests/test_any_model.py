@@ -99,6 +99,19 @@ def test_a_model_that_ends_in_readout_gets_split_hmc():
     assert worst_z(f_mean.mean(axis=(0, 1)), case.nngp["mean"], error) > 4
 
 
+def test_no_program_outlives_its_call_to_disturb_the_arrays_that_the_model_read():
+    outside = np.linspace(1, 2, 3)
+
+    def model():
+        x = numpyro.sample("x", dist.Normal(0, 1).expand((3,)).to_event(1))
+        numpyro.sample("y", dist.Normal(outside * x, 1), obs=np.zeros(3))
+
+    draws = bfl.sample_model(model, method="hmc", chains=2)["posterior"]["x"].values
+    assert worst_z((draws**2).mean(axis=(0, 1)), 1 / (1 + outside**2), mean_error(draws**2)) < 4
+    after = jax.jit(lambda x: outside * x + 1)(jnp.ones(3))
+    assert after.dtype == jnp.float32
+
+
 @pytest.mark.slow
 def test_a_model_with_a_scan_is_sampled():
     def walk(y):

@@ -100,6 +100,6 @@ def phase_diagram(
     mesh = ax.pcolormesh(*grid, values, cmap=shades, shading="nearest")
     ax.figure.colorbar(mesh, ax=ax, label=quantity, ticks=MaxNLocator(5))
     if min(chi.shape) > 1 and (chi < 1).any() and (chi > 1).any():
-        ax.clabel(ax.contour(*grid, chi, [1], colors="white"), fmt={1: "χ = 1"})
+        ax.clabel(ax.contour(*grid, chi, [1], colors="#b00020"), fmt={1: "χ = 1"})
     ax.set(xlabel="g_hidden", ylabel="g_bias")
     return ax

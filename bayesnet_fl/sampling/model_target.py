@@ -16,7 +16,7 @@ from numpyro.primitives import Messenger
 
 from bayesnet_fl.gaussian.likelihood import Readout
 from bayesnet_fl.networks.finite import HANDLER_LOCK
-from bayesnet_fl.sampling.target import STATIC, Evaluation, Target, log_density
+from bayesnet_fl.sampling.target import STATIC, Evaluation, Target, jit_for_target, log_density
 
 # As NumPyro does, unconstrained coordinates start within this distance of 0.
 STARTING_RADIUS, MOST_STARTING_TRIES = 2.0, 100
@@ -33,9 +33,14 @@ class Call:
     model: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
+    programs: dict[Any, Any] = field(default_factory=dict)
 
     def release(self) -> None:
-        """Let go of the data, which JAX's caches would otherwise keep alive through this object."""
+        """Let go of the data and the programs.
+
+        While a float64 program lives, JAX 0.10 gives that type to the NumPy arrays that the model
+        closed over, and the caller's own float32 code then fails on them.
+        """
         vars(self).clear()
 
     def __call__(self, dtype: Any = None) -> Any:
@@ -112,6 +117,10 @@ class ModelTarget(Target):
                 isinstance(unwrapped(site["fn"]), Readout) for site in samples.values()
             ),
         )
+
+    @property
+    def programs(self) -> dict[Any, Any]:
+        return self.call.programs
 
     def astype(self, dtype: Any) -> Self:
         return self  # The arguments follow the position's precision.
@@ -192,7 +201,7 @@ class ModelTarget(Target):
         return jnp.concatenate([jnp.ravel(values[name]) for name in names])
 
 
-starting_spread = jax.jit(ModelTarget.starting_spread)
+starting_spread = jit_for_target(ModelTarget.starting_spread)
 
 
 def _feasible_trace(call: Call) -> dict[str, Any]:

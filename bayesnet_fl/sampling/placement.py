@@ -63,7 +63,8 @@ class Threaded:
         pace: Pace,
         count: int,
     ) -> tuple[Walker, list[Block]]:
-        walker, block = _advance_one()(sampler, walkers, orders[0], retilt, pace, count)
+        advance = sampler.target.compiled(program.advance, compiler_options=_cpu_options())
+        walker, block = advance(sampler, walkers, orders[0], retilt, pace, count)
         rows = jax.tree.map(lambda column: np.asarray(column)[:count], block)
         return jax.tree.map(np.asarray, walker), [rows]
 
@@ -90,7 +91,7 @@ class Batched:
         pace: Pace,
         count: int,
     ) -> tuple[Walker, list[Block]]:
-        advance = _advance_all(_mesh(len(orders)))
+        advance = sampler.target.compiled(_advance_all(_mesh(len(orders))))
         walkers, block = advance(sampler, walkers, _stacked(orders), retilt, pace, count)
         small = jax.device_get(block._replace(positions=None, gradients=None))
         return walkers, [
@@ -113,28 +114,30 @@ class _OnDevice:
 
 
 @cache
-def _advance_one() -> Any:
+def _cpu_options() -> dict[str, Any]:
     # XLA leaves the widest registers unused unless asked, but its options come and go.
     options = {"xla_cpu_prefer_vector_width": 512}
     try:
         jax.jit(lambda: 0, compiler_options=options).lower().compile()
     except jax.errors.JaxRuntimeError:
-        options = {}
-    return jax.jit(program.advance, compiler_options=options)
+        return {}
+    return options
 
 
 @cache
 def _advance_all(mesh: Mesh) -> Any:
     split, whole = PartitionSpec(CHAIN_AXIS), PartitionSpec()
-    return jax.jit(
-        jax.shard_map(
+
+    def advance(*arguments: Any) -> Any:
+        return jax.shard_map(
             jax.vmap(program.advance, in_axes=(None, 0, 0, None, None, None)),
             mesh=mesh,
             in_specs=(whole, split, split, whole, whole, whole),
             out_specs=split,
             check_vma=False,  # Nothing crosses between devices, and loop counts differ on them.
-        )
-    )
+        )(*arguments)
+
+    return advance
 
 
 def _mesh(chains: int) -> Mesh:

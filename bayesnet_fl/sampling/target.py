@@ -2,7 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial, wraps
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -13,6 +15,7 @@ from jax import Array
 from bayesnet_fl.networks.finite import Shapes
 
 STATIC = {"static": True}
+_SHARED_PROGRAMS: dict[Any, Any] = {}
 
 
 class Tilt(NamedTuple):
@@ -70,6 +73,18 @@ class Target(ABC):
     def starts(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Positions to start chains from, (count, size)."""
 
+    @property
+    def programs(self) -> dict[Any, Any]:
+        """Where its compiled functions are kept: by default, for later targets to use too."""
+        return _SHARED_PROGRAMS
+
+    def compiled(self, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+        if function not in self.programs:
+            # JAX's caches last as long as the function that they are for, so it gets a copy.
+            copy = wraps(function)(partial(function))
+            self.programs.setdefault(function, jax.jit(copy, **options))
+        return self.programs[function]
+
     def pooled(self, variances: np.ndarray) -> np.ndarray:
         """Average a quantity over the coordinates that a symmetry makes alike."""
         return variances
@@ -109,6 +124,11 @@ class Target(ABC):
         return value - tilt.stiffness * (value - tilt.anchor) ** 2 / 2, parts
 
 
-@jax.jit
+def jit_for_target(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`jax.jit`, for a function whose first argument is a target."""
+    return wraps(function)(lambda target, *others: target.compiled(function)(target, *others))
+
+
+@jit_for_target
 def log_density(target: Target, position: Array) -> Array:
     return target.tilted(position, Tilt())[0]

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bayesnet_fl.sampling.target import Target, Tilt
+from bayesnet_fl.sampling.target import Target, Tilt, jit_for_target
 from bayesnet_fl.sampling.transitions.randomness import Randomness
 
 # A quarter turn of the prior's rotation, π/2, redraws every direction that the data leave alone.
@@ -85,7 +85,7 @@ class Transition(ABC):
         """Go on for `steps`. The last leg's draw is where the chain goes."""
 
 
-@jax.jit
+@jit_for_target
 def evaluated(target: Target, tilt: Tilt, position: Array) -> State:
     (value, parts), gradient = jax.value_and_grad(target.tilted, has_aux=True)(position, tilt)
     return State(position, value, gradient, parts)
