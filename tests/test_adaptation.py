@@ -90,6 +90,7 @@ def test_nonlinear_forms_near_each_other_and_the_nngp_as_the_width_grows():
     assert np.all(second[1:] < nngp[1:] / 10)
 
 
+@pytest.mark.filterwarnings("ignore:The data's scale")
 def test_a_second_order_without_a_solution_says_so():
     net, X, y, _ = sharp_problem()
     with pytest.raises(ValueError, match="positive definiteness"):

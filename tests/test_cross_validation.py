@@ -43,6 +43,7 @@ def test_the_nngps_leave_one_out_equals_explicit_refits(seed, shape, noise):
     np.testing.assert_allclose(pointwise(fit.loo()), by_refits(fit, X, y)[0])
 
 
+@pytest.mark.filterwarnings("ignore:The data's scale")
 def test_exact_leave_one_out_follows_the_posterior_away_from_an_outlier():
     y = np.where(np.arange(8) == 3, 1000, Y)
     fit = bfl.exact(NET, X, y)

@@ -5,6 +5,7 @@ import pytest
 from cases import example
 from sklearn.utils.estimator_checks import check_estimator
 
+from bayesnet_fl import ConvergenceWarning
 from bayesnet_fl.estimators import BayesianNetworkRegressor
 
 NOISE_SD = 30
@@ -65,7 +66,9 @@ def test_it_finds_the_noise_and_answers_in_the_datas_units(method):
 )
 def test_linear_theories_find_a_line(options):
     X = np.linspace(0, 50, 20)[:, None]
-    model = BayesianNetworkRegressor(activation="linear", **options).fit(X, 3 * X[:, 0] + 7)
+    # Without noise, the evidence has no maximum inside the variances' ranges.
+    with pytest.warns(ConvergenceWarning, match="Tuning left"):
+        model = BayesianNetworkRegressor(activation="linear", **options).fit(X, 3 * X[:, 0] + 7)
     assert model.predict([[100]]) == pytest.approx([307], rel=0.02)
 
 

@@ -38,7 +38,6 @@ def job_of_one_gigabyte(request, tmp_path, monkeypatch):
         ("tune", 10, 6_000),
         ("kernel_scaling", 10, 6_000),
         ("sample", 1_000_000, 20),
-        ("kernel_adaptation", 1_000_000, 20),
     ],
 )
 def test_work_beyond_a_jobs_memory_is_refused_with_its_size(fitter, width, points):

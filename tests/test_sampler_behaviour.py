@@ -46,6 +46,7 @@ def test_a_frozen_chain_is_not_converged(monkeypatch, frozen, step_size):
     assert mixing(fit.records["f"][:1]).ess > 20
 
 
+@pytest.mark.filterwarnings("ignore:The data's scale")
 def test_a_lone_frozen_chain_stops_the_run_at_once():
     """Without warm-up, the first step is far too long for so little noise."""
     with pytest.warns(bfl.ConvergenceWarning, match="frozen"):

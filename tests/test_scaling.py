@@ -101,6 +101,7 @@ def test_the_matrix_order_parameters_maximise_the_action():
         fit.log_evidence()
 
 
+@pytest.mark.filterwarnings("ignore:The data's scale")
 @given(seed=st.integers(0, 1000), outputs=st.integers(2, 4), size=st.sampled_from([0.01, 1, 100]))
 def test_rotating_the_outputs_rotates_the_order_parameter(seed, outputs, size):
     (net, X, _, _), rng = sharp_problem(), np.random.default_rng(seed)

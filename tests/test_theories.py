@@ -65,6 +65,7 @@ def test_exact_with_unequal_widths_matches_a_double_integral(widths):
     np.testing.assert_allclose(density * density.index, np.nan_to_num(expected), atol=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore:The data's scale")
 def test_exact_reaches_a_posterior_far_in_the_priors_tail():
     """There the prior's density underflows, and the saddle point is all but exact."""
     case = LINEAR["depth2_width50"]
@@ -73,6 +74,7 @@ def test_exact_reaches_a_posterior_far_in_the_priors_tail():
     assert exact.readout_norm == pytest.approx(saddle.readout_norm, rel=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore:The data's scale")
 def test_exact_ignores_labels_that_no_linear_function_can_fit():
     case = LINEAR["depth1_P_gt_d"]
     unfittable = null_space(case.X.T)[:, 0]

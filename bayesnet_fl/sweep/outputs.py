@@ -26,7 +26,7 @@ def check_folder(folder: Path) -> None:
     for own in (folder, *(folder / name for name in ("cells", "fits", "figures"))):
         check_can_write(own)
     signatures = {
-        "results.csv": ",".join(table.COLUMNS[:4]),
+        "results.csv": "seed,fit,converged,",
         "report.html": report.SIGNATURE,
         **{os.path.join("figures", name): report.PNG_SIGNATURE for name in FIGURES},
     }
