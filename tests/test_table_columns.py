@@ -103,6 +103,13 @@ def test_dates_that_repeat_are_no_categories(form, path):
     assert read_table(path).feature_names == ("a",)
 
 
+@pytest.mark.parametrize("spelling", ["Bern.", "Ｂｅｒｎ", "BERN "])
+def test_a_category_spelt_another_way_is_the_same_one(spelling, path):
+    pd.DataFrame({"town": ["Bern", "Genf", "Genf", spelling], "y": 2}).to_csv(path, index=False)
+    X = read_table(path).X
+    assert X[3].tolist() == X[0].tolist() != X[1].tolist()
+
+
 def test_drop_and_categorical(path):
     FRAME.to_csv(path, index=False)
     data = read_table(path, drop=["PRICE", "5,2"], categorical="house id")

@@ -101,7 +101,9 @@ def match_columns(grid: Grid, columns: Sequence[Column]) -> list[int]:
 
 
 def _key(text: str) -> str:
-    """A spreadsheet may write the category 3 as 3.0."""
+    """A spreadsheet may write the category 3 as 3.0, and a person may end a word with a stop."""
+    if text.endswith(".") and text[-2:-1].isalpha():
+        return folded(text[:-1])
     return folded(text.removesuffix(".0") if is_number(text) else text)
 
 

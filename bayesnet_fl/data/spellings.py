@@ -79,5 +79,5 @@ def is_gap_among_words(cell: str) -> bool:
 
 
 def folded(text: str) -> str:
-    """One form for names and categories that differ only in case, spacing or accents' encoding."""
-    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+    """One form for names and categories that differ only in case, spacing or encoding."""
+    return " ".join(unicodedata.normalize("NFC", text.translate(_FULL_WIDTH)).casefold().split())
