@@ -1,6 +1,8 @@
-"""`BayesianNetworkRegressor` at its defaults, on the 20 standard splits of four UCI data sets.
+"""`BayesianNetworkRegressor` on the 20 standard splits of four UCI data sets.
 
     python benchmarks/uci_accuracy.py DATA_FOLDER --log uci.jsonl
+
+The sampler has its defaults, and the theories take erf in place of tanh.
 
 The splits are those of Hernández-Lobato and Adams (2015). Each finished fit is appended to the log,
 and a rerun computes only what the log lacks.
@@ -34,7 +36,9 @@ def standard_splits(rows):
 def score(method, data, train, test, tuned):
     """`tuned` carries the variances from the NNGP to scaling, which would tune the same ones."""
     started = time.perf_counter()
-    model = bfl.estimators.BayesianNetworkRegressor(method=method, **tuned)
+    model = bfl.estimators.BayesianNetworkRegressor(
+        method=method, **({} if method == "sample" else tuned)
+    )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", bfl.ConvergenceWarning)  # The table counts them.
         fit = model.fit(data.X[train], data.y[train]).fit_
@@ -80,7 +84,8 @@ def main():
     }
     for split in range(SPLITS):
         for name, data in tables.items():
-            tuned = {}
+            # The kernel of erf is a hundred times cheaper than that of tanh.
+            tuned = {"activation": "erf"}
             for method in sorted(arguments.methods, key=METHODS.index):
                 cell = {"table": name, "split": split, "method": method}
                 if not any(cell.items() <= done.items() for done in logged(arguments.log)):

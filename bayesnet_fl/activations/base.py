@@ -18,3 +18,8 @@ class Activation(ABC):
         The arguments broadcast. Values and gradients stay finite at correlation ±1 and at
         variance 0.
         """
+
+    @property
+    def rough(self) -> "Activation":
+        """A near relative whose average is far cheaper, for a first search. By default, itself."""
+        return self

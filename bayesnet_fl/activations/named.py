@@ -1,7 +1,9 @@
 """The seven named activations and their Gaussian averages."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -43,20 +45,22 @@ class Tanh(Activation):
     is equally accurate at every variance.
     """
 
+    TERMS: ClassVar[int] = 10
+
     def __call__(self, h: Array) -> Array:
         return jnp.tanh(h)
 
     def average(self, q1: Array, q2: Array, c: Array) -> Array:
-        slopes, weights = (jnp.asarray(values, c.dtype) for values in _tanh_as_erfs())
+        return _tanh_average(self.TERMS, q1, q2, c)
 
-        @jax.checkpoint
-        def add_pair(total: Array, pair: Array) -> tuple[Array, None]:
-            i, j = jnp.divmod(pair, len(slopes))
-            a, b = slopes[i], slopes[j]
-            term = Erf().average(a * a * q1, b * b * q2, a * b * c)
-            return total + weights[i] * weights[j] * term, None
+    @property
+    def rough(self) -> Activation:
+        return _RoughTanh()
 
-        return jax.lax.scan(add_pair, jnp.zeros_like(c), jnp.arange(len(slopes) ** 2))[0]
+
+@dataclass(frozen=True)
+class _RoughTanh(Tanh):
+    TERMS = 3
 
 
 @dataclass(frozen=True, repr=False)
@@ -141,9 +145,47 @@ def _arc_cosine_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Arra
     return _arc_cosine(rho), jnp.arccos(-jnp.clip(rho, -1, 1)) / (2 * np.pi) * change
 
 
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _tanh_average(terms: int, q1: Array, q2: Array, c: Array) -> Array:
+    return _over_pairs(terms, lambda a, b: Erf().average(a * a * q1, b * b * q2, a * b * c), c)
+
+
+@_tanh_average.defjvp
+def _tanh_average_jvp(terms: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    # Summed first, the slopes need no arctangent, and a gradient keeps three arrays only.
+    q1, q2, c = primals
+    determinant = _determinant(q1, q2, c)
+
+    def slopes(a: Array, b: Array) -> tuple[Array, Array, Array]:
+        square = 1 + 2 * (a * a * q1 + b * b * q2) + 4 * (a * b) ** 2 * determinant
+        along_c = 4 / np.pi * a * b / jnp.sqrt(square)
+        return (
+            along_c * (a * a / (1 + 2 * a * a * q1)),
+            along_c * (b * b / (1 + 2 * b * b * q2)),
+            along_c,
+        )
+
+    first, second, along_c = _over_pairs(terms, slopes, c)
+    change = along_c * tangents[2] - c * (first * tangents[0] + second * tangents[1])
+    return _tanh_average(terms, *primals), change
+
+
+def _over_pairs(terms: int, term: Callable[[Array, Array], Any], like: Array) -> Any:
+    """The weighted sum of `term` over all pairs of the erfs' slopes."""
+    slopes, weights = (jnp.asarray(values, like.dtype) for values in _tanh_as_erfs(terms))
+
+    def add_pair(total: Any, pair: Array) -> tuple[Any, None]:
+        i, j = jnp.divmod(pair, terms)
+        weight, own = weights[i] * weights[j], term(slopes[i], slopes[j])
+        return jax.tree.map(lambda old, new: old + weight * new, total, own), None
+
+    zeros = jax.tree.map(lambda _: jnp.zeros_like(like), jax.eval_shape(term, slopes[0], slopes[0]))
+    return jax.lax.scan(add_pair, zeros, jnp.arange(terms**2))[0]
+
+
 @cache
-def _tanh_as_erfs(terms: int = 10) -> tuple[np.ndarray, np.ndarray]:
-    """Slopes a and weights w with |Σ w erf(a h) − tanh h| < 2e-8: a Gauss rule in ln k."""
+def _tanh_as_erfs(terms: int) -> tuple[np.ndarray, np.ndarray]:
+    """Slopes a and weights w of a Gauss rule in ln k. With ten, |Σ w erf(a h) − tanh h| < 2e-8."""
     from scipy.stats import kstwobign
 
     k = np.linspace(0.15, 5, 1000)

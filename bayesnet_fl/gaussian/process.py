@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from scipy.linalg import LinAlgError, cho_solve, cholesky, solve_triangular
+from scipy.linalg.lapack import dpotri
 
 
 def singular_kernel_error(noise: float) -> ValueError:
@@ -56,7 +57,8 @@ class GaussianProcess:
         return float(-(misfit + outputs * (log_det + points * np.log(2 * np.pi))) / 2)
 
     def precision(self) -> np.ndarray:
-        return self.solve(np.eye(len(self._y)))
+        lower = dpotri(self._root, lower=True)[0]
+        return lower + np.tril(lower, -1).T
 
     def training_covariance(self) -> np.ndarray:
         """Of the noiseless output at the training inputs: κI − κ²A⁻¹."""

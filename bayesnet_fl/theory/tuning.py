@@ -104,13 +104,17 @@ def maximise_evidence(
         if not any(np.allclose(start, other) for other in starts):
             starts.append(start)
 
-    def search(loss: Callable[..., Any], starts: Any) -> Any:
-        arguments = {"args": (problem, tuple(names)), "jac": True, "bounds": bounds, "tol": 1e-10}
+    def search(loss: Callable[..., Any], starts: Any, net: Network = problem.net) -> Any:
+        own = replace(problem, net=net)
+        arguments = {"args": (own, tuple(names)), "jac": True, "bounds": bounds, "tol": 1e-10}
         results = [minimize(loss, np.clip(start, *bounds.T), **arguments) for start in starts]
         return min(results, key=lambda result: result.fun)
 
     with double_precision(), one_blas_thread:
-        best = search(_loss, np.log(starts))
+        logs, phi = np.log(starts), problem.net.phi
+        if phi.rough is not phi:
+            logs = [search(_loss, logs, problem.net.replace(activation=phi.rough)).x]
+        best = search(_loss, logs)
         if theory == "scaling":
             # Its evidence is the NNGP's, smoothed over the kernel's scale, and far dearer.
             best = search(_scaling_loss, [best.x])
