@@ -35,6 +35,15 @@ def test_tune_finds_a_maximum_that_the_truth_is_consistent_with(data):
             assert evidence(tuned.replace(**{name: factor * getattr(tuned, name)}), data) < best
 
 
+def test_the_rough_first_search_for_tanh_leaves_no_trace_in_the_maximum(data):
+    tuned = bfl.tune(TRUTH.replace(activation="tanh"), *data, parameters=["g_in"])
+    less, best, more = (
+        evidence(tuned.replace(g_in=factor * tuned.g_in), data) for factor in (0.9999, 1, 1.0001)
+    )
+    assert tuned.activation == "tanh"
+    assert less < best > more
+
+
 def test_tune_changes_only_what_it_is_asked_to(data):
     net = bfl.MLP(50)
     assert bfl.tune(net, *data).g_bias == 0
