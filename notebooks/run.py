@@ -12,6 +12,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 
 import nbformat
@@ -90,6 +91,9 @@ def main() -> None:
         parser.error(f"there is no notebook {unknown.pop()}. There are {', '.join(paths)}.")
     if arguments.reduced:
         os.environ["NOTEBOOKS_REDUCED"] = "1"
+        # What is left is mostly compilation, which XLA's older code generator halves.
+        if version("jax").startswith("0.10."):
+            os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
     with ThreadPoolExecutor(arguments.jobs) as pool:
         chosen = [paths[name] for name in arguments.names]
         passed = list(pool.map(partial(run, update=arguments.update), chosen))

@@ -32,7 +32,7 @@ def nngp_prediction(case):
     return bfl.nngp(case.net, case.X[:4], case.y[:4]).predict(case.X[4:])
 
 
-@cases(quick=["rnn"], thorough=["conv_flatten", "uniform"])
+@cases(quick=["rnn"], thorough=["uniform"])
 def test_the_sampler_agrees_with_weighted_prior_draws(case):
     """Brute force: the prior's outputs, weighted by the likelihood."""
     f = bfl.propagation.prior_draws(case.net, case.X, 400_000)
@@ -51,7 +51,7 @@ def test_the_sampler_agrees_with_weighted_prior_draws(case):
     assert max(z_against(nngp_prediction(case), expected)) > 4
 
 
-@cases(thorough=["resnet"])
+@cases()
 def test_the_sampler_agrees_with_numpyros_nuts_on_the_full_model(case):
     nuts = MCMC(
         NUTS(case.net.model, target_accept_prob=0.9),

@@ -30,8 +30,18 @@ def assert_tends_to(derived, narrow, wide):
     assert worst_z(wide.mean, 1.05 * derived, wide.se) > 6
 
 
-@each(ARCHITECTURES)
-def test_random_networks_tend_to_the_kernel_as_the_root_of_the_width(case):
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("resnet", "conv_flatten", "conv_pool", "rnn"),
+        *(
+            pytest.param(n, marks=pytest.mark.slow)
+            for n in ("conv_valid", "rnn_first_step", "uniform")
+        ),
+    ],
+)
+def test_random_networks_tend_to_the_kernel_as_the_root_of_the_width(name):
+    case = ARCHITECTURES[name]
     derived = propagation.kernel_trajectory(case.net, case.X)
     nets = [case.net.replace(width=width) for width in WIDTHS]
     assert_tends_to(

@@ -159,7 +159,7 @@ def test_compare_on_a_table_answers_in_its_units(table, finished):
     assert summary["verdict"] in page.text
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_an_inferred_noise_goes_to_the_theories_as_its_median(table, tmp_path):
     """Through the real entry point, which also keeps compiled programs for the next run."""
     own = {key: value for key, value in os.environ.items() if not key.startswith("JAX_")}

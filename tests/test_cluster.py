@@ -12,12 +12,12 @@ from distributed import LocalCluster
 
 import bayesnet_fl as bfl
 
-EXPERIMENT = """
+EXPERIMENT = f"""
 version = 1
-seeds = [0, 1, 2, 3, 4, 5, 6, 7]
-data = { source = "ising", dim = 5, train = 8, test = 5 }
-network = { width = 6, g_in = 1, g_out = 1, g_bias = 0, noise = 0.5 }
-fits.network = { chains = 1, target_ess = 50, keep = 50 }
+seeds = {list(range(12))}
+data = {{ source = "ising", dim = 5, train = 8, test = 5 }}
+network = {{ width = 6, g_in = 1, g_out = 1, g_bias = 0, noise = 0.5 }}
+fits.network = {{ chains = 1, target_ess = 50, keep = 50 }}
 """
 # A test's own process may be held to one core, but the one that started it is not.
 CORES = psutil.Process(os.getppid()).cpu_affinity() if sys.platform == "linux" else []
@@ -70,11 +70,11 @@ def test_killing_a_worker_and_then_the_command_loses_nothing(undisturbed, tmp_pa
         assert time.monotonic() < deadline, "The workers outlived the command."
         time.sleep(0.1)
     kept = {path: path.stat().st_mtime_ns for path in (tmp_path / "cells").glob("*.json")}
-    assert 0 < len(kept) < 5
+    assert 0 < len(kept) < 9
 
     with command(experiment, tmp_path) as process:
         workers_after_a_cell(process)[0].kill()
-        assert len(list((tmp_path / "cells").glob("*.json"))) < 7
+        assert len(list((tmp_path / "cells").glob("*.json"))) < 11
         messages = process.communicate(timeout=300)[1]
         assert process.returncode == 0, messages
     assert kept == {path: path.stat().st_mtime_ns for path in kept}

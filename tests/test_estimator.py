@@ -23,7 +23,9 @@ def curve(rows, seed):
 @pytest.mark.parametrize(
     "options",
     [
-        pytest.param({"method": "nngp"}, id="nngp", marks=pytest.mark.thorough),
+        pytest.param(
+            {"method": "nngp", "activation": "erf"}, id="nngp", marks=pytest.mark.thorough
+        ),
         pytest.param(
             {"width": 8, "chains": 2, "warmup": 30, "draws": 20},
             id="sample",

@@ -70,8 +70,9 @@ def test_two_threads_get_the_results_of_one():
     assert not jax.config.jax_enable_x64
 
 
-@pytest.mark.thorough
-@pytest.mark.parametrize("fitter", [bfl.sample, bfl.kernel_scaling])
+@pytest.mark.parametrize(
+    "fitter", [pytest.param(bfl.sample, marks=pytest.mark.slow), bfl.kernel_scaling]
+)
 def test_fifty_fits_leave_no_arrays_or_programs_behind(fitter):
     def alive_after(seeds):
         for seed in seeds:

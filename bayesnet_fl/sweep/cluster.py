@@ -50,7 +50,7 @@ def outcomes(
         waiting = dict(zip(futures, cells, strict=True))
         del futures
         stack.callback(lambda: client.cancel(list(waiting)) if client.status == "running" else None)
-        for future in as_completed(list(waiting)):
+        for future in as_completed(list(waiting), loop=client.loop):
             cell = waiting.pop(future)
             try:
                 outcome = future.result()
