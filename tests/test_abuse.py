@@ -25,7 +25,7 @@ DAMAGES = {
     "small inputs": lambda X, y: (1e-6 * X, y),
 }
 NOISES = [0.0, 1e-12, 1e-6, 0.01, 1e6]
-CAUSES = "noise|mean square|scale of `X`|depth|narrow"
+CAUSES = "noise|mean square|scale of `X`|one hidden layer|narrow"
 short_sample = partial(bfl.sample, chains=2, warmup=20, draws=10)
 
 

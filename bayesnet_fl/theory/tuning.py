@@ -113,7 +113,7 @@ def maximise_evidence(
     with double_precision(), one_blas_thread:
         logs, phi = np.log(starts), problem.net.phi
         if phi.rough is not phi:
-            logs = [search(_loss, logs, problem.net.replace(activation=phi.rough)).x]
+            logs = search(_loss, logs, problem.net.replace(activation=phi.rough)).x[None]
         best = search(_loss, logs)
         if theory == "scaling":
             # Its evidence is the NNGP's, smoothed over the kernel's scale, and far dearer.
