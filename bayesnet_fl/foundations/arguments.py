@@ -53,10 +53,11 @@ def as_noise_matrix(values: Any, size: int) -> np.ndarray:
     return matrix * np.eye(size) if len(matrix) == 1 else matrix
 
 
-def covariance_root(covariance: np.ndarray) -> np.ndarray:
-    """R with RRᵀ = covariance, for a singular one too."""
-    variances, directions = np.linalg.eigh(covariance)
-    return directions * np.sqrt(np.maximum(variances, 0))
+def as_times(values: Any) -> np.ndarray:
+    times = as_array("times", values)
+    if (times < 0).any():
+        raise ValueError("`times` count from the start, so they must be at least 0.")
+    return times
 
 
 def check_function(

@@ -11,12 +11,8 @@ from scipy.integrate import quad_vec
 from scipy.special import erf, roots_hermitenorm
 
 from bayesnet_fl.checks import as_count
-from bayesnet_fl.foundations.arguments import (
-    as_covariance,
-    as_vector,
-    check_function,
-    covariance_root,
-)
+from bayesnet_fl.foundations.arguments import as_covariance, as_vector, check_function
+from bayesnet_fl.gaussian.process import covariance_root
 from bayesnet_fl.runtime import double_precision
 
 MOST_NODES = 4_000_000

@@ -15,7 +15,7 @@ from scipy.linalg import expm
 from scipy.special import exprel, softmax
 
 from bayesnet_fl.checks import as_positive
-from bayesnet_fl.foundations.arguments import as_array
+from bayesnet_fl.foundations.arguments import as_array, as_times
 from bayesnet_fl.runtime import double_precision
 
 MOST_GRID_POINTS = 2001
@@ -44,14 +44,12 @@ def evolve_density(
 
     It is exact in time. The grid may have up to 2,001 points.
     """
-    (energies, spacing), moments = _on_grid(potential, x, diffusion), as_array("times", times)
+    (energies, spacing), moments = _on_grid(potential, x, diffusion), as_times(times)
     if len(energies) > MOST_GRID_POINTS:
         raise ValueError(f"`x` has {len(energies):,} points; the limit is {MOST_GRID_POINTS:,}.")
     p = _as_density("initial", initial, len(energies))
     if p.ndim > 1 or not p.any():
         raise ValueError("`initial` must be one density, and above 0 somewhere.")
-    if (moments < 0).any():
-        raise ValueError("`times` count from the start, so they must be at least 0.")
     right, left = _speeds(energies, spacing, diffusion)
     generator = (np.diag(right, -1) + np.diag(left, 1)) / spacing
     generator -= np.diag(generator.sum(axis=0))

@@ -15,10 +15,11 @@ from bayesnet_fl.foundations.arguments import (
     as_array,
     as_noise_matrix,
     as_square,
+    as_times,
     as_vector,
     check_function,
-    covariance_root,
 )
+from bayesnet_fl.gaussian.process import covariance_root
 from bayesnet_fl.memory import check_memory
 from bayesnet_fl.runtime import double_precision
 
@@ -92,11 +93,9 @@ def ornstein_uhlenbeck(
     `m` may be any square matrix. The result has the mean at each of the `times` t, and the
     covariance of x(t + lag) with x(t). If `m` is a number, so are these.
     """
-    rates, moments = as_square("m", m), as_array("times", times)
+    rates, moments = as_square("m", m), as_times(times)
     size, noise = len(rates), as_noise_matrix(diffusion, len(rates))
     first, push = as_vector("start", start, size), as_vector("force", force, size)
-    if (moments < 0).any():
-        raise ValueError("`times` count from the start, so they must be at least 0.")
     with np.errstate(over="ignore", invalid="ignore"):
         ahead = expm(-rates * as_nonnegative("lag", lag))
         steps = [_transition(rates, push, noise, t) for t in moments.flat]

@@ -28,6 +28,12 @@ def held_out_log_density(a: Any, precision: Any) -> Any:
     return (a.shape[-1] * xp.log(precision / (2 * np.pi)) - xp.sum(a**2, axis=-1) / precision) / 2
 
 
+def covariance_root(covariance: np.ndarray) -> np.ndarray:
+    """R with RRᵀ = covariance, for a singular one too."""
+    variances, directions = np.linalg.eigh(covariance)
+    return directions * np.sqrt(np.maximum(variances, 0))
+
+
 class GaussianProcess:
     """A process with training kernel C, conditioned on labels y of shape (points, outputs)."""
 
@@ -86,6 +92,5 @@ class GaussianProcess:
         """Joint draws (n, new, outputs), from C* and the whole of C**."""
         whitened = self.whiten(cross.T)
         # The covariance is singular on a fine grid, where a Cholesky factor would need jitter.
-        variances, directions = np.linalg.eigh(kernel - whitened.T @ whitened)
-        root = directions * np.sqrt(np.maximum(variances, 0))
+        root = covariance_root(kernel - whitened.T @ whitened)
         return cross @ self.a + root @ rng.standard_normal((n, len(cross), self._y.shape[1]))
