@@ -4,7 +4,9 @@ import os
 from pathlib import Path
 
 from bayesnet_fl.fit import Fit, archive
+from bayesnet_fl.fit.netcdf import reading
 from bayesnet_fl.networks import Network
+from bayesnet_fl.networks.base import check_network
 from bayesnet_fl.sampling.sampled_fit import SampledFit
 from bayesnet_fl.theory.adaptation_deep_linear import DeepLinearAdaptationFit
 from bayesnet_fl.theory.adaptation_linear import LinearAdaptationFit
@@ -41,11 +43,11 @@ def load(path: str | os.PathLike[str], *, net: Network | None = None) -> Fit:
             do not hold.
     """
     file = Path(path).expanduser()
-    try:
+    if net is not None:
+        check_network(net)
+    with reading(file):
         kind, arguments = archive.read(file, net)
-    except (KeyError, OSError) as error:
-        raise ValueError(f"{file} is damaged: {error}") from error
-    for fit_class in _CLASSES:
-        if kind == fit_class.KIND:
-            return fit_class(**arguments)
+        for fit_class in _CLASSES:
+            if kind == fit_class.KIND:
+                return fit_class(**arguments)
     raise ValueError(f"{file} holds a fit of a kind unknown here, {kind!r}. Upgrade bayesnet-fl.")

@@ -40,11 +40,17 @@ def shared(name):
     return path
 
 
-def example(page):
-    """Run the first Python example of a page of the manual, and return its variables."""
-    text = (Path(__file__).parents[1] / "docs" / f"{page}.md").read_text(encoding="utf-8")
-    variables = {"__name__": __name__}
-    exec(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1], variables)
+def blocks(page, language):
+    """The fenced blocks of the README, or of a page of the manual."""
+    path = Path(__file__).parents[1] / ("README.md" if page == "README" else f"docs/{page}.md")
+    found = re.findall(r"```(\w*)\n(.*?)```", path.read_text(encoding="utf-8"), re.DOTALL)
+    return [text for own, text in found if language in (own, None)]
+
+
+def example(page, only=None):
+    """Run a page's Python examples in turn, or `only` the one of that index; give the variables."""
+    variables, texts = {"__name__": __name__}, blocks(page, "python")
+    exec("".join(texts) if only is None else texts[only], variables)
     return variables
 
 
@@ -118,3 +124,30 @@ ARCHITECTURES = {
     "rnn_first_step": _architecture(bfl.RNN, [1, 6], depth=3, bias="redrawn"),
     "uniform": _architecture(bfl.MLP, [5], depth=2, weight_prior="uniform"),
 }
+
+
+# The linear experiments share one size, and so their compiled programs.
+SMALL = {"data.train": 6, "data.test": 5, "network.width": 4, "seeds": [0]}
+SHORT = {"fits.network.chains": 2, "fits.network.warmup": 30, "fits.network.draws": 20}
+FEW_SPINS = {"data.dim": 8, "data.p": 0.6}
+REDUCED = {
+    "convnet": {},
+    "fig_9_1": FEW_SPINS,
+    "fig_9_2": FEW_SPINS | {"network.depth": 2},
+    "fig_9_3": FEW_SPINS,
+    "loss_against_g": FEW_SPINS | {"grid.network.g_out": [0.1, 0.4]},
+    "mlp": {},
+    "q_against_width": FEW_SPINS,
+    "resnet": {"network.depth": 2},
+    "rnn": {},
+    "validity_map": {"network.depth": 1, "grid.activation": ["linear"], "grid.task": ["digits"]},
+}
+
+
+def reduced(name):
+    """The overrides that make a shipped experiment, or the manual's, quick."""
+    return SMALL | SHORT | REDUCED.get(name, {})
+
+
+def reduced_flags(name):
+    return [f"--set={key}={json.dumps(value)}" for key, value in reduced(name).items()]

@@ -33,12 +33,6 @@ def mean_field(net, X, y):
     return bfl.mean_field_readout(net.replace(parameterization="mean_field"), X, y, max_seconds=5)
 
 
-def particles(net, X, y):
-    if len(net.widths) > 10:
-        pytest.skip("Eight million weights take many minutes, whatever the time limit.")
-    return bfl.kernel_adaptation(net, X, y, max_seconds=5)
-
-
 CLOSED_FORMS = {
     "nngp": (bfl.nngp, "relu"),
     "scaling": (bfl.kernel_scaling, "erf"),
@@ -48,7 +42,7 @@ CLOSED_FORMS = {
 ITERATED = {
     "hmc": (short_sample, "relu"),
     "direct": (short_sample, "linear"),
-    "particles": (particles, "erf"),
+    "particles": (partial(bfl.kernel_adaptation, max_seconds=5), "erf"),
     "second order": (partial(bfl.kernel_adaptation, order=2), "erf"),
     "mean field": (mean_field, "linear"),
     "tuned": (lambda net, X, y: bfl.nngp(bfl.tune(net, X, y), X, y), "erf"),

@@ -1,8 +1,6 @@
 """Real data: the README's example, and what kernel adaptation is for."""
 
-import re
-from pathlib import Path
-
+import cases
 import numpy as np
 import pytest
 
@@ -19,9 +17,7 @@ def kernel_ratio(fits, X_test):
 
 @pytest.mark.thorough
 def test_the_readme_example_runs_and_adaptation_halves_the_kernel_error(capsys):
-    readme = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
-    example = {}
-    exec(re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1], example)
+    example = cases.example("README")
     assert "adaptation" in capsys.readouterr().out
 
     # The ratio depends on the split, so it is averaged over the README's and the next.

@@ -27,7 +27,7 @@ def test_the_feature_network_finds_the_relevant_input():
     assert low < example["TRUE_NOISE"] < high < 5 * example["TRUE_NOISE"]
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize(("page", "result"), [("sampler", "fit"), ("numpyro", "result")])
 def test_the_manuals_examples_run_and_infer_the_noise(page, result):
     variables = cases.example(page)

@@ -1,4 +1,9 @@
 import json
+import os
+import re
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import h5py
@@ -117,15 +122,68 @@ def test_files_that_are_not_whole_fits_are_refused(tmp_path):
         bfl.load(path)
 
 
-def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
-    path, fit = tmp_path / "fit.nc", bfl.nngp(NET, X, Y)
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda file: file.attrs.modify("fit", "{"),
+        lambda file: file.attrs.create("format_version", "one"),
+        lambda file: file.move("data/y", "data/z"),
+        lambda file: file.move("state/factors", "state/other"),
+    ],
+)
+def test_a_fit_that_is_damaged_inside_is_named(damage, tmp_path):
+    path = shutil.copy(VERSION_1 / "scaling.nc", tmp_path / "fit.nc")
+    with h5py.File(path, "r+") as file:
+        damage(file)
+    with pytest.raises(ValueError, match=r"fit\.nc is damaged"):
+        bfl.load(path)
+
+
+@pytest.mark.parametrize("family", ["biject_to", "util", "__class__"])
+def test_a_file_can_name_a_distribution_but_no_other_code(family, tmp_path):
+    path = shutil.copy(VERSION_1.with_name("v2") / "sample.nc", tmp_path)
+    with h5py.File(path, "r+") as file:
+        file.attrs["fit"] = re.sub(r'(?<="family": ")\w+', family, file.attrs["fit"])
+    with pytest.raises(ValueError, match="no distribution"):
+        bfl.load(path)
+
+
+FILL_THE_DISK = """
+import resource, signal, sys
+import bayesnet_fl as bfl
+
+fit = bfl.load(sys.argv[1])
+signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+for room in 0, 3000:
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, 3000))
+    try:
+        fit.save(sys.argv[2])
+    except OSError as error:
+        print(error.filename)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="It has no limit on the size of files.")
+def test_a_full_disk_is_an_error_that_leaves_the_old_file(tmp_path):
+    path = tmp_path / "fit.nc"
     path.write_text("old")
-
-    def fill_the_disk(tree, scratch, **options):
-        scratch.write_text("half")
-        raise OSError("No space left on device")
-
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", fill_the_disk)
-    with pytest.raises(OSError, match="No space"):
-        fit.save(path)
+    words = [sys.executable, "-c", FILL_THE_DISK, VERSION_1 / "sample.nc", path]
+    assert subprocess.check_output(words, text=True).splitlines() == [str(path)] * 2
     assert (path.read_text(), list(tmp_path.iterdir())) == ("old", [path])
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="It has no such pipes or modes.")
+def test_saving_respects_links_modes_and_pipes(tmp_path):
+    fit, (real, link, pipe) = bfl.nngp(NET, X, Y), (tmp_path / name for name in "abc")
+    real.touch(0o600)
+    link.symlink_to(real)
+    fit.save(link)
+    assert (link.is_symlink(), real.stat().st_mode & 0o777, bfl.load(real).net) == (
+        True,
+        0o600,
+        NET,
+    )
+    os.mkfifo(pipe)
+    with pytest.raises(ValueError, match="pipe"):
+        fit.save(pipe)
+    assert pipe.is_fifo()

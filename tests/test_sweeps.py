@@ -149,37 +149,19 @@ def test_theories_get_the_inferred_noise_and_an_unconverged_fit_says_so(tmp_path
 
 def test_the_manuals_example_finds_that_scaling_knows_q(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    q = cases.example("experiments")["q"]
+    q = cases.example("experiments", only=1)["q"]
     assert (abs(q["scaling"] - q["exact"]) < abs(q["nngp"] - q["exact"])).all()
-
-
-# The linear experiments share one size, and so their compiled programs.
-SMALL = {"data.train": 6, "data.test": 5, "network.width": 4, "seeds": [0]}
-SHORT = {"fits.network.chains": 2, "fits.network.warmup": 30, "fits.network.draws": 20}
-LINEAR = {"data.dim": 8, "data.p": 0.6}
-REDUCED = {
-    "convnet": {},
-    "fig_9_1": LINEAR,
-    "fig_9_2": LINEAR | {"network.depth": 2},
-    "fig_9_3": LINEAR,
-    "loss_against_g": LINEAR | {"grid.network.g_out": [0.1, 0.4]},
-    "mlp": {},
-    "q_against_width": LINEAR,
-    "resnet": {"network.depth": 2},
-    "rnn": {},
-    "validity_map": {"network.depth": 1, "grid.activation": ["linear"], "grid.task": ["digits"]},
-}
 
 
 def test_every_shipped_experiment_is_listed():
     listed = CliRunner().invoke(app, ["run", "--list"]).output.splitlines()
-    assert [line.split()[0] for line in listed] == list(REDUCED) == list(catalogue.shipped())
+    assert [line.split()[0] for line in listed] == list(cases.REDUCED) == list(catalogue.shipped())
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("name", REDUCED)
+@pytest.mark.parametrize("name", cases.REDUCED)
 def test_every_shipped_experiment_runs_at_a_reduced_size(name, tmp_path):
-    changes = [f"--set={k}={json.dumps(v)}" for k, v in (SMALL | SHORT | REDUCED[name]).items()]
+    changes = cases.reduced_flags(name)
     result = CliRunner().invoke(app, ["run", name, "--out", str(tmp_path), *changes])
     assert result.exit_code == 3, result.output  # Twenty draws are too few.
     table = pd.read_csv(tmp_path / "results.csv")

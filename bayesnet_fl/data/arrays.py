@@ -9,7 +9,7 @@ import numpy as np
 from bayesnet_fl.checks import as_inputs
 from bayesnet_fl.data.classes import as_class_labels
 from bayesnet_fl.data.dataset import Data
-from bayesnet_fl.data.grid import listed, suggestion
+from bayesnet_fl.names import listed, suggestion
 
 INPUT_NAMES = ("x", "inputs", "images", "data", "features", "arr_0")
 LABEL_NAMES = ("y", "labels", "targets", "target", "label", "arr_1")

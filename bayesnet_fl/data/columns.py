@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesnet_fl.data.grid import Grid, listed, suggestion
+from bayesnet_fl.data.grid import Grid
 from bayesnet_fl.data.numerals import to_numbers
-from bayesnet_fl.data.spellings import folded, is_gap_among_words, is_number
+from bayesnet_fl.data.spellings import is_gap_among_words, is_number
+from bayesnet_fl.names import folded, listed, suggestion
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """A table's cells as text, whatever kind of file held them."""
 
 import datetime
-import difflib
 import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesnet_fl.data.spellings import Typed, folded
+from bayesnet_fl.data.spellings import Typed
+from bayesnet_fl.names import folded, listed, suggestion
 
 
 class Row(NamedTuple):
@@ -117,14 +117,3 @@ def as_cell(value: Any) -> str:
     if isinstance(value, datetime.timedelta):
         return as_cell(value.total_seconds())
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-
-
-def suggestion(wanted: str, names: Sequence[str]) -> str:
-    by_form = {folded(name): name for name in names}
-    nearest = difflib.get_close_matches(folded(wanted), by_form, n=1)
-    return f" Did you mean {by_form[nearest[0]]!r}?" if nearest else ""
-
-
-def listed(items: Sequence[Any], most: int = 30) -> str:
-    shown = items if len(items) <= most else [*items[: most - 2], "…", items[-1]]
-    return ", ".join(map(str, shown))

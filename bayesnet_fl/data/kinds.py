@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from bayesnet_fl.data.grid import Grid
-from bayesnet_fl.data.spellings import DATE, MISSING, folded, is_number
+from bayesnet_fl.data.spellings import DATE, MISSING, is_number
+from bayesnet_fl.names import folded
 
 MOST_CATEGORIES = 100
 # Fewer rows than this cannot show whether words repeat.

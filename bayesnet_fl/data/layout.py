@@ -8,7 +8,8 @@ from itertools import takewhile
 import numpy as np
 
 from bayesnet_fl.data.grid import Grid, Row
-from bayesnet_fl.data.spellings import DATE, folded, is_name, is_number
+from bayesnet_fl.data.spellings import DATE, is_name, is_number
+from bayesnet_fl.names import folded
 
 # Rows that are looked at to tell what a column holds.
 SAMPLE = 50

@@ -1,16 +1,15 @@
 """What a cell's text looks like: a number, a date, a gap or a word."""
 
 import re
-import unicodedata
 from typing import NamedTuple
+
+from bayesnet_fl.names import FULL_WIDTH
 
 GAPS = " '’\u00a0\u2009\u202f"
 MISSING = re.compile(r"|[-–—?.]|na|n/a|[-+]?(nan|inf|infinity)|null|none|<na>|#n/a|#\S+[!?]", re.I)
 # Among words, these are answers and not gaps.
 ANSWERS = ("none", "-", "inf", "infinity")
 
-# East Asian keyboards type these for ASCII's characters.
-_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹]|USD|EUR|GBP|CHF|JPY)"
 _DRESSED = re.compile(
     rf"(?P<open>\()?(?P<sign>[-+−])?(?:(?P<before>{_CURRENCY})\s*)?(?P<inner>\()?"
@@ -51,7 +50,7 @@ class Amount(NamedTuple):
 
 def amount(cell: str) -> Amount:
     """Take off what a spreadsheet's formats put on: $5, 5 %, and (5) or 5- for −5."""
-    cell = cell if cell.isascii() else cell.translate(_FULL_WIDTH)
+    cell = cell if cell.isascii() else cell.translate(FULL_WIDTH)
     if cell[:1].isdigit() and cell[-1:].isdigit():
         return Amount(cell)
     cell = cell.removeprefix("'")
@@ -76,8 +75,3 @@ def is_name(cell: str) -> bool:
 
 def is_gap_among_words(cell: str) -> bool:
     return bool(MISSING.fullmatch(cell)) and cell.lower() not in ANSWERS
-
-
-def folded(text: str) -> str:
-    """One form for names and categories that differ only in case, spacing or encoding."""
-    return " ".join(unicodedata.normalize("NFC", text.translate(_FULL_WIDTH)).casefold().split())

@@ -9,9 +9,10 @@ from bayesnet_fl.data.arrays import read_arrays
 from bayesnet_fl.data.classes import as_class_labels
 from bayesnet_fl.data.columns import Column, categories_of, one_hot, read_values
 from bayesnet_fl.data.dataset import Data
-from bayesnet_fl.data.grid import Grid, listed
+from bayesnet_fl.data.grid import Grid
 from bayesnet_fl.data.kinds import Kind, kind_of
 from bayesnet_fl.data.sources import holds_arrays, opened, read_grid
+from bayesnet_fl.names import listed
 
 Columns = str | int | Iterable[str | int]
 

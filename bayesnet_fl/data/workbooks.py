@@ -4,8 +4,9 @@ import io
 
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from bayesnet_fl.data.grid import Row, as_cell, listed, suggestion
-from bayesnet_fl.data.spellings import folded, is_number
+from bayesnet_fl.data.grid import Row, as_cell
+from bayesnet_fl.data.spellings import is_number
+from bayesnet_fl.names import folded, listed, suggestion
 
 # A sheet with less than this share of the fullest one's numbers is a cover or a legend.
 MINOR_SHARE = 0.1

@@ -14,10 +14,11 @@ from jax.typing import ArrayLike
 from bayesnet_fl.activations.named import Linear
 from bayesnet_fl.checks import as_count
 from bayesnet_fl.distributions.base import TheoryLikelihood
-from bayesnet_fl.distributions.normalised import covariance_root, gaussian_log_density
+from bayesnet_fl.distributions.normalised import gaussian_log_density, label_cholesky
 from bayesnet_fl.fit import ConvergenceWarning
 from bayesnet_fl.gaussian.readout import log_marginal
 from bayesnet_fl.networks import Network
+from bayesnet_fl.networks.finite import dense_features, readout_features
 from bayesnet_fl.networks.mlp import is_gaussian_mlp
 
 FEWEST_PARTICLES, PARTICLES_PER_POINT = 2048, 10
@@ -101,9 +102,7 @@ class AdaptiveKernel(TheoryLikelihood):
 
 @partial(jax.jit, static_argnames="particles")
 def _saddle(net: Network, X: Array, y: Array, particles: int) -> Saddle:
-    inputs = X * jnp.sqrt(net.g_in / X.shape[1])
-    if net.has_bias:
-        inputs = jnp.hstack([inputs, jnp.full((len(X), 1), jnp.sqrt(net.g_bias))])
+    inputs = dense_features(net, X, net.g_in)
     if isinstance(net.phi, Linear):
         # Outside the inputs' span the weights keep their prior, which no first derivative sees.
         inside = inputs @ jnp.linalg.qr(jax.lax.stop_gradient(inputs).T)[0]
@@ -112,10 +111,10 @@ def _saddle(net: Network, X: Array, y: Array, particles: int) -> Saddle:
         return Saddle(value, converged, jnp.full_like(value, jnp.inf))
 
     weights = jax.random.normal(jax.random.key(0), (inputs.shape[1], particles), jnp.float32)
-    features = net.phi(inputs @ weights.astype(X.dtype)) * jnp.sqrt(net.readout_gain / particles)
+    features = net.phi(inputs @ weights.astype(X.dtype))
     # The particles' own kernel is only close to the NNGP's. The labels are mapped from the one's
     # law to the other's, so that only the gain from adapting carries their error.
-    root, own = covariance_root(net, X), _with_bias(net, features)
+    root, own = label_cholesky(net, X), readout_features(net, features)
     own_root = jnp.linalg.cholesky(own @ own.T + net.noise * jnp.eye(len(X), dtype=X.dtype))
     mapped = own_root @ solve_triangular(root, y, lower=True)
     start = jnp.zeros(particles, X.dtype)
@@ -128,16 +127,17 @@ def _linear_action(variables: Array, net: Network, inside: Array, y: Array) -> A
     """A neuron's whitened weights have the covariance TTᵀ, with T lower triangular."""
     entries = variables / net.widths[0] ** 0.5
     below, logs = jnp.tril(entries, -1), jnp.diag(entries)
-    features = inside @ (below + jnp.diag(jnp.exp(logs))) * jnp.sqrt(net.readout_gain)
+    adapted = inside @ (below + jnp.diag(jnp.exp(logs)))
+    features = dense_features(net, adapted, net.readout_gain * len(below))
     cost = net.widths[0] / 2 * (jnp.sum(below**2) + jnp.sum(jnp.expm1(2 * logs) - 2 * logs))
-    return log_marginal(_with_bias(net, features), y, net.noise) - cost
+    return log_marginal(features, y, net.noise) - cost
 
 
 def _particle_action(variables: Array, net: Network, features: Array, y: Array) -> Array:
     """The rate function is N times the relative entropy of the particles' weights."""
     amplitudes, excess = _amplitudes(net, variables)
     entropy = jnp.mean((1 + excess) * jnp.log1p(jnp.maximum(excess, -1 + 1e-7)) - excess)
-    tilted = _with_bias(net, features * amplitudes[None, :])
+    tilted = readout_features(net, features * amplitudes[None, :])
     return log_marginal(tilted, y, net.noise) - net.widths[0] * entropy
 
 
@@ -147,12 +147,6 @@ def _amplitudes(net: Network, variables: Array) -> tuple[Array, Array]:
     excess = change * (2 + change)
     total = 1 + excess.mean()
     return (1 + change) / jnp.sqrt(total), (excess - excess.mean()) / total
-
-
-def _with_bias(net: Network, features: Array) -> Array:
-    if not net.has_bias:
-        return features
-    return jnp.hstack([features, jnp.full((len(features), 1), jnp.sqrt(net.g_bias))])
 
 
 def _maximum(action: Callable[..., Array], start: Array, operands: Any) -> tuple[Array, ...]:

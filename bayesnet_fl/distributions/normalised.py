@@ -29,13 +29,13 @@ class NNGP(TheoryLikelihood):
 
     def _draw(self, key: Array, shape: tuple[int, ...]) -> Array:
         normals = jax.random.normal(key, shape, self.X.dtype)
-        return jnp.einsum("pq,...qk->...pk", covariance_root(self.net, self.X), normals)
+        return jnp.einsum("pq,...qk->...pk", label_cholesky(self.net, self.X), normals)
 
     def _log_density(self, y: Array) -> Array:
-        return gaussian_log_density(covariance_root(self.net, self.X), y)
+        return gaussian_log_density(label_cholesky(self.net, self.X), y)
 
     def _held_out(self, y: Array) -> Array:
-        root = covariance_root(self.net, self.X)
+        root = label_cholesky(self.net, self.X)
         precision = cho_solve((root, True), jnp.eye(len(y), dtype=y.dtype))
         return held_out_log_density(precision @ y, jnp.diag(precision))
 
@@ -77,7 +77,7 @@ class ScaledKernel(TheoryLikelihood):
         return held_out_mixture(*mixture_parts(self.net, self.X, y))
 
 
-def covariance_root(net: Network, X: Array) -> Array:
+def label_cholesky(net: Network, X: Array) -> Array:
     """The Cholesky factor of the labels' covariance at infinite width."""
     return jnp.linalg.cholesky(net.kernel(X) + net.noise * jnp.eye(len(X), dtype=X.dtype))
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from bayesnet_fl.fit import ConvergenceWarning, Fit
+from bayesnet_fl.fit.diagnostics import without_reported_warnings
 from bayesnet_fl.fit.held_out import HeldOut
-from bayesnet_fl.theory.adaptation import OUTSIDE_ASSUMPTIONS
 
 
 def cross_validate(
@@ -48,10 +48,7 @@ def _k_fold(fit: Fit, parts: list[np.ndarray]) -> HeldOut:
     X, y = fit.problem.X, fit.problem.y
     log_density, errors, converged = np.empty(len(y)), np.empty_like(y), True
     for rows in parts:
-        with warnings.catch_warnings():
-            # The first is reported once for all folds, and the second was given with the fit.
-            warnings.simplefilter("ignore", ConvergenceWarning)
-            warnings.filterwarnings("ignore", OUTSIDE_ASSUMPTIONS)
+        with without_reported_warnings():
             rest = fit._refit(np.delete(X, rows, 0), np.delete(y, rows, 0), only_at=X[rows])
         prediction = rest.predict(X[rows])
         log_density[rows], errors[rows] = prediction.log_density(y[rows]), y[rows] - prediction.mean

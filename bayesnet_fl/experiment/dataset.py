@@ -8,8 +8,8 @@ import numpy as np
 from bayesnet_fl import data as datasets
 from bayesnet_fl.data import Data
 from bayesnet_fl.data.classes import class_indices
-from bayesnet_fl.data.grid import listed
 from bayesnet_fl.data.inputs import reshaped
+from bayesnet_fl.names import listed
 
 DEFAULT_TRAIN, DEFAULT_TEST = 300, 2000
 BUILT_IN = ("digits", "diabetes", "ising")

@@ -10,6 +10,7 @@ from bayesnet_fl.data import Data
 from bayesnet_fl.experiment import dataset
 from bayesnet_fl.experiment.dataset import DataRequest
 from bayesnet_fl.networks import Network
+from bayesnet_fl.networks.base import VARIANCES
 from bayesnet_fl.networks.description import ARCHITECTURES
 from bayesnet_fl.theory.tuning import tunable_variances
 
@@ -54,6 +55,8 @@ def plan(request: Request) -> Plan:
     notes, tunable = list(data.notes), tunable_variances(net, data.X)
     if "g_hidden" in request.settings and "g_hidden" not in tunable:
         notes.append("--g-hidden has no effect with one hidden layer.")
+    if request.data.input_shape and takes_flat_rows(net):
+        notes.append(f"--input-shape has no effect on the flat rows of {request.architecture}.")
     to_tune = tuple(name for name in tunable if name not in request.settings)
     return Plan(request, data, net, to_tune, tuple(notes))
 
@@ -98,7 +101,7 @@ def command(plan: Plan) -> str:
     flags = {field.name: getattr(request.data, field.name) for field in fields(DataRequest)}
     flags |= {"train": len(plan.data.X), "test": len(plan.test[0]), "dim": None, "p": None}
     flags["input_shape"] = ",".join(map(str, flags["input_shape"] or ())) or None
-    common = [field.name for field in fields(Network)][:8]
+    common = ("width", "depth", "activation", *VARIANCES)
     flags["architecture"] = request.architecture
     flags |= {name: value for name, value in request.settings.items() if name in common}
     flags["set"] = tuple(f"{k}={v}" for k, v in request.settings.items() if k not in common)

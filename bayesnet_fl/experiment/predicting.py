@@ -10,7 +10,7 @@ import numpy as np
 from bayesnet_fl.data.columns import Column
 from bayesnet_fl.data.inputs import Inputs, read_inputs
 from bayesnet_fl.experiment.csv_text import inert
-from bayesnet_fl.files import check_writable
+from bayesnet_fl.files import check_writable, foreign
 from bayesnet_fl.fit import Fit, Prediction
 from bayesnet_fl.fit.base import predictions_in_blocks
 
@@ -31,7 +31,7 @@ def check_output(path: Path) -> None:
         with path.expanduser().open(encoding="utf-8", errors="replace", newline="") as file:
             header = next(csv.reader(file.read(100_000).splitlines(keepends=True)), None)
         if header is not None and (header[:1], header[-1:]) != ([FIRST], [LAST]):
-            raise ValueError(f"{path} was not written by bayesnet-fl. Move it, or change --out.")
+            raise foreign(path)
 
 
 def write_predictions(fit: Fit, inputs: Inputs, prob: float, file: TextIO) -> None:

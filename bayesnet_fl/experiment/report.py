@@ -6,7 +6,6 @@ import platform
 import warnings
 from collections.abc import Iterable, Sequence
 from importlib import metadata, resources
-from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -58,10 +57,3 @@ def as_png(figure: Figure) -> bytes:
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         figure.savefig(buffer, format="png", dpi=150, metadata={"Software": PNG_SIGNATURE})
     return buffer.getvalue()
-
-
-def is_signed(path: Path, signature: str) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return signature.encode() in file.read(2000)

@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from bayesnet_fl.experiment import report, wording
 from bayesnet_fl.experiment.advice import advice
 from bayesnet_fl.experiment.plan import command
 from bayesnet_fl.experiment.study import TITLES, Study
-from bayesnet_fl.files import replacing
+from bayesnet_fl.files import check_can_write, foreign, is_signed, replacing
 from bayesnet_fl.fit.archive import is_saved_fit
 from bayesnet_fl.networks.description import describe
 
@@ -29,16 +28,6 @@ def check_folder(folder: Path) -> None:
     for name in (*SIGNATURES, *(f"{fit}.nc" for fit in TITLES)):
         if (folder / name).exists() and not _is_ours(folder / name):
             raise foreign(folder / name)
-
-
-def check_can_write(folder: Path) -> None:
-    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not existing.is_dir() or not os.access(existing, os.W_OK):
-        raise ValueError(f"Cannot write into {existing}: not a writable folder. Change --out.")
-
-
-def foreign(path: Path) -> ValueError:
-    return ValueError(f"{path} was not written by bayesnet-fl. Move it, or change --out.")
 
 
 def leftovers(study: Study, folder: Path) -> list[Path]:
@@ -63,7 +52,7 @@ def write(study: Study, folder: Path) -> None:
 def _is_ours(path: Path) -> bool:
     if path.name not in SIGNATURES:
         return is_saved_fit(path)
-    return report.is_signed(path, SIGNATURES[path.name])
+    return is_signed(path, SIGNATURES[path.name])
 
 
 def _summary(study: Study) -> dict[str, Any]:

@@ -1,29 +1,32 @@
 """Fitting the network and its theories to one data set, and judging them."""
 
 import math
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpyro.distributions import LogUniform
 
 from bayesnet_fl.evaluation import agreement, compare
+from bayesnet_fl.experiment.defaults import (
+    LEAST_TUNED_NOISE,
+    MOST_INFERRED_NOISE,
+    TOLERANCE,
+    kept_draws,
+    noise_draws,
+    noise_prior,
+)
 from bayesnet_fl.experiment.plan import Plan
 from bayesnet_fl.experiment.scores import plain_scores
-from bayesnet_fl.fit import ConvergenceWarning, Fit
+from bayesnet_fl.fit import Fit
 from bayesnet_fl.fit.base import in_original_units
+from bayesnet_fl.fit.diagnostics import without_reported_warnings
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.networks import Network
 from bayesnet_fl.sampling import sample
-from bayesnet_fl.sampling.network_run import hidden_size
-from bayesnet_fl.sampling.run import WEIGHT_BUDGET_BYTES
 from bayesnet_fl.theory import kernel_adaptation, kernel_scaling, nngp
-from bayesnet_fl.theory.adaptation import OUTSIDE_ASSUMPTIONS
 from bayesnet_fl.theory.tuning import maximise_evidence
 
 TITLES = {
@@ -32,13 +35,6 @@ TITLES = {
     "scaling": "kernel scaling",
     "adaptation": "kernel adaptation",
 }
-TOLERANCE = 0.05
-# Of the target's variance. Tuning often heads for no noise at all, where sampling all but stops.
-LEAST_TUNED_NOISE = 1e-3
-# Enough for new inputs and the hidden kernel, and it keeps the saved fit small.
-KEPT_DRAWS = 800
-# An inferred noise has a prior that is uniform in its logarithm, up to this.
-MOST_INFERRED_NOISE = 10.0
 MOST_POINTS_FOR_DEEP_ADAPTATION = 100
 # Summed over the training rows. Each holds thousands of particles.
 MOST_POSITIONS_FOR_ADAPTATION = 7000
@@ -124,29 +120,6 @@ def run_study(plan: Plan, announce: Callable[[str], None]) -> Study:
         tuple(notes),
         tuned.messages,
     )
-
-
-def kept_draws(problem: Problem, chains: int = 4) -> int:
-    affordable = int(WEIGHT_BUDGET_BYTES / (4 * hidden_size(problem)))
-    # Four draws a chain are the fewest that give an error bar, and thinning may halve them.
-    return max(min(KEPT_DRAWS, affordable), 8 * chains)
-
-
-def noise_prior(label_power: float = 1.0) -> LogUniform:
-    return LogUniform(label_power * LEAST_TUNED_NOISE, label_power * MOST_INFERRED_NOISE)
-
-
-def noise_draws(fit: Fit) -> np.ndarray:
-    return np.asarray(fit.to_arviz()["posterior"]["noise"])
-
-
-@contextmanager
-def without_reported_warnings() -> Iterator[None]:
-    """These are in a fit's diagnostics too, and the results show those."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        warnings.filterwarnings("ignore", OUTSIDE_ASSUMPTIONS)
-        yield
 
 
 def _out_of_reach(problem: Problem) -> dict[str, str]:

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from bayesnet_fl.data.grid import listed
+from bayesnet_fl.experiment.defaults import TOLERANCE
 from bayesnet_fl.experiment.plan import Plan
 from bayesnet_fl.experiment.scores import LEVEL, naive_accuracy, naive_rmse
-from bayesnet_fl.experiment.study import TITLES, TOLERANCE, Study
+from bayesnet_fl.experiment.study import TITLES, Study
+from bayesnet_fl.names import listed
 from bayesnet_fl.theory.tuning import tunable_variances
 
 

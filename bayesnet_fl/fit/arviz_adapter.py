@@ -12,6 +12,9 @@ from scipy.special import logsumexp
 
 from bayesnet_fl.fit.diagnostics import Diagnostics
 
+# Arrays by ArviZ group and variable, each with the names of its axes.
+Groups = dict[str, dict[str, tuple[tuple[str, ...], np.ndarray]]]
+
 
 @cache
 def _arviz() -> Any:

@@ -5,7 +5,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -22,7 +22,9 @@ from bayesnet_fl.data.columns import Column, encode_frame
 from bayesnet_fl.data.dataset import Data
 from bayesnet_fl.data.scaling import Scaling
 from bayesnet_fl.fit import archive, arviz_adapter, display
+from bayesnet_fl.fit.arviz_adapter import Groups
 from bayesnet_fl.fit.diagnostics import ConvergenceWarning, Diagnostics
+from bayesnet_fl.fit.estimates import Effort, Estimate, KernelEstimate
 from bayesnet_fl.fit.held_out import HeldOut
 from bayesnet_fl.fit.prediction import Mixture, Prediction
 from bayesnet_fl.fit.problem import Problem
@@ -35,33 +37,7 @@ from bayesnet_fl.fit.summaries import (
 from bayesnet_fl.memory import check_memory
 from bayesnet_fl.networks import Network
 
-# Arrays by ArviZ group and variable, each with the names of its axes.
-Groups = dict[str, dict[str, tuple[tuple[str, ...], np.ndarray]]]
 BLOCK_LABELS = 2500
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A number, its standard error (zero if it is deterministic), and how it was found."""
-
-    value: float
-    se: float
-    method: str
-    converged: bool = True
-
-
-class Effort(NamedTuple):
-    """When a Monte Carlo estimate may stop."""
-
-    target_se: float
-    max_seconds: float
-
-
-class KernelEstimate(NamedTuple):
-    """A kernel, and the Frobenius norm of its Monte Carlo error."""
-
-    kernel: np.ndarray
-    error: float = 0.0
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -249,7 +225,7 @@ class Fit(ABC):
     def _prediction(self, inputs: np.ndarray) -> Prediction:
         mixture = self._mixture(inputs)
         if not (np.isfinite(mixture.means).all() and np.isfinite(mixture.variances).all()):
-            raise ValueError("The prediction overflows. Check the scale of `X`.")
+            raise ValueError("The prediction overflows. Check the scale of `X`, or raise `noise`.")
         noise = self.net.noise if mixture.noise is None else mixture.noise
         return Prediction(mixture, noise, *self._label_units(), self.diagnostics.converged)
 

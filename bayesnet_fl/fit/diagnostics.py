@@ -1,7 +1,12 @@
 """Whether a fit can be trusted."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+
+# How the warning of too narrow a network begins.
+OUTSIDE_ASSUMPTIONS = "Adaptation assumes"
 
 
 class ConvergenceWarning(UserWarning):
@@ -34,3 +39,12 @@ class Diagnostics:
         if not self.converged:
             message = f"`{fitter}` did not converge. {' '.join(self.messages)}"
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+
+@contextmanager
+def without_reported_warnings() -> Iterator[None]:
+    """Silence the warnings that are in a fit's diagnostics too, for a caller that shows those."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        warnings.filterwarnings("ignore", OUTSIDE_ASSUMPTIONS)
+        yield

@@ -1,7 +1,10 @@
 """Groups of plain arrays in a netCDF file."""
 
+import io
+import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,20 +19,37 @@ def write_groups(
 ) -> None:
     """Write atomically. `header` holds the file's attributes."""
     datasets = {name: _dataset(arrays) for name, arrays in groups.items()}
-    tree = xr.DataTree.from_dict({"/": xr.Dataset(attrs=header), **datasets})
+    write_netcdf(path, xr.DataTree.from_dict({"/": xr.Dataset(attrs=header), **datasets}))
+
+
+def write_netcdf(path: str | os.PathLike[str], data: xr.DataTree | xr.Dataset) -> None:
+    # Built in memory, since HDF5 crashes the process if the disk fills under it.
+    content = io.BytesIO()
+    data.to_netcdf(content, engine="h5netcdf")
     with replacing(path) as scratch:
-        tree.to_netcdf(scratch, engine="h5netcdf")
+        scratch.write_bytes(content.getbuffer())
 
 
 def has_format(path: Path, name: str) -> bool:
     try:
         with xr.open_dataset(path, engine="h5netcdf") as root:
             return root.attrs.get("format") == name
-    except (OSError, ValueError):
+    except (KeyError, OSError, RuntimeError, ValueError):
         return False
 
 
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Name the file if its inside is not what its header promises."""
+    try:
+        yield
+    except (KeyError, OSError, RuntimeError, TypeError, json.JSONDecodeError) as error:
+        raise ValueError(f"{path} is damaged: {error}") from error
+
+
 def check_version(path: Path, header: Mapping[Any, Any], newest: int) -> None:
+    if not isinstance(header.get("format_version"), int | np.integer):
+        raise ValueError(f"{path} is damaged: it has no format version.")
     if header["format_version"] > newest:
         raise ValueError(
             f"{path} has format version {header['format_version']}, and this release reads up to "

@@ -72,6 +72,10 @@ class ScalePosterior:
         peaks = np.array([self._refine(*self._scan[i : i + 2]) for i in crossings])
         self.peaks = peaks[np.argsort(-self._curve.action(spectrum, peaks))]
 
+    def saddles(self) -> np.ndarray:
+        """ln u_l at each of the `peaks`, (peaks, layers)."""
+        return self._curve.log_factors(self.peaks)
+
     def _refine(self, left: float, right: float) -> float:
         def slope(t: float) -> float:
             return self._curve.slope(self._spectrum, np.array([t]))[0]

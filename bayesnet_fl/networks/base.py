@@ -4,7 +4,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, fields, replace
-from functools import partial
 from typing import Any, ClassVar, Self
 
 import jax
@@ -19,10 +18,10 @@ from bayesnet_fl.activations.base import Activation
 from bayesnet_fl.checks import as_count, check_choice
 from bayesnet_fl.gaussian.likelihood import Readout
 from bayesnet_fl.gaussian.linalg import dense
-from bayesnet_fl.memory import check_memory
 from bayesnet_fl.networks.hyperpriors import summary
+from bayesnet_fl.networks.kernels import output_kernel
 from bayesnet_fl.networks.settings import checked_activation, checked_shape, checked_variance
-from bayesnet_fl.networks.tiles import tiled
+from bayesnet_fl.networks.sites import to_uniform, unit_normal
 
 VARIANCES = ("g_in", "g_hidden", "g_out", "g_bias", "noise")
 # A number, a traced number or a NumPyro distribution.
@@ -218,7 +217,7 @@ class Network(ABC):
         if second is not None and first.shape[1:] != second.shape[1:]:
             sizes = ["×".join(map(str, X.shape[1:])) for X in (first, second)]
             raise ValueError(f"`X1` has {sizes[0]} features, but `X2` has {sizes[1]}.")
-        return _output_kernel(self, first, second)
+        return output_kernel(self, first, second)
 
     def dense(
         self,
@@ -248,11 +247,11 @@ class Network(ABC):
     def _weights(self, layer: object, shape: tuple[int, ...], gain: Any) -> Array:
         """Site w_<layer>, at unit variance: the caller applies √(gain/fan-in)."""
         site = f"w_{layer}"
-        normals = _unit_normal(site, shape, gain / math.prod(shape[:-1]))
+        normals = unit_normal(site, shape, gain / math.prod(shape[:-1]))
         return normals if self.is_gaussian or site == self.INPUT_SITE else to_uniform(normals)
 
     def _biases(self, layer: object, shape: tuple[int, ...]) -> Array:
-        return jnp.sqrt(self.g_bias) * _unit_normal(f"b_{layer}", shape, self.g_bias)
+        return jnp.sqrt(self.g_bias) * unit_normal(f"b_{layer}", shape, self.g_bias)
 
     def _check_one_width(self, reason: str) -> None:
         if len(set(self.widths)) > 1:
@@ -270,45 +269,10 @@ class Network(ABC):
         return net
 
 
-@partial(jax.jit, static_argnames="layer")
-def hidden_kernel(net: Network, X1: Array, X2: Array | None, layer: int = -1) -> Array:
-    """One layer's ⟨φφᵀ⟩, in bounded memory."""
-    return _in_tiles(net, lambda *inputs: net.hidden_kernels(*inputs)[layer], X1, X2)
-
-
-@jax.jit
-def _output_kernel(net: Network, X1: Array, X2: Array | None) -> Array:
-    def kernel(*inputs: Array) -> Array:
-        return net.readout_gain * net.hidden_kernels(*inputs)[-1] + net.g_bias
-
-    return _in_tiles(net, kernel, X1, X2)
-
-
-def _in_tiles(net: Network, kernel: Callable[..., Array], X1: Array, X2: Array | None) -> Array:
-    per_pair, columns = net.numbers_per_pair(X1.shape), len(X1 if X2 is None else X2)
-    check_memory(
-        X1.dtype.itemsize * (len(X1) * columns + 6 * per_pair),
-        f"A kernel of {len(X1):,} by {columns:,} inputs of shape {X1.shape[1:]}",
-        "Use fewer or smaller inputs.",
-    )
-    return tiled(kernel, X1, X2, per_pair)
-
-
 def stated_settings(net: Network) -> dict[str, Any]:
     """Those that are printed and stored. A normal `weight_prior` goes without saying."""
     names = [f.name for f in fields(net) if f.name != "weight_prior" or not net.is_gaussian]
     return {name: getattr(net, name) for name in names}
-
-
-def to_uniform(normals: Array) -> Array:
-    """Unit normals, carried to the uniform distribution of the same variance."""
-    return 3**0.5 * jax.lax.erf(normals / 2**0.5)
-
-
-def _unit_normal(site: str, shape: tuple[int, ...], variance: Any) -> Array:
-    """`variance` is that of the weights which these stand for. It sets their weight decay."""
-    prior = dist.Normal().expand(shape).to_event(len(shape))
-    return jnp.asarray(numpyro.sample(site, prior, infer={"weight_variance": variance}))
 
 
 def check_network(net: Any) -> None:

@@ -53,8 +53,6 @@ def rebuild(description: dict[str, Any], supplied: Network | None) -> Network:
                 settings[key] = hyperpriors.rebuild(settings[key])
         return ARCHITECTURES[name](**settings)
 
-    if not isinstance(supplied, Network):
-        raise TypeError(f"`net` must be a network, not {type(supplied).__name__}.")
     given = describe(supplied)
     if "activation" in python:
         given["activation"] = {"values": _probe(supplied)}

@@ -10,7 +10,8 @@ from jax import Array
 from numpyro import handlers
 
 from bayesnet_fl.gaussian.readout import scaled_features
-from bayesnet_fl.networks.base import VARIANCES, Network, to_uniform
+from bayesnet_fl.networks.base import VARIANCES, Network
+from bayesnet_fl.networks.sites import to_uniform
 
 # NumPyro keeps one stack of handlers for the whole process, so threads take turns to trace.
 HANDLER_LOCK = threading.RLock()
@@ -70,9 +71,13 @@ def activity(net: Network, weights: Weights, X: Array) -> list[Array]:
         return handlers.substitute(net.hidden_layers, dict(weights))(X)
 
 
+def dense_features(net: Network, inputs: Array, gain: Any) -> Array:
+    """Features F such that a dense layer, bias included, is F times weights of unit variance."""
+    return scaled_features(inputs, gain, net.g_bias if net.has_bias else None)
+
+
 def readout_features(net: Network, last_layer: Array) -> Array:
-    """Features F such that the output is F times weights of unit variance."""
-    return scaled_features(last_layer, net.readout_gain, net.g_bias if net.has_bias else None)
+    return dense_features(net, last_layer, net.readout_gain)
 
 
 def readout_weights(net: Network, weights: Weights) -> Array:

@@ -5,7 +5,8 @@ import numpy as np
 from jax import Array
 
 from bayesnet_fl.activations.custom import Custom, Resolved
-from bayesnet_fl.networks.base import Network, hidden_kernel
+from bayesnet_fl.networks.base import Network
+from bayesnet_fl.networks.kernels import hidden_kernel
 from bayesnet_fl.networks.tiles import TILE_NUMBERS
 from bayesnet_fl.runtime import double_precision
 

@@ -9,7 +9,7 @@ from bayesnet_fl.checks import as_count, as_seed
 from bayesnet_fl.fit import Estimate
 from bayesnet_fl.memory import check_memory
 from bayesnet_fl.networks import RNN, Network
-from bayesnet_fl.networks.base import to_uniform
+from bayesnet_fl.networks.sites import to_uniform
 from bayesnet_fl.propagation.fixed_points import check_plain
 from bayesnet_fl.runtime import double_precision
 

@@ -13,7 +13,7 @@ from jax import Array
 
 from bayesnet_fl.checks import check_choice
 from bayesnet_fl.fit import arviz_adapter
-from bayesnet_fl.fit.base import Groups
+from bayesnet_fl.fit.arviz_adapter import Groups
 from bayesnet_fl.gaussian.joint import JointLabels
 from bayesnet_fl.memory import check_memory
 from bayesnet_fl.runtime import double_precision
@@ -43,8 +43,7 @@ class ModelObserver(Observer):
                 fn = site["fn"]
                 density = _pointwise(name, fn) if self.log_likelihood == "loo" else fn.log_prob
                 record[POINTWISE + name] = density(site["value"])
-        normals = state.position[: target.normal_size]
-        lp = state.logdensity - jnp.sum(normals**2) / 2
+        lp = state.logdensity - target.normal_energy(state.position)
         return record | {"lp": lp, "weight_norm": jnp.mean(state.position**2)}
 
     def monitored(self, target: ModelTarget) -> tuple[str, ...]:

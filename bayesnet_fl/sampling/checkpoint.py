@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from bayesnet_fl.files import check_writable
-from bayesnet_fl.fit.netcdf import arrays_of, check_version, has_format, write_groups
+from bayesnet_fl.fit.netcdf import arrays_of, check_version, has_format, reading, write_groups
 from bayesnet_fl.sampling.chain import Chain
 from bayesnet_fl.sampling.logs import Trace, Window
 from bayesnet_fl.sampling.run_state import Modes, RunState
@@ -61,12 +61,9 @@ class Checkpoint:
                 f"{self._path} exists, but is not a checkpoint of bayesnet-fl or is damaged. It "
                 "was left as it is. Give `checkpoint` another path."
             )
-        try:
-            with xr.open_datatree(self._path, engine="h5netcdf") as tree:
-                self._check(tree.attrs)
-                return _state(tree)
-        except (KeyError, OSError) as error:
-            raise ValueError(f"The checkpoint {self._path} is damaged: {error}") from error
+        with reading(self._path), xr.open_datatree(self._path, engine="h5netcdf") as tree:
+            self._check(tree.attrs)
+            return _state(tree)
 
     def _check(self, header: Mapping[Any, Any]) -> None:
         check_version(self._path, header, FORMAT_VERSION)

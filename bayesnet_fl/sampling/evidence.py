@@ -17,7 +17,7 @@ from scipy.optimize import brentq
 from scipy.special import expit
 
 from bayesnet_fl.fit import ConvergenceWarning, Estimate
-from bayesnet_fl.fit.base import Effort
+from bayesnet_fl.fit.estimates import Effort
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.runtime import double_precision, one_blas_thread
 from bayesnet_fl.sampling.chain import Chain

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesnet_fl.fit.base import KernelEstimate
+from bayesnet_fl.fit.estimates import KernelEstimate
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.finite import Weights, activity, features
 from bayesnet_fl.runtime import double_precision

@@ -170,4 +170,4 @@ def _tuned(target: ModelTarget, old: Tuning, i: Array, state: State, slack: Arra
 
 
 def _potential_energy(target: ModelTarget, state: State) -> Array:
-    return jnp.sum(state.position[: target.normal_size] ** 2) / 2 - state.logdensity
+    return target.normal_energy(state.position) - state.logdensity

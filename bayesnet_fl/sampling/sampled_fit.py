@@ -10,7 +10,9 @@ import numpy as np
 from jax import Array
 
 from bayesnet_fl.checks import as_inputs
-from bayesnet_fl.fit.base import Effort, Estimate, Fit, Groups, KernelEstimate
+from bayesnet_fl.fit.arviz_adapter import Groups
+from bayesnet_fl.fit.base import Fit
+from bayesnet_fl.fit.estimates import Effort, Estimate, KernelEstimate
 from bayesnet_fl.fit.held_out import FEWEST_SMOOTHED_DRAWS, HeldOut
 from bayesnet_fl.fit.prediction import Mixture
 from bayesnet_fl.fit.summaries import VarianceSplit

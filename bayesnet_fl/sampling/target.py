@@ -107,14 +107,20 @@ class Target(ABC):
             return float(self.normal_size > 0)
         return (jnp.arange(self.size) < self.normal_size).astype(dtype)
 
+    def normal_energy(self, position: Array) -> Array:
+        """Minus the log prior of the unit normals, up to its constant."""
+        return jnp.sum(position[: self.normal_size].astype(float) ** 2) / 2
+
     def sites(self, position: Any) -> dict[str, Any]:
         """Split the last axis of a NumPy or JAX array."""
-        sites, start = {}, 0
-        for name, shape in self.normal_sites + self.other_sites:
-            stop = start + math.prod(shape)
-            sites[name] = position[..., start:stop].reshape((*position.shape[:-1], *shape))
-            start = stop
-        return sites
+        shapes = dict(self.normal_sites + self.other_sites)
+        ends = np.cumsum([math.prod(shape) for shape in shapes.values()])
+        # The gradient of a split is one copy. That of slices takes a whole vector for each.
+        parts = position.__array_namespace__().split(position, ends[:-1], axis=-1)
+        return {
+            name: part.reshape((*position.shape[:-1], *shape))
+            for (name, shape), part in zip(shapes.items(), parts, strict=True)
+        }
 
     def tilted(self, position: Array, tilt: Tilt) -> tuple[Array, Any]:
         """The log density, in the widest precision that is switched on, and the `parts`."""

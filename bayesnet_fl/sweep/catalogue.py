@@ -5,7 +5,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from bayesnet_fl.data.grid import listed, suggestion
+from bayesnet_fl.names import listed, suggestion
 
 _PACKAGE = Path(__file__).parents[1]
 

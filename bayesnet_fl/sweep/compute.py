@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesnet_fl.data import Data
-from bayesnet_fl.experiment import report, study
+from bayesnet_fl.experiment import defaults, report
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.fit.base import in_original_units
+from bayesnet_fl.fit.diagnostics import without_reported_warnings
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.networks import Network
 from bayesnet_fl.runtime import make_room_for_programs, one_blas_thread
@@ -52,7 +53,7 @@ def compute(cell: Cell, save_fits: bool) -> Outcome:
     with one_blas_thread:
         try:
             problem = Problem.checked(cell.net, data.X, data.y, any_scale=True)
-            tuned = maximise_evidence(problem, cell.to_tune, study.LEAST_TUNED_NOISE)
+            tuned = maximise_evidence(problem, cell.to_tune, defaults.LEAST_TUNED_NOISE)
         except Exception as error:
             return failure(cell, error)
         net = tuned.net.replace(noise=_noise_prior(cell)) if cell.infer_noise else tuned.net
@@ -84,23 +85,23 @@ def _fit_and_measure(
     if fitter in SEEDED:
         options["seed"] = cell.seed
     if fitter == "sample":
-        keep = study.kept_draws(Problem(net, data.X, data.y), options.get("chains", 4))
+        keep = defaults.kept_draws(Problem(net, data.X, data.y), options.get("chains", 4))
         options = {"keep": keep, "X_test": data.X_test, "progress": False} | options
         if cell.infer_noise:
             net = net.replace(noise=_noise_prior(cell))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("ignore")
         warnings.simplefilter("always", UserWarning)
-        with study.without_reported_warnings():
+        with without_reported_warnings():
             fit = in_original_units(FITTERS[fitter](net, data.X, data.y, **options), data)
             measured = measure(fit, cell, reference)
     if fit.net.hyperpriors:
-        measured.row["noise"] = float(np.median(study.noise_draws(fit)))
+        measured.row["noise"] = float(np.median(defaults.noise_draws(fit)))
     return measured, [str(warning.message) for warning in caught]
 
 
 def _noise_prior(cell: Cell) -> Any:
-    return study.noise_prior(1.0 if cell.standardize else float(np.mean(cell.rows.data.y**2)))
+    return defaults.noise_prior(1.0 if cell.standardize else float(np.mean(cell.rows.data.y**2)))
 
 
 def _failed(error: BaseException) -> dict[str, Any]:

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesnet_fl.evaluation.against_network import Estimates, distances, estimates, judged
+from bayesnet_fl.experiment.defaults import TOLERANCE
 from bayesnet_fl.experiment.scores import plain_scores
-from bayesnet_fl.experiment.study import TOLERANCE
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.sweep.cells import Cell
 from bayesnet_fl.sweep.order_parameters import products

@@ -9,9 +9,8 @@ import xarray as xr
 
 from bayesnet_fl.experiment import report
 from bayesnet_fl.experiment.csv_text import inert
-from bayesnet_fl.experiment.results import check_can_write, foreign
-from bayesnet_fl.files import replacing
-from bayesnet_fl.fit.netcdf import has_format
+from bayesnet_fl.files import check_can_write, foreign, is_signed, replacing
+from bayesnet_fl.fit.netcdf import has_format, write_netcdf
 from bayesnet_fl.sweep import schema, table
 
 FIGURES = (
@@ -31,7 +30,7 @@ def check_folder(folder: Path) -> None:
         **{os.path.join("figures", name): report.PNG_SIGNATURE for name in FIGURES},
     }
     for name, signature in signatures.items():
-        if (folder / name).exists() and not report.is_signed(folder / name, signature):
+        if (folder / name).exists() and not is_signed(folder / name, signature):
             raise foreign(folder / name)
     if (folder / "results.nc").exists() and not has_format(folder / "results.nc", table.FORMAT):
         raise foreign(folder / "results.nc")
@@ -41,8 +40,7 @@ def write_tables(folder: Path, tidy: pd.DataFrame, dataset: xr.Dataset) -> None:
     with replacing(folder / "results.csv") as scratch:
         safe = tidy.map(lambda cell: inert(cell) if isinstance(cell, str) else cell)
         safe.to_csv(scratch, index=False, lineterminator="\n")
-    with replacing(folder / "results.nc") as scratch:
-        dataset.to_netcdf(scratch, engine="h5netcdf")
+    write_netcdf(folder / "results.nc", dataset)
 
 
 def write_report(folder: Path, page: str, pictures: Mapping[str, bytes]) -> None:

@@ -7,8 +7,8 @@ import pandas as pd
 
 from bayesnet_fl.experiment import report
 from bayesnet_fl.experiment.advice import Advice
+from bayesnet_fl.experiment.defaults import TOLERANCE
 from bayesnet_fl.experiment.figures import Illustration
-from bayesnet_fl.experiment.study import TOLERANCE
 from bayesnet_fl.experiment.wording import Table
 from bayesnet_fl.sweep import curves, detail_figures
 from bayesnet_fl.sweep.cells import Place, as_keys, located

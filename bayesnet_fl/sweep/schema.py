@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
-from bayesnet_fl.data.grid import listed, suggestion
+from bayesnet_fl.names import listed, suggestion
 
 
 class Rule(NamedTuple):

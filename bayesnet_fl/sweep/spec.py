@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesnet_fl.data.grid import listed, suggestion
+from bayesnet_fl.names import listed, suggestion
 from bayesnet_fl.sweep import schema
 
 FORMAT_VERSION = 1

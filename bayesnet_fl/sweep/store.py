@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bayesnet_fl.experiment.results import foreign
-from bayesnet_fl.files import replacing
+from bayesnet_fl.files import foreign, replacing
 from bayesnet_fl.fit.netcdf import check_version
 from bayesnet_fl.sweep.cells import Cell
 from bayesnet_fl.sweep.compute import Outcome

@@ -6,6 +6,7 @@ from typing import Any
 
 from bayesnet_fl.checks import as_seed, as_time_limit
 from bayesnet_fl.fit import Fit
+from bayesnet_fl.fit.diagnostics import OUTSIDE_ASSUMPTIONS
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.mlp import is_gaussian_mlp, is_linear_mlp
@@ -17,9 +18,6 @@ from bayesnet_fl.theory.adaptation_second_order import (
     adapt_second_order,
 )
 from bayesnet_fl.theory.kernel_fit import annotated, finished
-
-# How the warning begins, for callers that report it themselves.
-OUTSIDE_ASSUMPTIONS = "Adaptation assumes"
 
 
 def kernel_adaptation(

@@ -13,11 +13,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesnet_fl.fit.base import KernelEstimate
+from bayesnet_fl.fit.estimates import KernelEstimate
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.gaussian.ascent import climb
 from bayesnet_fl.gaussian.process import GaussianProcess
-from bayesnet_fl.gaussian.scale import SaddleCurve, ScalePosterior
+from bayesnet_fl.gaussian.scale import ScalePosterior
 from bayesnet_fl.networks import Network
 from bayesnet_fl.theory.adaptation_linear import input_features, training_span
 from bayesnet_fl.theory.adapted_fit import AdaptedFit
@@ -85,9 +85,7 @@ def _far_scales(problem: Problem) -> np.ndarray:
     """
     axes, lengths, _ = np.linalg.svd(problem.label_matrix, full_matrices=False)
     spectrum = scale_spectrum(replace(problem, y=axes[:, 0] * lengths[0]))
-    return SaddleCurve(problem.net.widths).log_factors(
-        ScalePosterior(spectrum, problem.net.widths).peaks
-    )
+    return ScalePosterior(spectrum, problem.net.widths).saddles()
 
 
 def _triangles(entries: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayesnet_fl.fit import Fit
-from bayesnet_fl.fit.base import KernelEstimate
+from bayesnet_fl.fit.estimates import KernelEstimate
 from bayesnet_fl.fit.prediction import Mixture
 from bayesnet_fl.sampling.kept_weights import BATCHES, Batch, pooled
 from bayesnet_fl.theory.kernel_fit import KernelFit

@@ -14,7 +14,7 @@ import pandas as pd
 from scipy.special import logsumexp
 
 from bayesnet_fl.fit import Estimate, Fit
-from bayesnet_fl.fit.base import Effort, KernelEstimate
+from bayesnet_fl.fit.estimates import Effort, KernelEstimate
 from bayesnet_fl.fit.held_out import HeldOut
 from bayesnet_fl.fit.prediction import Mixture
 from bayesnet_fl.fit.problem import Problem

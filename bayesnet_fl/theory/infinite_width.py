@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayesnet_fl.fit import Estimate, Fit
-from bayesnet_fl.fit.base import Effort
+from bayesnet_fl.fit.estimates import Effort
 from bayesnet_fl.fit.held_out import HeldOut
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.networks import Network

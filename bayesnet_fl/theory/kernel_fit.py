@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from bayesnet_fl.fit import Diagnostics, Fit
-from bayesnet_fl.fit.base import KernelEstimate
+from bayesnet_fl.fit.estimates import KernelEstimate
 from bayesnet_fl.fit.prediction import Mixture
 from bayesnet_fl.gaussian.process import GaussianProcess
 from bayesnet_fl.memory import check_memory

@@ -10,7 +10,7 @@ from bayesnet_fl.activations.named import Linear
 from bayesnet_fl.checks import as_flag
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.fit.problem import Problem
-from bayesnet_fl.gaussian.scale import SaddleCurve, ScalePosterior
+from bayesnet_fl.gaussian.scale import ScalePosterior
 from bayesnet_fl.gaussian.scale_matrix import matrix_saddle
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.infinite import prior_kernel
@@ -53,9 +53,7 @@ def kernel_scaling(net: Network, X: Any, y: Any, *, centered: bool = False) -> F
         fit = MatrixScalingFit(**shared, diagnostics=diagnostics, factors=factors, axes=axes)
         return finished(fit, started)
 
-    saddles = np.exp(
-        SaddleCurve(net.widths).log_factors(ScalePosterior(spectrum, net.widths).peaks)
-    )
+    saddles = np.exp(ScalePosterior(spectrum, net.widths).saddles())
     if len(saddles) > 1:
         norms = ", ".join(f"{net.readout_gain * u:.3g}" for u in saddles[:, -1])
         messages.append(f"The action has maxima at Q = {norms}; the first is the highest.")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayesnet_fl.fit import Estimate, Fit
-from bayesnet_fl.fit.base import Effort, KernelEstimate
+from bayesnet_fl.fit.estimates import Effort, KernelEstimate
 from bayesnet_fl.fit.prediction import Mixture
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.gaussian.process import GaussianProcess
@@ -50,7 +50,7 @@ class ScalingFit(_Scaled, KernelFit):
 
     def _conditioned(self, hidden: np.ndarray) -> "ScalingFit":
         """Hand over the prior's last hidden kernel, which spares building it again."""
-        kernel = self._output(hidden) + self._unscaled(self.problem.X, self.problem.X)
+        kernel = self._scaled(hidden, self.problem.X, self.problem.X)
         vars(self)["_process"] = GaussianProcess(kernel, self.problem.label_matrix, self.net.noise)
         return self
 
@@ -67,18 +67,18 @@ class ScalingFit(_Scaled, KernelFit):
         return self.options.get("centered", False)
 
     def _kernel(self, X1: np.ndarray, X2: np.ndarray) -> np.ndarray:
-        return super()._kernel(X1, X2) + self._unscaled(X1, X2)
+        return self._scaled(self._last_kernel(X1, X2), X1, X2)
 
     def _diagonal(self, X: np.ndarray) -> np.ndarray:
         squares = prior_mean(self.net, X) ** 2 if self._is_centered else 0.0
         return super()._diagonal(X) + (self.net.readout_gain - self._gain) * squares
 
-    def _unscaled(self, X1: np.ndarray, X2: np.ndarray) -> np.ndarray | float:
-        """What takes the scaling off μμᵀ again."""
+    def _scaled(self, hidden: np.ndarray, X1: np.ndarray, X2: np.ndarray) -> np.ndarray:
+        """The output kernel, from the prior's `hidden` one. If centred, μμᵀ is left unscaled."""
         if not self._is_centered:
-            return 0.0
+            return self._output(hidden)
         means = np.outer(prior_mean(self.net, X1), prior_mean(self.net, X2))
-        return (self.net.readout_gain - self._gain) * means
+        return self._output(hidden) + (self.net.readout_gain - self._gain) * means
 
     def _log_evidence(self, effort: Effort) -> Estimate:
         spectrum = scale_spectrum(self.problem, centered=self._is_centered)
@@ -101,9 +101,11 @@ class MatrixScalingFit(_Scaled):
     @cached_property
     def _along_axes(self) -> list[ScalingFit]:
         shared: dict[str, Any] = {"diagnostics": self.diagnostics, "options": self.options}
+        problem = self.problem
+        hidden = prior_kernel(self.net, problem.X, problem.X)
         return [
-            ScalingFit(problem=replace(self.problem, y=y), factors=factors, **shared)
-            for y, factors in zip((self.problem.y @ self.axes).T, self.factors.T, strict=True)
+            ScalingFit(problem=replace(problem, y=y), factors=u, **shared)._conditioned(hidden)
+            for y, u in zip((problem.y @ self.axes).T, self.factors.T, strict=True)
         ]
 
     @property
@@ -123,16 +125,23 @@ class MatrixScalingFit(_Scaled):
 
     def output_kernel(self) -> np.ndarray:
         """The mean over the outputs."""
-        return np.asarray(sum(fit.output_kernel() for fit in self._along_axes)) / len(self.axes)
+        hidden, X = self.hidden_kernel(), self.problem.X
+        return np.asarray(sum(fit._scaled(hidden, X, X) for fit in self._along_axes)) / len(
+            self.axes
+        )
 
     def _hidden_kernel(self, layer: int) -> KernelEstimate:
         return self._along_axes[0]._hidden_kernel(layer)
 
     def _mixture(self, X: np.ndarray) -> Mixture:
-        parts = [fit._mixture(X) for fit in self._along_axes]
-        means = np.concatenate([part.means for part in parts], axis=2) @ self.axes.T
-        variances = np.concatenate([part.variances for part in parts], axis=2)
-        return Mixture(means, variances, np.ones(1), axes=self.axes)
+        fits, train = self._along_axes, self.problem.X
+        fits[0]._check_cross_kernels_fit(X, copies=5)
+        hidden = prior_kernel(self.net, X, train)
+        parts = [
+            fit._process.predict(fit._scaled(hidden, X, train), fit._diagonal(X)) for fit in fits
+        ]
+        means, variances = (np.column_stack(own)[None] for own in zip(*parts, strict=True))
+        return Mixture(means @ self.axes.T, variances, np.ones(1), axes=self.axes)
 
     def _draw(self, X: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
         return np.concatenate([fit._draw(X, n, rng) for fit in self._along_axes], 2) @ self.axes.T

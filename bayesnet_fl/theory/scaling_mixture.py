@@ -5,7 +5,7 @@ from jax import Array
 
 from bayesnet_fl.gaussian.scale_mixture import ScalePrior, scale_prior
 from bayesnet_fl.networks import Network
-from bayesnet_fl.networks.base import hidden_kernel
+from bayesnet_fl.networks.kernels import hidden_kernel
 
 
 def check_mixable(net: Network, outputs: int, remedy: str) -> None:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
 from bayesnet_fl.sampling.target import Target, Tilt, jit_for_target
@@ -99,7 +98,9 @@ def whole_log_density(setting: Setting) -> Callable[[Array], Array]:
 
     def log_density(scaled: Array) -> Array:
         position = setting.frequency * scaled.astype(setting.frequency.dtype)
-        return setting.target.tilted(position, setting.tilt)[0] - _energy(setting, position)
+        return setting.target.tilted(position, setting.tilt)[0] - setting.target.normal_energy(
+            position
+        )
 
     return log_density
 
@@ -108,7 +109,7 @@ def to_whole(setting: Setting, state: State) -> tuple[Array, Array, Array]:
     """A state as BlackJAX sees it under `whole_log_density`."""
     position = state.position
     gradient = state.logdensity_grad - setting.target.is_normal(position.dtype) * position
-    value = state.logdensity - _energy(setting, position)
+    value = state.logdensity - setting.target.normal_energy(position)
     return (
         (position / setting.frequency).astype(float),
         value,
@@ -120,9 +121,5 @@ def from_whole(setting: Setting, state: Any) -> State:
     dtype = setting.frequency.dtype
     position = setting.frequency * state.position.astype(dtype)
     pull = setting.target.is_normal(position.dtype) * position
-    value = state.logdensity + _energy(setting, position)
+    value = state.logdensity + setting.target.normal_energy(position)
     return State(position, value, state.logdensity_grad.astype(dtype) / setting.frequency + pull)
-
-
-def _energy(setting: Setting, position: Array) -> Array:
-    return jnp.sum(position[: setting.target.normal_size].astype(float) ** 2) / 2

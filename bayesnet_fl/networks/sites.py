@@ -1,0 +1,20 @@
+"""Weights as NumPyro sites. They are unit normals, whatever their prior."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpyro
+import numpyro.distributions as dist
+from jax import Array
+
+
+def to_uniform(normals: Array) -> Array:
+    """Unit normals, carried to the uniform distribution of the same variance."""
+    return 3**0.5 * jax.lax.erf(normals / 2**0.5)
+
+
+def unit_normal(site: str, shape: tuple[int, ...], variance: Any) -> Array:
+    """`variance` is that of the weights which these stand for. It sets their weight decay."""
+    prior = dist.Normal().expand(shape).to_event(len(shape))
+    return jnp.asarray(numpyro.sample(site, prior, infer={"weight_variance": variance}))
