@@ -145,8 +145,8 @@ REDUCED = {
 
 
 def reduced(name):
-    """The overrides that make a shipped experiment, or the manual's, quick."""
-    return SMALL | SHORT | REDUCED.get(name, {})
+    """The overrides that make a shipped experiment quick."""
+    return SMALL | SHORT | REDUCED[name]
 
 
 def reduced_flags(name):

@@ -44,9 +44,8 @@ COMMANDS = {
 }
 SMALLER = {
     "compare": ["--train=12", "--test=5", "--max-seconds=2", "--target-ess=5"],
-    **{
-        f"run {n}": cases.reduced_flags(n) for n in ("q_against_width", "validity_map", "mine.toml")
-    },
+    **{f"run {name}": cases.reduced_flags(name) for name in ("q_against_width", "validity_map")},
+    "run mine.toml": [*cases.reduced_flags("mlp"), "--set=network.width=200"],
 }
 
 
