@@ -86,6 +86,14 @@ def compare(
         float, typer.Option(min=1, help="Time limit for the sampler, and again for adaptation.")
     ] = 240,
     out: Annotated[Path, typer.Option(help="Folder for the results.")] = Path("results"),
+    fits: Annotated[
+        str | None,
+        typer.Option(
+            help="The fits to run, separated by commas.",
+            show_default="network,nngp,scaling,adaptation",
+            metavar="NAMES",
+        ),
+    ] = None,
 ) -> None:
     """Fit the sampled network, its NNGP, kernel scaling and kernel adaptation, and compare them.
 
@@ -125,13 +133,18 @@ def compare(
             seed=seed,
             target_ess=target_ess,
             max_seconds=max_seconds,
+            fits=None if fits is None else tuple(re.findall(r"[^,\s]+", fits.lower())),
         )
         results.check_folder(folder)
         planned = plan(request)
         terminal.show_plan(planned, output)
-        study = run_study(planned, lambda stage: status.print(f"{stage}...", style="dim"))
+        study = run_study(
+            planned,
+            announce=lambda stage: status.print(f"{stage}...", style="dim"),
+            deliver=partial(results.write_fit, folder),
+        )
         terminal.show(study, output)
-        results.write(study, folder)
+        results.write_report(study, folder)
     output.print(f"\nReport: {folder / 'report.html'}", soft_wrap=True)
     for path in results.leftovers(study, folder):
         output.print(f"Note: {path} is from an earlier run.", soft_wrap=True)

@@ -6,32 +6,32 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from numpyro.distributions import LogNormal, LogUniform
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from bayesnet_fl.checks import check_choice
+from bayesnet_fl.checks import as_time_limit, check_choice
 from bayesnet_fl.data import Data
+from bayesnet_fl.deadline import Deadline
 from bayesnet_fl.fit import ConvergenceWarning, Fit
 from bayesnet_fl.fit.base import in_original_units, predictions_in_blocks
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.networks import MLP, Network
 from bayesnet_fl.sampling import sample
 from bayesnet_fl.theory import exact, kernel_adaptation, kernel_scaling, mean_field_readout, nngp
+from bayesnet_fl.theory.default_variances import LEAST_NOISE, default_variances
 from bayesnet_fl.theory.tuning import maximise_evidence, tunable_variances
 
 __all__ = ["BayesianNetworkRegressor"]
 
 METHODS = ("sample", "nngp", "scaling", "adaptation", "mean_field", "exact")
-# For standardised data. ln g has this standard deviation, and ln(noise) is uniform in this range.
-LOG_SPREAD, NOISE_RANGE = 2.0, (1e-4, 10.0)
 
 
 class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     """A Bayesian `MLP`. Inputs and labels are standardised, and the variances are in those units.
 
-    A variance that is None is inferred by the sampler, or else tuned by the NNGP's evidence.
+    A variance that is None is tuned by the NNGP's evidence. For "sample", a prior keeps each g
+    moderate, the noise is inferred, and so is any variance given as a NumPyro distribution.
 
     Args:
         width: Neurons in each hidden layer, or a tuple with one number per layer.
@@ -42,13 +42,14 @@ class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         g_hidden: Has no effect with one hidden layer.
         g_out: For "mean_field", it is tuned as in the standard parameterization.
         g_bias: For "exact", which has no biases, None means 0.
-        noise: It is inferred or tuned down to 1e-4 of the labels' variance.
+        noise: It is inferred or tuned down to 1e-4 of the labels' variance; for "sample" on labels
+            of two values, down to 0.03.
         chains: See `sample` for this and the next three.
         warmup: Tuning moves per chain.
         draws: Draws per chain.
         target_ess: The least effective sample size that counts as converged.
-        max_seconds: Time limit of a method that samples, or None. A fit that it cuts short warns,
-            and depends on the machine's speed.
+        max_seconds: Time limit of "sample", "adaptation" and "mean_field", tuning included, or
+            None. A fit that it cuts short warns, and depends on the machine's speed.
         random_state: A seed, a `RandomState`, or None for NumPy's global one.
 
     Attributes:
@@ -71,7 +72,7 @@ class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         warmup: int | None = None,
         draws: int | None = None,
         target_ess: float = 400,
-        max_seconds: float | None = 50,
+        max_seconds: float | None = 300,
         random_state: Any = 0,
     ) -> None:
         self.width = width
@@ -96,10 +97,14 @@ class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, ensure_min_samples=2)
         names = tuple(getattr(self, "feature_names_in_", ()))
         data = Data(X, y, feature_names=names).standardized()
-        net, remarks = self._network(data)
-        fit = self._fitted(net, data)
+        deadline = Deadline(as_time_limit(self.max_seconds))
+        net, remarks = self._network(data, deadline)
+        fit = self._fitted(net, data, deadline)
         checks = replace(fit.diagnostics, messages=fit.diagnostics.messages + remarks)
-        self.fit_ = in_original_units(replace(fit, diagnostics=checks), data)
+        # A refit has no tuning to share the time with.
+        limit = {"max_seconds": deadline.seconds} if fit.options.get("max_seconds") else {}
+        fit = replace(fit, diagnostics=checks, options=fit.options | limit)
+        self.fit_ = in_original_units(fit, data)
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
@@ -110,7 +115,7 @@ class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         mean = np.concatenate(means)
         return (mean, np.concatenate(deviations)) if return_std else mean
 
-    def _network(self, data: Data) -> tuple[Network, tuple[str, ...]]:
+    def _network(self, data: Data, deadline: Deadline) -> tuple[Network, tuple[str, ...]]:
         net = MLP(self.width, depth=self.depth, activation=self.activation)
         given = {name: getattr(self, name) for name in tunable_variances(net, data.X)}
         if self.method == "exact" and self.g_bias is None:
@@ -118,16 +123,20 @@ class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         net = net.replace(**{name: value for name, value in given.items() if value is not None})
         free = [name for name, value in given.items() if value is None]
         if self.method == "sample":
-            noise, weights = LogUniform(*NOISE_RANGE), LogNormal(0.0, LOG_SPREAD)
-            return net.replace(**{name: noise if name == "noise" else weights for name in free}), ()
-        tuned = maximise_evidence(Problem.checked(net, data.X, data.y), free, NOISE_RANGE[0])
+            problem = Problem.checked(net, data.X, data.y, hyperpriors=True, any_scale=True)
+            tuned = default_variances(problem, free, infer_noise=True, deadline=deadline)
+        else:
+            problem = Problem.checked(net, data.X, data.y)
+            limit = deadline if self.method in ("adaptation", "mean_field") else None
+            tuned = maximise_evidence(problem, free, LEAST_NOISE, deadline=limit)
         for message in tuned.messages:
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         return tuned.net, tuned.messages
 
-    def _fitted(self, net: Network, data: Data) -> Fit:
+    def _fitted(self, net: Network, data: Data, deadline: Deadline) -> Fit:
         seed = int(check_random_state(self.random_state).randint(2**31))
-        limits: dict[str, Any] = {"seed": seed, "max_seconds": self.max_seconds}
+        left = None if self.max_seconds is None else max(deadline.left, 1e-6)
+        limits: dict[str, Any] = {"seed": seed, "max_seconds": left}
         if self.method == "sample":
             effort: dict[str, Any] = {
                 "warmup": self.warmup,

@@ -4,6 +4,7 @@ import gc
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import jax
@@ -18,6 +19,21 @@ def double_precision() -> Iterator[None]:
     """Let JAX use float64 in this thread. float32 arrays stay float32, at their full accuracy."""
     with jax.enable_x64(True), jax.default_matmul_precision("highest"):
         yield
+
+
+@cache
+def known_options(**options: int | bool) -> dict[str, int | bool]:
+    """These options of the compiler, or none if it lacks one: they come and go."""
+    try:
+        jax.jit(lambda: 0, compiler_options=options).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return {}
+    return options
+
+
+def quick_compilation() -> dict[str, int | bool]:
+    """Options for a program that runs too seldom to repay the compiler's best effort."""
+    return known_options(xla_cpu_use_fusion_emitters=False)
 
 
 def make_room_for_programs() -> None:

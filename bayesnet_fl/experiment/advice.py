@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 from scipy.stats import binomtest
 
+from bayesnet_fl.experiment.plan import TITLES
 from bayesnet_fl.experiment.scores import LEVEL, naive_accuracy, naive_rmse
-from bayesnet_fl.experiment.study import TITLES, Study
+from bayesnet_fl.experiment.study import Study
+from bayesnet_fl.experiment.wording import capitalised, lead_title
 
 # A share is called off if chance would rarely give it, and it is far enough off to matter.
 SIGNIFICANCE, MATERIAL = 0.01, 0.05
@@ -31,7 +33,7 @@ def _on_convergence(study: Study) -> list[Advice]:
     noise = float(f"{max(10 * study.net.noise, 0.01):.1g}")
     return [
         Advice(
-            f"{TITLES[name].capitalize()} did not converge, so its numbers may be off. "
+            f"{capitalised(TITLES[name])} did not converge, so its numbers may be off. "
             + " ".join(fit.diagnostics.messages),
             "Raise --max-seconds, or make the posterior easier: with fewer --train rows, a larger "
             f"--width, or more noise, such as --noise {noise:g}.",
@@ -42,18 +44,18 @@ def _on_convergence(study: Study) -> list[Advice]:
 
 
 def _on_predictions(study: Study) -> list[Advice]:
-    data, y, scores = study.plan.data, study.plan.test[1], study.comparison.loc["network"]
+    data, y, scores = study.plan.data, study.plan.test[1], study.comparison.loc[study.lead]
 
     def is_off(share: float, expected: float) -> bool:
         by_chance = binomtest(round(share * len(y)), len(y), expected).pvalue
         return by_chance < SIGNIFICANCE and abs(share - expected) > MATERIAL
 
-    found = []
+    found, subject = [], capitalised(lead_title(study))
     if data.classes:
         is_useless = scores["accuracy"] <= naive_accuracy(data.y, y)
         if is_off(scores["accuracy"], scores["confidence"]):
             problem = (
-                f"The network gives its chosen class a probability of {scores['confidence']:.0%} "
+                f"{subject} gives its chosen class a probability of {scores['confidence']:.0%} "
                 f"on average, but is right in {scores['accuracy']:.0%} of the test rows."
             )
             found.append(Advice(problem, "Use the probabilities to rank rows, not as odds."))
@@ -61,7 +63,7 @@ def _on_predictions(study: Study) -> list[Advice]:
         is_useless = scores["rmse"] > 0.98 * naive_rmse(data.y, y)
         if is_off(scores["coverage"], LEVEL):
             problem = (
-                f"The network's {LEVEL:.0%} intervals are too "
+                f"{subject}'s {LEVEL:.0%} intervals are too "
                 f"{'narrow' if scores['coverage'] < LEVEL else 'wide'}: they hold "
                 f"{scores['coverage']:.0%} of the test rows."
             )
@@ -72,7 +74,7 @@ def _on_predictions(study: Study) -> list[Advice]:
             )
             found.append(Advice(problem, remedy))
     if is_useless:
-        problem = "The network predicts hardly better than a constant guess."
+        problem = f"{subject} predicts hardly better than a constant guess."
         found.append(Advice(problem, "Check --target and the input columns, or raise --train."))
     return found
 

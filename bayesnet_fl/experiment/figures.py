@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 
 from bayesnet_fl import plot
 from bayesnet_fl.experiment.study import Study
+from bayesnet_fl.experiment.wording import lead_title
 from bayesnet_fl.plot.checking import TRACES
 
 
@@ -16,21 +17,23 @@ class Illustration(NamedTuple):
 
 
 def illustrations(study: Study) -> list[Illustration]:
-    return [_against_data(study), _against_network(study), _traces(study)]
+    judged = [] if study.agreement.empty else [_against_network(study)]
+    chains = [_traces(study)] if "network" in study.fits else []
+    return [_against_data(study), *judged, *chains]
 
 
 def _against_data(study: Study) -> Illustration:
     figure = Figure(figsize=(9.6, 3.9), layout="constrained")
     left, right = figure.subplots(1, 2)
-    plot.predictions(study.fits["network"], *study.plan.test, ax=left)
+    plot.predictions(study.fits[study.lead], *study.plan.test, ax=left)
     plot.calibration(study.fits, *study.plan.test, ax=right)
     if not left.get_xlabel().startswith("row, "):
         left.set_xlabel("the input")
     left.set_ylabel("target" if study.plan.data.y.ndim == 1 else "first output")
     caption = (
-        "Left: the network's predictions, and the test rows as dots. Right: how often each "
-        "interval holds the true value. Honest error bars stay in the grey band; below it they "
-        "are too narrow."
+        f"Left: {lead_title(study)}'s predictions, and the test rows as dots. Right: how often "
+        "each interval holds the true value. Honest error bars stay in the grey band; below it "
+        "they are too narrow."
     )
     return Illustration("Predictions and their error bars", caption, figure)
 

@@ -15,11 +15,20 @@ from bayesnet_fl.networks.description import ARCHITECTURES
 from bayesnet_fl.theory.tuning import tunable_variances
 
 BY_NAME = {name.lower(): kind for name, kind in ARCHITECTURES.items()}
+TITLES = {
+    "network": "the sampled network",
+    "nngp": "the NNGP",
+    "scaling": "kernel scaling",
+    "adaptation": "kernel adaptation",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """What to compare. Variances that are not among the network's `settings` are tuned."""
+    """What to compare. Variances that are not among the network's `settings` are tuned.
+
+    `fits` is None for all those that are within reach.
+    """
 
     data: DataRequest
     architecture: str
@@ -28,6 +37,7 @@ class Request:
     seed: int
     target_ess: int
     max_seconds: float
+    fits: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -51,6 +61,7 @@ def plan(request: Request) -> Plan:
     net = build_network(request.architecture, request.settings)
     if net.noise == 0:
         raise ValueError("--noise must be above 0, or the network cannot be sampled.")
+    _check_fits(request, net)
     data = data_for(net, request.data, request.seed)
     notes, tunable = list(data.notes), tunable_variances(net, data.X)
     if "g_hidden" in request.settings and "g_hidden" not in tunable:
@@ -59,6 +70,20 @@ def plan(request: Request) -> Plan:
         notes.append(f"--input-shape has no effect on the flat rows of {request.architecture}.")
     to_tune = tuple(name for name in tunable if name not in request.settings)
     return Plan(request, data, net, to_tune, tuple(notes))
+
+
+def _check_fits(request: Request, net: Network) -> None:
+    if request.fits is None:
+        return
+    if not request.fits or set(request.fits) - set(TITLES):
+        raise ValueError(
+            f"--fits takes some of {', '.join(TITLES)}, separated by commas; got "
+            f"{','.join(request.fits)!r}."
+        )
+    if request.infer_noise and "network" not in request.fits:
+        raise ValueError("--noise infer samples the noise with the network. Add network to --fits.")
+    if not net.is_gaussian and {"scaling", "adaptation"} & set(request.fits):
+        raise ValueError("Scaling and adaptation need normal weights. Leave them out of --fits.")
 
 
 def build_network(architecture: str, settings: dict[str, Any]) -> Network:
@@ -107,6 +132,7 @@ def command(plan: Plan) -> str:
     flags["set"] = tuple(f"{k}={v}" for k, v in request.settings.items() if k not in common)
     flags |= {"noise": "infer"} if request.infer_noise else {}
     flags |= {name: getattr(request, name) for name in ("seed", "target_ess", "max_seconds")}
+    flags["fits"] = request.fits and ",".join(request.fits)
     words = ["bayesnet-fl", "compare", flags.pop("source")]
     for name, values in flags.items():
         for value in values if isinstance(values, tuple) else [values]:

@@ -8,9 +8,10 @@ from typing import Any
 
 from bayesnet_fl.experiment import report, wording
 from bayesnet_fl.experiment.advice import advice
-from bayesnet_fl.experiment.plan import command
-from bayesnet_fl.experiment.study import TITLES, Study
+from bayesnet_fl.experiment.plan import TITLES, command
+from bayesnet_fl.experiment.study import Study
 from bayesnet_fl.files import check_can_write, foreign, is_signed, replacing
+from bayesnet_fl.fit import Fit
 from bayesnet_fl.fit.archive import is_saved_fit
 from bayesnet_fl.networks.description import describe
 
@@ -36,10 +37,12 @@ def leftovers(study: Study, folder: Path) -> list[Path]:
     return [path for path in paths if path.exists()]
 
 
-def write(study: Study, folder: Path) -> None:
+def write_fit(folder: Path, name: str, fit: Fit) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    for name, fit in study.fits.items():
-        fit.save(folder / f"{name}.nc")
+    fit.save(folder / f"{name}.nc")
+
+
+def write_report(study: Study, folder: Path) -> None:
     texts = {
         "summary.json": json.dumps(_strict_json(_summary(study)), indent=2) + "\n",
         "report.html": report.render(study),
@@ -58,7 +61,7 @@ def _is_ours(path: Path) -> bool:
 def _summary(study: Study) -> dict[str, Any]:
     data, request = study.plan.data, study.plan.request
     scores, distances = (t.to_dict(orient="index") for t in (study.comparison, study.agreement))
-    inferred = list(study.fits["network"].net.hyperpriors)
+    inferred = list(study.fits[study.lead].net.hyperpriors)
     return {
         "format": SUMMARY_FORMAT,
         "format_version": SUMMARY_VERSION,

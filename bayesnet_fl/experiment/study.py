@@ -10,15 +10,8 @@ import numpy as np
 import pandas as pd
 
 from bayesnet_fl.evaluation import agreement, compare
-from bayesnet_fl.experiment.defaults import (
-    LEAST_TUNED_NOISE,
-    MOST_INFERRED_NOISE,
-    TOLERANCE,
-    kept_draws,
-    noise_draws,
-    noise_prior,
-)
-from bayesnet_fl.experiment.plan import Plan
+from bayesnet_fl.experiment.defaults import TOLERANCE, kept_draws, noise_draws
+from bayesnet_fl.experiment.plan import TITLES, Plan
 from bayesnet_fl.experiment.scores import plain_scores
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.fit.base import in_original_units
@@ -27,14 +20,8 @@ from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.networks import Network
 from bayesnet_fl.sampling import sample
 from bayesnet_fl.theory import kernel_adaptation, kernel_scaling, nngp
-from bayesnet_fl.theory.tuning import maximise_evidence
+from bayesnet_fl.theory.default_variances import MOST_NOISE, default_variances, least_noise
 
-TITLES = {
-    "network": "the sampled network",
-    "nngp": "the NNGP",
-    "scaling": "kernel scaling",
-    "adaptation": "kernel adaptation",
-}
 MOST_POINTS_FOR_DEEP_ADAPTATION = 100
 # Summed over the training rows. Each holds thousands of particles.
 MOST_POSITIONS_FOR_ADAPTATION = 7000
@@ -45,6 +32,7 @@ class Study:
     """A finished comparison. The fits take and give values in the data's original units.
 
     `net` is the theories' network. If the noise was inferred, it has the posterior median.
+    `agreement` is empty unless both the network and a theory were fitted.
     """
 
     plan: Plan
@@ -59,14 +47,24 @@ class Study:
     def converged(self) -> bool:
         return all(fit.diagnostics.converged for fit in self.fits.values())
 
+    @property
+    def lead(self) -> str:
+        """The fit that the headline is about: the network, or else the best on the test rows."""
+        return "network" if "network" in self.fits else str(self.comparison.index[0])
 
-def run_study(plan: Plan, announce: Callable[[str], None]) -> Study:
-    """Tune once, make every fit with the same network, and compare. `announce` hears each stage."""
+
+def run_study(
+    plan: Plan, announce: Callable[[str], None], deliver: Callable[[str, Fit], None]
+) -> Study:
+    """Tune once, make every fit with the same network, and compare.
+
+    `announce` hears each stage, and `deliver` gets each fit as soon as it is finished.
+    """
     request, data = plan.request, plan.data.standardized()
     if plan.to_tune:
         announce(f"Tuning {', '.join(plan.to_tune)} by the NNGP's evidence")
     problem = Problem.checked(plan.net, data.X, data.y, any_scale=True)
-    tuned = maximise_evidence(problem, plan.to_tune, LEAST_TUNED_NOISE)
+    tuned = default_variances(problem, plan.to_tune, infer_noise=request.infer_noise)
     notes = []
 
     limits: dict[str, Any] = {"seed": request.seed, "max_seconds": request.max_seconds}
@@ -78,32 +76,27 @@ def run_study(plan: Plan, announce: Callable[[str], None]) -> Study:
         "network": partial(sample, X_test=data.X_test, **effort, **limits),
         "adaptation": partial(kernel_adaptation, **limits),
     }
-    if "g_out" in plan.to_tune and problem.outputs == 1:
-        notes.append(
-            "Tuning g_out gives the NNGP's kernel its best scale already, so kernel scaling "
-            "coincides with it. Give --g-out to tell them apart."
-        )
-    for name, reason in _out_of_reach(problem).items():
-        del fitters[name]
-        notes.append(f"{TITLES[name].capitalize()} is left out: {reason}.")
-    fits, net = {}, tuned.net
+    left_out = _out_of_reach(problem) if request.fits is None else {}
+    notes += [f"{TITLES[name].capitalize()} is left out: {why}." for name, why in left_out.items()]
+    names = [name for name in fitters if name in (request.fits or TITLES) and name not in left_out]
     if request.infer_noise:
         # The theories have to wait for the sampled noise.
-        fitters = {"network": fitters["network"], **fitters}
-        net = net.replace(noise=noise_prior())
-    for name, fitter in fitters.items():
+        names.sort(key=lambda name: name != "network")
+    fits, net = {}, tuned.net
+    for name in names:
         announce(f"Fitting {TITLES[name]}")
         with without_reported_warnings():
-            fit = fitter(net, data.X, data.y)
+            fit = fitters[name](net, data.X, data.y)
         if net.hyperpriors:
             low, median, high = np.quantile(noise_draws(fit), [0.05, 0.5, 0.95])
             net = net.replace(noise=float(median))
             notes.append(
                 f"The noise lies between {low:.3g} and {high:.3g} with probability 0.9, from a "
-                f"prior uniform in its logarithm between {LEAST_TUNED_NOISE:g} and "
-                f"{MOST_INFERRED_NOISE:g}. The theories take its median, {median:.3g}."
+                f"prior uniform in its logarithm between {least_noise(data.y):g} and "
+                f"{MOST_NOISE:g}. The theories take its median, {median:.3g}."
             )
         fits[name] = in_original_units(fit, data)
+        deliver(name, fits[name])
     fits = {name: fits[name] for name in TITLES if name in fits}
     for name, fit in fits.items():
         if fit.diagnostics.converged and fit.diagnostics.messages:
@@ -111,12 +104,13 @@ def run_study(plan: Plan, announce: Callable[[str], None]) -> Study:
 
     announce("Comparing")
     scores = {name: plain_scores(fit, *plan.test) for name, fit in fits.items()}
+    can_judge = "network" in fits and len(fits) > 1
     return Study(
         plan,
         net,
         fits,
         compare(fits, *plan.test).join(pd.DataFrame.from_dict(scores, orient="index")),
-        agreement(fits, plan.test[0], tolerance=TOLERANCE),
+        agreement(fits, plan.test[0], tolerance=TOLERANCE) if can_judge else pd.DataFrame(),
         tuple(notes),
         tuned.messages,
     )

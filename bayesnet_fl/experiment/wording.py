@@ -5,9 +5,9 @@ from typing import NamedTuple
 import pandas as pd
 
 from bayesnet_fl.experiment.defaults import TOLERANCE
-from bayesnet_fl.experiment.plan import Plan
+from bayesnet_fl.experiment.plan import TITLES, Plan
 from bayesnet_fl.experiment.scores import LEVEL, naive_accuracy, naive_rmse
-from bayesnet_fl.experiment.study import TITLES, Study
+from bayesnet_fl.experiment.study import Study
 from bayesnet_fl.names import listed
 from bayesnet_fl.theory.tuning import tunable_variances
 
@@ -27,6 +27,8 @@ def verdict(agreement: pd.DataFrame, network_converged: bool) -> str:
             "--max-seconds or --noise."
         )
     ranked = agreement[agreement["converged"]].sort_values("mean_error")
+    if ranked.empty:
+        return "No theory converged, so none can be judged; raise --max-seconds or --noise."
     best = ranked.iloc[0]
     # Two distances closer than the Monte Carlo floor could change places on another seed.
     margins = ranked["mean_floor"].clip(lower=best["mean_floor"])
@@ -48,18 +50,28 @@ def verdict(agreement: pd.DataFrame, network_converged: bool) -> str:
     }[best["verdict"]]
     if failed := [TITLES[name] for name in agreement.index[~agreement["converged"]]]:
         sentence += f"; {' and '.join(failed)} did not converge"
-    return f"{sentence[0].upper()}{sentence[1:]}."
+    return f"{capitalised(sentence)}."
+
+
+def capitalised(text: str) -> str:
+    return text[0].upper() + text[1:]
+
+
+def lead_title(study: Study) -> str:
+    return "the network" if study.lead == "network" else TITLES[study.lead]
 
 
 def study_verdict(study: Study) -> str:
+    if study.agreement.empty:
+        return "No theory is judged against the sampled network: that needs both among --fits."
     return verdict(study.agreement, study.fits["network"].diagnostics.converged)
 
 
 def headline(study: Study) -> str:
     """How well the network predicts, for a reader who knows no theory."""
-    data, y, scores = study.plan.data, study.plan.test[1], study.comparison.loc["network"]
+    data, y, scores = study.plan.data, study.plan.test[1], study.comparison.loc[study.lead]
     caveat = "" if scores["converged"] else ", which did not converge,"
-    start = f"On {len(y):,} rows that it had not seen, the network{caveat}"
+    start = f"On {len(y):,} rows that it had not seen, {lead_title(study)}{caveat}"
     if data.classes:
         return (
             f"{start} gets {data.target_name!r} right in {scores['accuracy']:.1%}; always guessing "
@@ -107,7 +119,8 @@ def network(study: Study) -> str:
 
 
 def tables(study: Study) -> list[Table]:
-    return [_against_data(study), _against_network(study), _diagnostics(study)]
+    judged = [] if study.agreement.empty else [_against_network(study)]
+    return [_against_data(study), *judged, _diagnostics(study)]
 
 
 def _against_data(study: Study) -> Table:

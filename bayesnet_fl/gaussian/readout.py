@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
 from bayesnet_fl.gaussian.linalg import inverse_cholesky, lower_gram, transposed
 
@@ -48,9 +48,14 @@ class ReadoutPosterior(NamedTuple):
     log_evidence: Array
 
     @classmethod
-    def of(cls, F: Array, y: Array, noise: ArrayLike) -> "ReadoutPosterior":
-        """Only `log_evidence` has a derivative, which is a fast one."""
-        return _conditioned(F, y, jnp.asarray(noise, F.dtype))
+    def of(
+        cls, F: Array, y: Array, noise: ArrayLike, dtype: DTypeLike | None = None
+    ) -> "ReadoutPosterior":
+        """Only `log_evidence` has a derivative, which is a fast one.
+
+        `dtype` is the precision of the Gram matrix and all that follows from it; by default F's.
+        """
+        return _conditioned(F, y, jnp.asarray(noise, dtype or F.dtype))
 
     @classmethod
     def differentiable(cls, F: Array, y: Array, noise: Array) -> "ReadoutPosterior":
@@ -146,26 +151,32 @@ def _change(gradients: tuple[Array, ...], tangents: Any) -> Array:
 
 
 def _solve(F: Array, y: Array, noise: Array) -> tuple[ReadoutPosterior, tuple[Array, ...]]:
-    """With a = A⁻¹y and k outputs: ∂F = (aaᵀ − kA⁻¹)F, ∂y = −a, ∂κ = (‖a‖² − k tr A⁻¹)/2."""
+    """With a = A⁻¹y and k outputs: ∂F = (aaᵀ − kA⁻¹)F, ∂y = −a, ∂κ = (‖a‖² − k tr A⁻¹)/2.
+
+    The Gram matrix squares F's condition number, so it takes the precision of `noise`, which may
+    be wider. The products that make up ∂F lose no more than F has lost already, and keep its own.
+    """
     (points, neurons), outputs = F.shape, y.shape[1]
     rows = F if points <= neurons else transposed(F)
-    whitener = inverse_cholesky(lower_gram(rows) + noise * jnp.eye(len(rows), dtype=F.dtype))
-    solved = transposed(whitener) @ whitener @ rows
+    precise = rows.astype(jnp.promote_types(F.dtype, noise.dtype))
+    whitener = inverse_cholesky(lower_gram(precise) + noise * jnp.eye(len(rows), dtype=F.dtype))
+    rounded = whitener.astype(F.dtype)
+    solved = transposed(rounded) @ rounded @ rows
     log_det = -2 * jnp.sum(jnp.log(jnp.diag(whitener)))
     trace = jnp.sum(whitener**2)
     if points <= neurons:
         whitened = whitener @ y
         a = _times_transpose(whitener, whitened)
-        w, misfit = _times_transpose(rows, a), jnp.sum(whitened**2)
+        w, misfit = _times_transpose(precise, a), jnp.sum(whitened**2)
     else:
-        w = _times_transpose(whitener, whitener @ (rows @ y))
-        a = (y - _times_transpose(rows, w)) / noise
+        w = _times_transpose(whitener, whitener @ (precise @ y))
+        a = (y - _times_transpose(precise, w)) / noise
         # w minimises this sum, so its rounding error enters only at second order.
         misfit = noise * jnp.sum(a**2) + jnp.sum(w**2)
         log_det += (points - neurons) * jnp.log(noise)
         trace += (points - neurons) / noise
     value = -(misfit + outputs * (log_det + points * math.log(2 * math.pi))) / 2
-    left, right = (a, w) if points <= neurons else (w, a)
+    left, right = (v.astype(F.dtype) for v in ((a, w) if points <= neurons else (w, a)))
     # An outer product fuses with what follows.
     pull = left * right.T if outputs == 1 else left @ right.T
     gradients = pull - outputs * solved, -a, (jnp.sum(a**2) - outputs * trace) / 2

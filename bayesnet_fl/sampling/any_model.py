@@ -1,6 +1,5 @@
 """`sample_model`: the library's samplers on any NumPyro model."""
 
-import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -11,14 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesnet_fl.checks import check_choice
+from bayesnet_fl.checks import as_time_limit, check_choice
+from bayesnet_fl.deadline import Deadline
 from bayesnet_fl.fit import arviz_adapter
 from bayesnet_fl.fit.arviz_adapter import Groups
 from bayesnet_fl.gaussian.joint import JointLabels
 from bayesnet_fl.memory import check_memory
 from bayesnet_fl.runtime import double_precision
 from bayesnet_fl.sampling import modes
-from bayesnet_fl.sampling.methods import TRANSITIONS, checked_settings
+from bayesnet_fl.sampling.methods import TRANSITIONS, checked_precisions, checked_settings
 from bayesnet_fl.sampling.model_target import Call, ModelTarget, starting_spread, unwrapped
 from bayesnet_fl.sampling.program import Observer, Sampler
 from bayesnet_fl.sampling.run import Run, run_chains
@@ -46,11 +46,15 @@ class ModelObserver(Observer):
         lp = state.logdensity - target.normal_energy(state.position)
         return record | {"lp": lp, "weight_norm": jnp.mean(state.position**2)}
 
-    def monitored(self, target: ModelTarget) -> tuple[str, ...]:
+    def monitored(self, target: ModelTarget) -> dict[str, str]:
         """Every site, but for a network's weights: its symmetries would inflate their R-hat."""
         weights = _weights(target)
-        sites = (SITE + name for name in target.reported if name not in weights)
-        return "lp", *(["weight_norm"] if weights else []), *sites
+        sites = {name: SITE + name for name in target.reported if name not in weights}
+        # The brackets keep these apart from any site.
+        return {f"({name})": name for name in ("lp", "weight_norm")[: 1 + bool(weights)]} | sites
+
+    def monitored_numbers(self, target: ModelTarget) -> int:
+        return target.size - target.has_readout * target.normal_size
 
 
 def sample_model(
@@ -86,18 +90,22 @@ def sample_model(
 
     The other arguments are those of `bfl.sample`.
     """
-    started, call = time.perf_counter(), checked_call(model, model_args, model_kwargs)
+    deadline = Deadline(as_time_limit(max_seconds))
+    call = checked_call(model, model_args, model_kwargs)
     check_choice("method", method, ["auto", *(name for name in TRANSITIONS if name != "direct")])
     if isinstance(log_likelihood, str):
         check_choice("log_likelihood", log_likelihood, ["loo"])
     with double_precision(), ExitStack() as cleanup:
         cleanup.callback(call.release)
-        target = ModelTarget.of(call, whiten=True)
-        if method == "auto":
-            method = "hmc" if target.has_readout else "nuts"
-        # Only split HMC gains by whitening. Otherwise the model's own parameterisation stands.
-        if method != "hmc" and not target.has_readout:
-            target = ModelTarget.of(call, whiten=False)
+        with deadline.compiling():
+            target = ModelTarget.of(call, whiten=True)
+            if method == "auto":
+                method = "hmc" if target.has_readout else "nuts"
+            # Only split HMC gains by whitening. Otherwise the model's own parameterisation stands.
+            if method != "hmc" and not target.has_readout:
+                target = ModelTarget.of(call, whiten=False)
+            frequency = np.asarray(starting_spread(target))
+        is_quick = target.has_readout and method != "nuts"
         settings = checked_settings(
             method,
             TRANSITIONS[method].WARMUP_MOVES * 2 if target.has_readout else WARMUP_MOVES,
@@ -105,8 +113,7 @@ def sample_model(
             warmup=warmup,
             draws=draws,
             target_ess=target_ess,
-            max_seconds=max_seconds,
-            dtype=dtype or (None if target.has_readout else "float64"),
+            precisions=checked_precisions(dtype or (None if is_quick else "float64"), mix=False),
             seed=seed,
             progress=progress,
             step_size=step_size,
@@ -120,13 +127,12 @@ def sample_model(
         )
         scales, depth = np.ones(settings.warmup_chains), _depth(target)
         if depth and settings.warmup.moves >= 3:
-            scales = modes.starting_scales(target, depth, len(scales), settings.seed)
-        observer, frequency = ModelObserver(log_likelihood), starting_spread(target)
-        sampler = Sampler(target, TRANSITIONS[method](), observer, np.asarray(frequency))
-        run = run_chains(sampler, scales, settings, started)
+            scales = modes.starting_scales(target, depth, len(scales), settings.seed, deadline)
+        sampler = Sampler(target, TRANSITIONS[method](), ModelObserver(log_likelihood), frequency)
+        run = run_chains(sampler, scales, settings, deadline)
         groups = _groups(target, run)
     run.diagnostics.warn_if_unconverged("sample_model")
-    details = {"method": method, "dtype": run.dtype, "step_size": run.step_size}
+    details = {"method": method, "dtype": run.precision.gram.name, "step_size": run.step_size}
     return arviz_adapter.inference_data(groups, run.diagnostics, **details)
 
 

@@ -5,15 +5,22 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from bayesnet_fl.checks import as_count, as_inputs, check_choice
+from bayesnet_fl.checks import as_count, as_inputs, as_time_limit, check_choice
+from bayesnet_fl.deadline import Deadline
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.description import describe
 from bayesnet_fl.sampling.checkpoint import Checkpoint, fingerprint
 from bayesnet_fl.sampling.convergence import mean_error
-from bayesnet_fl.sampling.methods import TRANSITIONS, checked_settings
+from bayesnet_fl.sampling.methods import (
+    TRANSITIONS,
+    checked_precisions,
+    checked_settings,
+    dtype_name,
+)
 from bayesnet_fl.sampling.network_run import can_tabulate, hidden_size, run_network
 from bayesnet_fl.sampling.sampled_fit import SampledFit
 from bayesnet_fl.sampling.transitions.direct import Direct
@@ -40,6 +47,7 @@ def sample(
     checkpoint: str | os.PathLike[str] | None = None,
     step_size: float | None = None,
     batch_size: int | None = None,
+    layer_dtype: DTypeLike | None = None,
 ) -> Fit:
     """Sample the finite network's posterior. Warns with `ConvergenceWarning` if that fails.
 
@@ -54,30 +62,36 @@ def sample(
         chains: On a CPU they run on threads, and on accelerators in one batch.
         warmup: Tuning moves per chain. By default, as many as the chains need to settle.
         draws: Draws per chain, one for each move. By default, sampling goes on until `target_ess`
-            is reached and R-hat is below 1.01, or a chain has taken 2 million gradients or 10,000
-            moves (25 times `target_ess`, if that is more); "hmc" then takes several draws a move.
+            is reached and R-hat is below 1.01, or a chain has made 10,000 moves (25 times
+            `target_ess`, if that is more) or, with no time limit, taken 2 million gradients; "hmc"
+            then takes several draws a move.
         target_ess: The least effective sample size that counts as converged.
         max_seconds: Time limit, not counting compilation, of which warm-up may take half. A run
             that it cuts short depends on the machine's speed, and `checkpoint` lets it go on.
         keep: The most draws of the weights to keep, over all chains. By default 2,000, or as many
             as fit in 256 MB.
-        dtype: "float32" or "float64". By default, float32 where its rounding error is measured to
-            be harmless; NUTS takes float64.
+        dtype: "float32" or "float64", of the likelihood. By default, float32 where its rounding
+            error is measured to be harmless; NUTS takes float64.
         seed: The same seed gives the same draws.
         progress: Whether to show a progress bar; by default, in a terminal or notebook.
         checkpoint: A file to save to as the run goes. The same call resumes from it.
         step_size: For "langevin", the time step dt; for "mclmc", the step over the root of the
             number of weights. By default it is tuned, and `fit.options["step_size"]` tells it.
         batch_size: For "langevin", the rows in a minibatch; by default, all.
+        layer_dtype: That of the weights and the hidden layers. It is `dtype` if that is given, and
+            else measured too: float32 layers under a float64 Gram matrix are often enough.
     """
+    deadline = Deadline(as_time_limit(max_seconds))
     problem = Problem.checked(net, X, y, hyperpriors=True)
     test_inputs = (
         None if X_test is None else as_inputs("X_test", X_test, like=problem.X, names=problem.names)
     )
-    automatic = np.array(
-        [isinstance(method, str) and method == "auto", dtype is None, step_size is None]
-    )
+    is_auto = isinstance(method, str) and method == "auto"
+    automatic = np.array([is_auto, dtype is None, step_size is None, layer_dtype is None])
     method = _checked_method(method, problem)
+    if method == "nuts" and dtype is None and layer_dtype is None:
+        dtype = "float64"
+    collapsed = TRANSITIONS[method].COLLAPSED and net.is_gaussian
     settings = checked_settings(
         method,
         TRANSITIONS[method].WARMUP_MOVES,
@@ -85,8 +99,7 @@ def sample(
         warmup=warmup,
         draws=draws,
         target_ess=target_ess,
-        max_seconds=max_seconds,
-        dtype=dtype,
+        precisions=checked_precisions(dtype, layer_dtype, mix=collapsed),
         seed=seed,
         progress=progress,
         step_size=step_size,
@@ -106,7 +119,8 @@ def sample(
         "draws": None if draws is None else settings.goal.most_moves,
         "target_ess": settings.goal.ess,
         "keep": keep,
-        "dtype": plan.dtype and plan.dtype.name,
+        "dtype": dtype_name("dtype", dtype),
+        "layer_dtype": dtype_name("layer_dtype", layer_dtype),
         "seed": settings.seed,
         "step_size": plan.step_size,
         "batch_size": _checked_batch_size(batch_size, method, len(problem.X)),
@@ -118,14 +132,20 @@ def sample(
         store = Checkpoint(checkpoint, {"net": describe(net), **prints, **options})
 
     run, weights = run_network(
-        problem, test_inputs, method, settings, batch_size=options["batch_size"], checkpoint=store
+        problem,
+        test_inputs,
+        method,
+        settings,
+        deadline,
+        batch_size=options["batch_size"],
+        checkpoint=store,
     )
     if method == "langevin":
         run = run.remarking(_loss_excess(run.records))
     run.diagnostics.warn_if_unconverged("sample")
-    options["dtype"] = run.dtype
+    options |= {"dtype": run.precision.gram.name, "layer_dtype": run.precision.layers.name}
     options["step_size"] = None if TRANSITIONS[method].ADJUSTED else run.step_size
-    options["max_seconds"] = None if max_seconds is None else settings.max_seconds
+    options["max_seconds"] = None if max_seconds is None else deadline.seconds
     return SampledFit(
         problem=problem,
         diagnostics=run.diagnostics,

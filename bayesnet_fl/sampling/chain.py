@@ -1,6 +1,6 @@
 """Chains, and taking a group of them through a schedule."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -11,8 +11,8 @@ from bayesnet_fl.sampling.placement import Placement
 from bayesnet_fl.sampling.program import Block, Orders, Pace, Sampler, Schedule, Walker
 from bayesnet_fl.sampling.transitions.randomness import Randomness
 
-# A block is kept small in memory, and short enough for the time limit and Ctrl-C to act soon.
-LARGEST_BLOCK, BLOCK_NUMBERS, BLOCK_STEPS = 32, 2**18, 1024
+# A block is kept small in memory.
+LARGEST_BLOCK, BLOCK_NUMBERS = 32, 2**18
 
 
 @dataclass
@@ -28,9 +28,14 @@ class Chain:
     def at(cls, position: np.ndarray, step_size: float, rng: np.random.Generator) -> "Chain":
         return cls(position, step_size, rng.integers(2**32, size=2, dtype=np.uint32))
 
-    def randomness(self, shape: tuple[int, ...]) -> Randomness:
-        """For the block that starts here."""
-        return Randomness.draw(np.random.default_rng([*self.key, self.moves]), shape)
+    def randomness(self, size: int, legs: int) -> Randomness:
+        """For the next `size` moves. A move's share is the same wherever its block starts."""
+        page, row = divmod(self.moves, size)
+        pages = [
+            Randomness.draw(np.random.default_rng([*self.key, page + later]), (size, legs))
+            for later in range(1 + bool(row))
+        ]
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[row : row + size], *pages)
 
     def fork(self, *label: int) -> "Chain":
         """A chain at the same place, with a random stream of its own for each label."""
@@ -46,6 +51,14 @@ class Log(Protocol):
     def add(self, block: Block) -> None: ...
 
 
+class Timekeeper(Protocol):
+    def allows(self, steps: float) -> int:
+        """How many moves of this many steps may be made next; 0 to pause."""
+
+    def hears(self, moves: int, steps: float) -> None:
+        """A block has ended, with this many moves of all chains, and steps of each."""
+
+
 def follow(
     sampler: Sampler,
     chains: Sequence[Chain],
@@ -53,24 +66,25 @@ def follow(
     logs: Sequence[Log],
     pace: Pace,
     placement: Placement,
-    may_go_on: Callable[[int], bool],
+    timekeeper: Timekeeper,
 ) -> None:
     """Move chains in lockstep, from where their logs end.
 
-    `may_go_on` hears of the moves in each block. A block starts from the positions alone and its
-    length does not depend on the clock, so pausing between blocks changes no draw.
+    A block starts from the positions alone, and where it ends changes no draw. So the clock may
+    decide its length.
     """
     size = min(max(BLOCK_NUMBERS // sampler.target.size, 1), LARGEST_BLOCK)
-    shape = size, sampler.observer.most_legs(sampler.target)
+    legs = sampler.observer.most_legs(sampler.target)
     walkers = placement.gather([Walker(c.position, np.float64(c.step_size)) for c in chains])
-    while True:
-        done, shortest = logs[0].moves, float(np.min(walkers.step_size))
+    while (done := logs[0].moves) < len(schedules[0].gain):
+        step_size = schedules[0].step_size[done] or float(np.min(walkers.step_size))
         steps = np.clip(
-            sampler.transition.steps(shortest) * pace.stretch, 1, max(pace.most_steps, 1)
+            sampler.transition.steps(step_size) * pace.stretch, 1, max(pace.most_steps, 1)
         )
-        count = min(len(schedules[0].gain) - done, size, max(int(BLOCK_STEPS / steps), 1))
+        if not (count := min(len(schedules[0].gain) - done, size, timekeeper.allows(steps))):
+            break
         orders = [
-            Orders(_window(schedule, done, count, size), chain.randomness(shape))
+            Orders(_window(schedule, done, count, size), chain.randomness(size, legs))
             for chain, schedule in zip(chains, schedules, strict=True)
         ]
         tilts = np.concatenate([own.schedule.tilt for own in orders])
@@ -79,8 +93,7 @@ def follow(
         for chain, log, block in zip(chains, logs, blocks, strict=True):
             chain.moves += count
             log.add(block)
-        if not may_go_on(count * len(chains)) or done + count == len(schedules[0].gain):
-            break
+        timekeeper.hears(count * len(chains), count * steps)
     for chain, walker in zip(chains, placement.scatter(walkers), strict=True):
         chain.position, chain.step_size = walker.position, float(walker.step_size)
 

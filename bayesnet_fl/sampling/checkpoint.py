@@ -15,7 +15,7 @@ from bayesnet_fl.sampling.chain import Chain
 from bayesnet_fl.sampling.logs import Trace, Window
 from bayesnet_fl.sampling.run_state import Modes, RunState
 
-FORMAT, FORMAT_VERSION = "bayesnet-fl checkpoint", 1
+FORMAT, FORMAT_VERSION = "bayesnet-fl checkpoint", 2
 _LISTS = {"chains": Chain, "windows": Window, "traces": Trace}
 
 

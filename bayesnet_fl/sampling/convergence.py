@@ -5,7 +5,10 @@ NumPyro's vectorised pieces because they run on every test point while sampling 
 Draws have shape (chains, draws, …) throughout.
 """
 
-from collections.abc import Iterator
+import math
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +16,8 @@ from numpyro.diagnostics import effective_sample_size, gelman_rubin
 from scipy.special import ndtri
 
 FEWEST_DRAWS = 4
-BLOCK_NUMBERS = 2**20
+# Few enough to stay in the processor's cache.
+BLOCK_NUMBERS = 2**17
 
 
 class Mixing(NamedTuple):
@@ -28,23 +32,26 @@ UNMIXED = Mixing(np.inf, 0.0)
 
 def mixing(*quantities: np.ndarray) -> Mixing:
     """Judge all quantities, but for those that never vary, such as an odd network's f(0)."""
-    r_hats, sizes = [], []
-    for draws in quantities:
-        if draws.shape[1] < FEWEST_DRAWS or not np.isfinite(draws).all():
-            return UNMIXED
-        for block in _column_blocks(draws):
-            halves = _split(block[..., np.ptp(block, axis=(0, 1)) > 0])
-            if halves.size == 0:
-                continue
-            if not np.ptp(halves, axis=1).any(axis=0).all():
-                return UNMIXED
-            bulk = _normal_scores(halves)
-            folded = _normal_scores(np.abs(halves - np.median(halves, axis=(0, 1))))
-            # Two values, equally far from their median, fold into one.
-            with np.errstate(divide="ignore", invalid="ignore"):
-                r_hats.append(np.fmax(gelman_rubin(bulk), gelman_rubin(folded)).max())
-            sizes.append(_ess(bulk).min())
-    return Mixing(float(max(r_hats)), float(min(sizes))) if sizes else UNMIXED
+    return worst(own for draws in quantities for own in _by_block(draws))
+
+
+def by_name(quantities: Mapping[str, np.ndarray]) -> dict[str, Mixing]:
+    """Judge each quantity that varies."""
+    blocks = {name: _by_block(draws) for name, draws in quantities.items()}
+    return {name: worst(own) for name, own in blocks.items() if own}
+
+
+def worst(parts: Iterable[Mixing]) -> Mixing:
+    r_hats, sizes = zip(*list(parts) or [UNMIXED], strict=True)
+    return Mixing(max(r_hats), min(sizes))
+
+
+@cache
+def seconds_per_number() -> float:
+    """What judging takes on this machine, so that a time limit can allow for it."""
+    draws, started = np.random.default_rng(0).random((4, 500, 16)), time.perf_counter()
+    mixing(draws)
+    return (time.perf_counter() - started) / draws.size
 
 
 def mean_error(draws: np.ndarray) -> np.ndarray:
@@ -61,8 +68,28 @@ def mean_error(draws: np.ndarray) -> np.ndarray:
     return np.concatenate(errors).reshape(draws.shape[2:])
 
 
+def _by_block(draws: np.ndarray) -> list[Mixing]:
+    if draws.size and (draws.shape[1] < FEWEST_DRAWS or not np.isfinite(draws).all()):
+        return [UNMIXED]
+    return [own for own in map(_of_block, _column_blocks(draws)) if own]
+
+
+def _of_block(block: np.ndarray) -> Mixing | None:
+    halves = _split(block[..., np.ptp(block, axis=(0, 1)) > 0])
+    if halves.size == 0:
+        return None
+    if not np.ptp(halves, axis=1).any(axis=0).all():
+        return UNMIXED
+    bulk = _normal_scores(halves)
+    folded = _normal_scores(np.abs(halves - np.median(halves, axis=(0, 1))))
+    # Two values, equally far from their median, fold into one.
+    with np.errstate(divide="ignore", invalid="ignore"):
+        r_hat = np.fmax(gelman_rubin(bulk), gelman_rubin(folded)).max()
+    return Mixing(float(r_hat), float(_ess(bulk).min()))
+
+
 def _column_blocks(draws: np.ndarray) -> Iterator[np.ndarray]:
-    columns = draws.reshape(*draws.shape[:2], -1)
+    columns = draws.reshape(*draws.shape[:2], math.prod(draws.shape[2:]))
     size = max(1, BLOCK_NUMBERS // (draws.shape[0] * draws.shape[1]))
     for start in range(0, columns.shape[2], size):
         yield columns[..., start : start + size].astype(float)

@@ -6,16 +6,18 @@ ratio combines the two. They also bracket ln Z, so a path that is too fast canno
 """
 
 import math
-import time
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from jax import Array
 from scipy.ndimage import uniform_filter1d
 from scipy.optimize import brentq
-from scipy.special import expit
+from scipy.special import expit, logsumexp
 
+from bayesnet_fl.deadline import Deadline
 from bayesnet_fl.fit import ConvergenceWarning, Estimate
 from bayesnet_fl.fit.estimates import Effort
 from bayesnet_fl.fit.problem import Problem
@@ -27,7 +29,7 @@ from bayesnet_fl.sampling.network_target import NetworkTarget
 from bayesnet_fl.sampling.program import Pace, Sampler, Schedule
 from bayesnet_fl.sampling.progress import progress_bar
 from bayesnet_fl.sampling.run_state import Modes, RunState
-from bayesnet_fl.sampling.target import Tilt, log_density
+from bayesnet_fl.sampling.target import Tilt, jit_for_target, log_density
 from bayesnet_fl.sampling.team import Team
 from bayesnet_fl.sampling.warmup import WarmupPlan, warm_up
 
@@ -83,17 +85,16 @@ class Works(NamedTuple):
 
 @double_precision()
 def anneal(problem: Problem, effort: Effort, seed: int) -> Estimate:
-    span = input_span(problem)
+    deadline, span = Deadline(effort.max_seconds), input_span(problem)
     sampler, run = network_sampler(problem, span), RunState()
-    scales = starting_scales(problem, span, CHAINS, seed)
+    scales = starting_scales(problem, span, CHAINS, seed, deadline)
     with one_blas_thread, progress_bar(None) as progress:
-        team = Team(progress)
+        team = Team(progress, deadline)
         plan = WarmupPlan(moves=sampler.transition.WARMUP_MOVES, extend=True)
         typed = warm_up(sampler, scales, plan, seed, run, team)
         annealer = _Annealer(typed, run.chains, team, np.random.default_rng([seed, 3]))
-        deadline = time.perf_counter() + effort.max_seconds
-        value, se, problem_found = _estimate(annealer, scales, effort.target_se, deadline)
-    if run.modes is not Modes.ONE:
+        value, se, problem_found = _estimate(annealer, scales, effort.target_se)
+    if run.modes is Modes.SEVERAL:
         problem_found = "The posterior has separate modes, whose weights may be wrong."
     if problem_found:
         message = f"`log_evidence` did not converge. {problem_found}"
@@ -102,28 +103,33 @@ def anneal(problem: Problem, effort: Effort, seed: int) -> Estimate:
 
 
 def _estimate(
-    annealer: "_Annealer", scales: np.ndarray, target_se: float, deadline: float
+    annealer: "_Annealer", scales: np.ndarray, target_se: float
 ) -> tuple[float, float, str]:
     """ln Z, its error, and what went wrong, if anything."""
-    route = _choose_route(annealer, scales, deadline)
-    # Fresh passes, since those that chose the route were selected for agreeing.
-    works = annealer.passes(route, CHAINS)
-    while True:
-        value, se = bennett(works)
-        if len(works.forward) >= FEWEST_PASSES and se < min(target_se, LARGEST_TRUSTED_ERROR):
-            return value, se, ""
-        if annealer.gradients > MOST_GRADIENTS or time.perf_counter() > deadline:
-            lower, upper = works.forward.mean(), works.backward.mean()
-            trouble = (
-                "It stopped at its limit on time or gradients, with ln p(y | X) probably within "
-                f"{abs(value - lower):.3g} below and {abs(upper - value):.3g} above the estimate."
-            )
-            return value, max(se, float(upper - lower) / 2), trouble
-        more = annealer.passes(route, CHAINS)
-        works = Works(*map(np.concatenate, zip(works, more, strict=True)))
+    works = None
+    with suppress(_OutOfTime):
+        route = _choose_route(annealer, scales)
+        # Fresh passes, since those that chose the route were selected for agreeing.
+        works = annealer.passes(route, CHAINS)
+        while annealer.gradients <= MOST_GRADIENTS:
+            value, se = bennett(works)
+            if len(works.forward) >= FEWEST_PASSES and se < min(target_se, LARGEST_TRUSTED_ERROR):
+                return value, se, ""
+            more = annealer.passes(route, CHAINS)
+            works = Works(*map(np.concatenate, zip(works, more, strict=True)))
+    stopped = "It stopped at its limit on time or gradients"
+    if not (works := works or annealer.latest):
+        trouble = f"{stopped}, before any pass had ended. The estimate is probably far too low."
+        return annealer.mean_over_prior(), math.inf, trouble
+    (value, se), lower, upper = bennett(works), works.forward.mean(), works.backward.mean()
+    trouble = (
+        f"{stopped}, with ln p(y | X) probably within {abs(value - lower):.3g} below and "
+        f"{abs(upper - value):.3g} above the estimate."
+    )
+    return value, max(se, float(upper - lower) / 2), trouble
 
 
-def _choose_route(annealer: "_Annealer", scales: np.ndarray, deadline: float) -> Route:
+def _choose_route(annealer: "_Annealer", scales: np.ndarray) -> Route:
     """Lengthen the route until both directions agree, or enough passes could not be afforded.
 
     Under the true prior, the mass may jump to another mode at some power, and no pass follows it
@@ -132,7 +138,7 @@ def _choose_route(annealer: "_Annealer", scales: np.ndarray, deadline: float) ->
     other_scales = [scales.max() ** 0.5, scales.max(), scales.min()]
     route = annealer.survey(1.0)
     works = annealer.passes(route, FIRST_PASSES)
-    while works.gap > LARGEST_GAP and time.perf_counter() < deadline:
+    while works.gap > LARGEST_GAP:
         affordable = (MOST_GRADIENTS - annealer.gradients) / (
             3 * FEWEST_PASSES * annealer.pass_cost
         )
@@ -163,6 +169,15 @@ def bennett(works: Works) -> tuple[float, float]:
     return value, math.sqrt(variance / len(works.forward))
 
 
+@jit_for_target
+def log_likelihood(target: NetworkTarget, position: Array) -> Array:
+    return target.evaluate(position).log_likelihood
+
+
+class _OutOfTime(Exception):
+    pass
+
+
 @dataclass
 class _Annealer:
     """Makes passes. `chains` stay in the posterior, and copies of them start the backward ones."""
@@ -173,6 +188,15 @@ class _Annealer:
     rng: np.random.Generator
     gradients: int = 0
     pass_cost: float = 0.0
+    latest: Works | None = None
+
+    def mean_over_prior(self) -> float:
+        """ln Z from a few draws of the prior, for want of time."""
+        target, dtype = self.sampler.target, self.chains[0].position.dtype
+        with self.team.deadline.compiling():
+            draws = self._prior_draws(CHAINS).astype(dtype)
+            values = [float(log_likelihood(target, draw)) for draw in draws]
+        return float(logsumexp(values, b=1 / len(values)))
 
     def survey(self, scale: float, moves: int = PILOT_MOVES) -> Route:
         """A route that raises the power under a prior of this `scale`, then brings that to 1.
@@ -182,7 +206,7 @@ class _Annealer:
         target = self.sampler.target
         stretch = scale ** (np.arange(target.size) < target.normal_size)
         draws = (stretch * self._prior_draws(16)).astype(self.chains[0].position.dtype)
-        spread = np.ptp([float(log_density(target, draw)) for draw in draws])
+        spread = np.ptp([log_density(target, draw) for draw in draws])
         least_power = 0.1 / max(np.nan_to_num(spread, nan=1e12, posinf=1e12), 1)
         shrinking = np.linspace(1, 0, PILOT_MOVES // 2 + 1)[1:] if scale != 1 else np.zeros(0)
         log_power = np.append(np.linspace(np.log(least_power), 0, PILOT_MOVES), 0 * shrinking)
@@ -209,9 +233,10 @@ class _Annealer:
                 "The likelihood is not finite at a draw from the prior, so there is no path to "
                 "anneal along. Use narrower hyperpriors, or more `noise`."
             )
-        return Works(
+        self.latest = Works(
             np.sum(forward, axis=1), np.sum(backward, axis=1), np.array(forward + backward)
         )
+        return self.latest
 
     def _prior_draws(self, count: int) -> np.ndarray:
         assert isinstance(self.sampler.target, NetworkTarget)
@@ -224,5 +249,7 @@ class _Annealer:
     def _follow(self, chains: list[Chain], schedule: Schedule) -> list[Path]:
         paths = [Path() for _ in chains]
         self.team.follow(self.sampler, chains, [schedule] * len(chains), paths, Pace())
+        if self.team.out_of_time:
+            raise _OutOfTime
         self.gradients += sum(path.gradients + path.moves for path in paths)
         return paths

@@ -49,8 +49,10 @@ class Window(Path):
             return
         positions, gradients = (np.array(v, float) for v in (block.positions, block.gradients))
         gradients[:, : self.normal_size] -= positions[:, : self.normal_size]
-        sums = np.array([(rows**n).sum(axis=0) for rows in (positions, gradients) for n in (1, 2)])
-        self.sums = sums + self.sums if self.sums.size else sums
+        # Move by move, so that the rounding does not depend on where blocks end.
+        for position, gradient in zip(positions, gradients, strict=True):
+            terms = np.array([position, position**2, gradient, gradient**2])
+            self.sums = terms + self.sums if self.sums.size else terms
 
 
 @dataclass

@@ -4,15 +4,17 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from bayesnet_fl.checks import as_count, as_positive, as_seed, as_time_limit, check_choice
-from bayesnet_fl.sampling.driver import Goal
+from bayesnet_fl.checks import as_count, as_positive, as_seed, check_choice
+from bayesnet_fl.sampling.precision import Precision
 from bayesnet_fl.sampling.run import Settings
 from bayesnet_fl.sampling.transitions.base import Transition
 from bayesnet_fl.sampling.transitions.direct import Direct
 from bayesnet_fl.sampling.transitions.general import Mala, Mclmc, Nuts
 from bayesnet_fl.sampling.transitions.langevin import Langevin
 from bayesnet_fl.sampling.transitions.split_hmc import SplitTrajectory
+from bayesnet_fl.sampling.verdict import Goal
 from bayesnet_fl.sampling.warmup import WarmupPlan
 
 _KINDS: tuple[type[Transition], ...] = (SplitTrajectory, Nuts, Mala, Mclmc, Langevin, Direct)
@@ -29,8 +31,7 @@ def checked_settings(
     warmup: Any,
     draws: Any,
     target_ess: Any,
-    max_seconds: Any,
-    dtype: Any,
+    precisions: tuple[Precision, ...],
     seed: Any,
     progress: bool | None,
     step_size: Any,
@@ -46,7 +47,7 @@ def checked_settings(
         warmup=WarmupPlan(
             moves=default_warmup if warmup is None else as_count("warmup", warmup, 0),
             extend=warmup is None,
-            dtype=_checked_dtype("float64" if dtype is None and method == "nuts" else dtype),
+            precisions=precisions,
             step_size=None if step_size is None else as_positive("step_size", step_size),
         ),
         goal=Goal(
@@ -57,17 +58,37 @@ def checked_settings(
             recycle=draws is None,
         ),
         seed=as_seed(seed),
-        max_seconds=as_time_limit(max_seconds),
         progress=progress,
     )
 
 
-def _checked_dtype(dtype: Any) -> np.dtype | None:
+def checked_precisions(
+    dtype: DTypeLike | None, layer_dtype: DTypeLike | None = None, *, mix: bool
+) -> tuple[Precision, ...]:
+    """Those that the arguments leave open. `mix` tells whether the target has a Gram matrix."""
+    gram = dtype_name("dtype", dtype)
+    layers = dtype_name("layer_dtype", layer_dtype) or gram
+    choices = tuple(
+        precision
+        for precision in Precision
+        if gram in (None, precision.gram.name)
+        and layers in (None, precision.layers.name)
+        and (mix or precision is not Precision.MIXED)
+    )
+    if not choices:
+        raise ValueError(
+            f"`layer_dtype` is {layers} and `dtype` {gram}. They can differ only as float32 and "
+            "float64, where the readout is integrated out. Leave `layer_dtype` out."
+        )
+    return choices
+
+
+def dtype_name(argument: str, dtype: DTypeLike | None) -> str | None:
     if dtype is None:
         return None
     try:
         name = np.dtype(dtype).name
     except TypeError:
-        name = dtype
-    check_choice("dtype", name, ("float32", "float64"))
-    return np.dtype(name)
+        name = str(dtype)
+    check_choice(argument, name, ("float32", "float64"))
+    return name

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
+from numpy.typing import DTypeLike
 from numpyro import handlers
 from numpyro.infer import init_to_feasible
 from numpyro.infer.util import constrain_fn, potential_energy
@@ -122,7 +123,7 @@ class ModelTarget(Target):
     def programs(self) -> dict[Any, Any]:
         return self.call.programs
 
-    def astype(self, dtype: Any) -> Self:
+    def astype(self, dtype: DTypeLike, *, mixed: bool = False) -> Self:
         return self  # The arguments follow the position's precision.
 
     def evaluate(self, position: Array) -> Evaluation:
@@ -181,7 +182,7 @@ class ModelTarget(Target):
         for _ in range(MOST_STARTING_TRIES * count):
             normals, uniforms = rng.standard_normal(self.size), rng.uniform(-1, 1, self.size)
             start = self.start_from(normals, uniforms, spread)
-            if np.isfinite(float(log_density(self, start))):
+            if np.isfinite(log_density(self, start)):
                 starts.append(start)
             if len(starts) == count:
                 return np.array(starts)

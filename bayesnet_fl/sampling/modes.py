@@ -8,6 +8,7 @@ across the gap, and the work that it does weighs one side against the other (Jar
 import numpy as np
 from scipy.integrate import cumulative_trapezoid
 
+from bayesnet_fl.deadline import Deadline
 from bayesnet_fl.sampling.chain import Chain
 from bayesnet_fl.sampling.logs import Path
 from bayesnet_fl.sampling.program import Pace, Sampler, Schedule
@@ -23,16 +24,23 @@ DECISIVE = 8.0
 CROSSING_MOVES = (800, 3200)
 
 
-def starting_scales(target: Target, depth: int, chains: int, seed: int) -> np.ndarray:
+def starting_scales(
+    target: Target, depth: int, chains: int, seed: int, deadline: Deadline
+) -> np.ndarray:
     """A factor on the weights for each chain: 1, a large one, a small one, then others between.
 
     The range takes in the factor at which a prior draw explains the labels best. `target` is a
     collapsed one, in float64, whose output grows as that factor to the power `depth`.
     """
     scales = np.clip(np.geomspace(1e-3, 1e6, 28) ** (1 / depth), 1 / 30, 30)
-    draw = target.starts(1, np.random.default_rng([seed, 1]))[0]
-    is_normal = np.arange(target.size) < target.normal_size
-    fits = np.array([float(log_density(target, scale**is_normal * draw)) for scale in scales])
+    with deadline.compiling():
+        draw = target.starts(1, np.random.default_rng([seed, 1]))[0]
+        log_density(target, draw)
+    is_normal, fits = np.arange(target.size) < target.normal_size, np.full(len(scales), -np.inf)
+    for index in np.argsort(np.abs(np.log(scales))):
+        fits[index] = log_density(target, scales[index] ** is_normal * draw)
+        if deadline.has_passed:
+            break
     fits = np.where(np.isfinite(fits), fits, -np.inf)
     # Saturating activations gain a little from any increase; go no further than is worth it.
     good = scales[fits >= fits.max() - 1 - 0.05 * abs(fits.max())]

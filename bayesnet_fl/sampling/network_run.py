@@ -1,12 +1,12 @@
 """Setting a run up for a network, and turning its positions into weights."""
 
 import math
-import time
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 import numpy as np
 
+from bayesnet_fl.deadline import Deadline
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.memory import check_memory
 from bayesnet_fl.networks import Network
@@ -66,20 +66,20 @@ def run_network(
     X_test: np.ndarray | None,
     method: str,
     settings: Settings,
+    deadline: Deadline,
     *,
     batch_size: int | None = None,
     weight: float = 1.0,
     checkpoint: Checkpoint | None = None,
 ) -> tuple[Run, KeptWeights]:
     """Sample the posterior, with the exponent `weight` on the likelihood."""
-    started = time.perf_counter()
     _check_size(problem, X_test, settings)
     span = input_span(problem, method)
     sampler = network_sampler(problem, span, X_test, method, batch_size, weight)
     scales = np.ones(settings.warmup_chains)
     if settings.warmup.moves >= 3 and method != "direct":
-        scales = starting_scales(problem, span, settings.warmup_chains, settings.seed)
-    run = run_chains(sampler, scales, settings, started, checkpoint)
+        scales = starting_scales(problem, span, settings.warmup_chains, settings.seed, deadline)
+    run = run_chains(sampler, scales, settings, deadline, checkpoint)
     assert isinstance(sampler.target, NetworkTarget)
     return run, KeptWeights(sampler.target, span, run, settings.seed)
 
@@ -124,10 +124,14 @@ def can_tabulate(problem: Problem) -> bool:
     return True
 
 
-def starting_scales(problem: Problem, span: InputSpan, chains: int, seed: int) -> np.ndarray:
+def starting_scales(
+    problem: Problem, span: InputSpan, chains: int, seed: int, deadline: Deadline
+) -> np.ndarray:
     net = problem.net.replace(weight_prior="normal")
     target = NetworkTarget.of(net, span.inputs, problem.label_matrix, collapsed=True)
-    return modes.starting_scales(target, net.unrolled_depth(problem.X.shape), chains, seed)
+    return modes.starting_scales(
+        target, net.unrolled_depth(problem.X.shape), chains, seed, deadline
+    )
 
 
 @double_precision()

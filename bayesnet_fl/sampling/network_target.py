@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import DTypeLike
 from numpyro.distributions import biject_to
 
 from bayesnet_fl.gaussian.readout import ReadoutPosterior
@@ -40,6 +41,7 @@ class NetworkTarget(Target):
 
     Attributes:
         weight: Exponent on the likelihood.
+        mixed: Whether the Gram matrix is in float64, whatever the layers are in.
     """
 
     net: Network
@@ -47,6 +49,7 @@ class NetworkTarget(Target):
     y: Array
     weight: float
     collapsed: bool = field(metadata=STATIC)
+    mixed: bool = field(default=False, metadata=STATIC)
 
     @classmethod
     def of(
@@ -63,9 +66,9 @@ class NetworkTarget(Target):
         )
         return target.astype(float)
 
-    def astype(self, dtype: Any) -> Self:
+    def astype(self, dtype: DTypeLike, *, mixed: bool = False) -> Self:
         X, y = (jax.device_put(np.asarray(values, dtype)) for values in (self.X, self.y))
-        return replace(self, X=X, y=y)
+        return replace(self, X=X, y=y, mixed=mixed)
 
     def starts(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Weights from the prior; variances the median of three, as its tails can be wild.
@@ -134,7 +137,8 @@ class NetworkTarget(Target):
     def conditional(self, position: Array) -> Conditional:
         net = self.net.given(self.variances(position))
         *earlier, last = activity(net, self.sites(position), self.X)
-        readout = ReadoutPosterior.of(readout_features(net, last), self.y, net.noise)
+        F = readout_features(net, last)
+        readout = ReadoutPosterior.of(F, self.y, net.noise, np.float64 if self.mixed else None)
         return Conditional(readout, [jnp.mean(layer**2) for layer in earlier])
 
     def minibatch(self, key: Array, size: int) -> Self:

@@ -1,6 +1,7 @@
 """What is recorded of each draw of a network."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ from jax import Array
 
 from bayesnet_fl.gaussian.fixed_readout import FixedReadout
 from bayesnet_fl.networks.finite import features, readout_weights
+from bayesnet_fl.sampling.convergence import mean_error
 from bayesnet_fl.sampling.network_target import NetworkTarget
 from bayesnet_fl.sampling.program import Observer
 from bayesnet_fl.sampling.transitions.base import State
@@ -25,6 +27,7 @@ MOST_PREDICTIONS_PER_MOVE = 600
 # A gradient costs about as much as predicting this many test points per training point.
 TEST_POINTS_PER_GRADIENT = 2.0
 LARGEST_OBSERVING_SHARE = 0.25
+ROWS_FOR_ERROR = 64
 
 
 @jax.tree_util.register_dataclass
@@ -53,10 +56,25 @@ class NetworkObserver(Observer):
         tests = 0 if self.test_inputs is None else len(self.test_inputs)
         return tests / (TEST_POINTS_PER_GRADIENT * len(target.X) * LARGEST_OBSERVING_SHARE)
 
-    def monitored(self, target: NetworkTarget) -> tuple[str, ...]:
+    def monitored(self, target: NetworkTarget) -> dict[str, str]:
         sampled_readout = () if target.collapsed else ("readout_norm",)
         predictions = () if self.test_inputs is None else ("f_mean",)
-        return *MONITORS, *target.net.hyperpriors, *sampled_readout, *predictions
+        names = *MONITORS, *target.net.hyperpriors, *sampled_readout, *predictions
+        return {name: name for name in names}
+
+    def monitored_numbers(self, target: NetworkTarget) -> int:
+        tests = 0 if self.test_inputs is None else len(self.test_inputs)
+        return len(MONITORS) + tests * target.y.shape[1]
+
+    def error_share(self, target: NetworkTarget, records: Mapping[str, np.ndarray]) -> float | None:
+        """The root mean square over some of the test inputs. The deviation is a label's."""
+        if self.test_inputs is None:
+            return None
+        rows = slice(None, None, math.ceil(len(self.test_inputs) / ROWS_FOR_ERROR))
+        means, variances = records["f_mean"][:, :, rows], records["f_var"][:, :, rows, None]
+        noise = np.mean(records.get("noise", target.net.noise))
+        spread = means.var(axis=(0, 1)) + variances.mean(axis=(0, 1)) + noise
+        return float(np.sqrt(np.mean(mean_error(means) ** 2 / spread)))
 
     def __call__(self, target: NetworkTarget, state: State, key: Array) -> dict[str, Array]:
         variances, weights = target.variances(state.position), target.sites(state.position)
@@ -90,14 +108,19 @@ class NetworkObserver(Observer):
         if not target.collapsed and net.is_gaussian:
             record["unbiased_loss"] = readout.expected_loss()
         if self.test_inputs is None:
-            return record
+            return _astype(record, y.dtype)
 
         outside = normals[count:].reshape(outside_shape)
         weights[net.INPUT_SITE] = jnp.concatenate([inside, outside], axis=-2)
         F_test = features(net, weights, self.test_inputs)
         posterior = readout if net.is_gaussian else FixedReadout(readout.F, y, net.noise, w)
-        return record | {
+        record |= {
             "f": F_test @ w,
             "f_mean": F_test @ posterior.mean,
             "f_var": posterior.variance(F_test),
         }
+        return _astype(record, y.dtype)
+
+
+def _astype(record: dict[str, Array], dtype: np.dtype) -> dict[str, Array]:
+    return {name: values.astype(dtype) for name, values in record.items()}

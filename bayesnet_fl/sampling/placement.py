@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from bayesnet_fl.runtime import known_options
 from bayesnet_fl.sampling import program
 from bayesnet_fl.sampling.program import Block, Orders, Pace, Sampler, Walker
 
@@ -63,9 +64,12 @@ class Threaded:
         pace: Pace,
         count: int,
     ) -> tuple[Walker, list[Block]]:
-        advance = sampler.target.compiled(program.advance, compiler_options=_cpu_options())
+        # XLA leaves the widest registers unused unless asked.
+        options = known_options(xla_cpu_prefer_vector_width=512)
+        advance = sampler.target.compiled(program.advance, compiler_options=options)
         walker, block = advance(sampler, walkers, orders[0], retilt, pace, count)
-        rows = jax.tree.map(lambda column: np.asarray(column)[:count], block)
+        positions, gradients = (np.asarray(v)[:count] for v in (block.positions, block.gradients))
+        rows = block.unpacked(np.s_[:count])._replace(positions=positions, gradients=gradients)
         return jax.tree.map(np.asarray, walker), [rows]
 
 
@@ -93,9 +97,8 @@ class Batched:
     ) -> tuple[Walker, list[Block]]:
         advance = sampler.target.compiled(_advance_all(_mesh(len(orders))))
         walkers, block = advance(sampler, walkers, _stacked(orders), retilt, pace, count)
-        small = jax.device_get(block._replace(positions=None, gradients=None))
         return walkers, [
-            jax.tree.map(lambda column, chain=chain: column[chain, :count], small)._replace(
+            block.unpacked(np.s_[chain, :count])._replace(
                 positions=_OnDevice(block.positions, chain, count),
                 gradients=_OnDevice(block.gradients, chain, count),
             )
@@ -111,17 +114,6 @@ class _OnDevice:
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         return np.array(np.asarray(self._rows[self._chain])[: self._count], dtype, copy=copy)
-
-
-@cache
-def _cpu_options() -> dict[str, Any]:
-    # XLA leaves the widest registers unused unless asked, but its options come and go.
-    options = {"xla_cpu_prefer_vector_width": 512}
-    try:
-        jax.jit(lambda: 0, compiler_options=options).lower().compile()
-    except jax.errors.JaxRuntimeError:
-        return {}
-    return options
 
 
 @cache

@@ -5,14 +5,17 @@ are arguments, so warm-up and sampling need a single compilation.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from bayesnet_fl.sampling.packing import Packed
+from bayesnet_fl.sampling.precision import Precision
 from bayesnet_fl.sampling.target import Target, Tilt
 from bayesnet_fl.sampling.transitions.base import Setting, State, Transition
 from bayesnet_fl.sampling.transitions.randomness import RECORDING, Randomness
@@ -27,8 +30,16 @@ class Observer(ABC):
     def __call__(self, target: Any, state: State, key: Array) -> dict[str, Array]: ...
 
     @abstractmethod
-    def monitored(self, target: Any) -> tuple[str, ...]:
-        """The records that must mix."""
+    def monitored(self, target: Any) -> dict[str, str]:
+        """The records that must mix, each under the name that users know it by."""
+
+    @abstractmethod
+    def monitored_numbers(self, target: Any) -> int:
+        """About how many numbers those hold, in one draw."""
+
+    def error_share(self, target: Any, records: Mapping[str, np.ndarray]) -> float | None:
+        """The Monte Carlo error of a predicted mean over the predictive deviation, if known."""
+        return None
 
     def astype(self, dtype: Any) -> Self:
         return self
@@ -50,10 +61,11 @@ class Sampler(NamedTuple):
     observer: Observer
     frequency: Any
 
-    def astype(self, dtype: Any) -> "Sampler":
+    def in_precision(self, precision: Precision) -> "Sampler":
+        dtype = precision.layers
         frequency = jax.device_put(np.asarray(self.frequency, dtype))
-        target, observer = self.target.astype(dtype), self.observer.astype(dtype)
-        return Sampler(target, self.transition, observer, frequency)
+        target = self.target.astype(dtype, mixed=precision is Precision.MIXED)
+        return Sampler(target, self.transition, self.observer.astype(dtype), frequency)
 
 
 class Schedule(NamedTuple):
@@ -120,63 +132,105 @@ class Block(NamedTuple):
     gradients: Any
 
 
+class PackedBlock(NamedTuple):
+    """A `Block` as the program writes it. `numbers` holds its first three fields."""
+
+    numbers: Array
+    records: Packed
+    positions: Array
+    gradients: Array
+
+    def unpacked(self, rows: slice | tuple[int, slice]) -> Block:
+        """These rows, on the host, but without their positions and gradients."""
+        records = self.records.unpacked()
+        before, after, step_sizes = np.asarray(self.numbers)[rows].T
+        own = {name: values[rows] for name, values in records.items()}
+        return Block(before, after, step_sizes, own, None, None)
+
+
+_AT_REST = Pace(most_steps=1)
+_Moved = tuple[State, Array, PackedBlock]
+_Loop = tuple[Array, Array, State, Array, PackedBlock]
+_Flying = tuple[object, State, Array, Packed]
+Tree = TypeVar("Tree")
+
+
 def advance(
     sampler: Sampler, walker: Walker, orders: Orders, retilt: Array, pace: Pace, count: int
-) -> tuple[Walker, Block]:
+) -> tuple[Walker, PackedBlock]:
     """Make the first `count` moves of `orders`. `retilt` marks the first, and each new tilt."""
     target, transition, _, frequency = sampler
 
-    def move(index: Array, carry: tuple[State, Array]) -> Any:
+    @jax.jit  # So that it is traced once, not twice.
+    def move(index: Array, is_stale: Array, state: State, own_step: Array) -> _Moved:
         (gain, tilt, given_step), random = _row(orders, index)
-        start = jax.lax.cond(
-            retilt[index],
-            lambda: transition.state_at(target, tilt, carry[0].position),
-            lambda: carry[0],
-        )
-        step_size = jnp.where(given_step > 0, given_step, carry[1])
-        setting = Setting(target, tilt, frequency, step_size)
-        end, slack, records = _legs(sampler, setting, start, random, pace)
+        step_size = jnp.where(given_step > 0, given_step, own_step)
+        if transition.EVALUATES_AT_REST:
+            # A move of no length is sure to beat this, and so spares a second copy of the gradient.
+            start = state._replace(logdensity=jnp.where(is_stale, -jnp.inf, state.logdensity))
+        else:
+            start = transition.state_at(target, tilt, state.position)
+        setting = Setting(target, tilt, frequency, jnp.where(is_stale, 0, step_size))
+        own_pace = jax.tree.map(partial(jnp.where, is_stale), _AT_REST, pace)
+        end, slack, records = _legs(sampler, setting, start, random, own_pace)
         # Under a flat likelihood every move is accepted, and the step would grow for ever.
         tuned = jnp.clip(step_size * jnp.exp(gain * slack), SMALLEST_STEP, transition.LARGEST_STEP)
-        row = start.logdensity, end.logdensity, step_size, records
-        carry = end, jnp.where(gain > 0, tuned, step_size)
-        return carry, Block(*row, end.position, end.logdensity_grad)
+        next_step = jnp.where(is_stale, own_step, jnp.where(gain > 0, tuned, step_size))
+        numbers = jnp.stack([start.logdensity, end.logdensity, step_size])
+        return end, next_step, PackedBlock(numbers, records, end.position, end.logdensity_grad)
+
+    def is_stale_at(index: Array) -> Array:
+        return retilt[index] & transition.EVALUATES_AT_REST
+
+    def step(loop: _Loop) -> _Loop:
+        index, is_stale, state, step_size, block = loop
+        state, step_size, row = move(index, is_stale, state, step_size)
+        # The row of a move at rest is overwritten by the real one, which comes next.
+        block = _with_row(block, index, row)
+        index = jnp.where(is_stale, index, index + 1)
+        return index, ~is_stale & is_stale_at(index), state, step_size, block
 
     any_tilt = _row(orders.schedule.tilt, 0)
     unknown = _zeros(jax.eval_shape(transition.state_at, target, any_tilt, walker.position))
-    first = unknown._replace(position=walker.position), jnp.asarray(walker.step_size, float)
-    (state, step_size), block = _scan_first(count, len(retilt), move, first)
+    state, zero = unknown._replace(position=walker.position), jnp.zeros((), int)
+    first = zero, is_stale_at(zero), state, jnp.asarray(walker.step_size, float)
+    empty = _zeros(jax.eval_shape(move, *first)[2], len(retilt))
+    *_, state, step_size, block = jax.lax.while_loop(
+        lambda loop: loop[0] < count, step, (*first, empty)
+    )
     return Walker(state.position, step_size), block
 
 
-def _legs(sampler: Sampler, setting: Setting, start: State, random: Randomness, pace: Pace) -> Any:
+def _legs(
+    sampler: Sampler, setting: Setting, start: State, random: Randomness, pace: Pace
+) -> tuple[State, Array, Packed]:
     target, transition, observer, _ = sampler
     steps = jnp.round(transition.steps(setting.step_size) * pace.stretch / pace.legs)
     steps = jnp.minimum(jnp.maximum(steps, 1), pace.most_steps // pace.legs).astype(int)
-    observe = jax.jit(lambda draw, own: observer(target, draw, own.stream(RECORDING)))
+    observe = jax.jit(lambda draw, own: Packed.of(observer(target, draw, own.stream(RECORDING))))
     blank = _zeros(jax.eval_shape(observe, start, _row(random, 0)))
 
-    def leg(index: Array, carry: Any) -> Any:
+    @jax.jit
+    def leg(index: Array, flight: object) -> tuple[object, State, Array, Packed]:
         own = _row(random, index)
-        flight, draw, move = transition.leg(setting, start, carry[0], own, steps)
+        flight, draw, move = transition.leg(setting, start, flight, own, steps)
         record = jax.lax.cond(pace.observing, observe, lambda *_: blank, draw, own)
-        return (flight, draw, jnp.asarray(move.slack, float)), record | move.statistics
+        return flight, draw, jnp.asarray(move.slack, float), record + Packed.of(move.statistics)
 
-    first = transition.launch(setting, start, _row(random, 0)), start, jnp.zeros(())
-    (_, end, slack), records = _scan_first(pace.legs, observer.most_legs(target), leg, first)
-    return end, slack, records
+    def step(index: Array, loop: _Flying) -> _Flying:
+        flight, draw, slack, record = leg(index, loop[0])
+        return flight, draw, slack, _with_row(loop[3], index, record)
+
+    flight, zero = transition.launch(setting, start, _row(random, 0)), jnp.zeros((), int)
+    empty = _zeros(jax.eval_shape(leg, zero, flight)[3], observer.most_legs(target))
+    return jax.lax.fori_loop(zero, pace.legs, step, (flight, start, jnp.zeros(()), empty))[1:]
 
 
-def _scan_first(count: Any, size: int, body: Callable[[Any, Any], Any], carry: Any) -> Any:
-    """Like a scan over range(size) that stops at `count`. One compilation serves every count."""
-    body = jax.jit(body)  # So that it is traced once, not twice.
+def _with_row(table: Tree, index: Array, row: Tree) -> Tree:
+    def put(column: Array, value: Array) -> Array:
+        return jax.lax.dynamic_update_index_in_dim(column, value, index, 0)
 
-    def step(index: Any, state: Any) -> Any:
-        carry, output = body(index, state[0])
-        return carry, jax.tree.map(lambda done, new: done.at[index].set(new), state[1], output)
-
-    outputs = _zeros(jax.eval_shape(body, jnp.zeros((), int), carry)[1], size)
-    return jax.lax.fori_loop(jnp.zeros((), int), count, step, (carry, outputs))
+    return jax.tree.map(put, table, row)
 
 
 def _row(table: Any, index: Any) -> Any:

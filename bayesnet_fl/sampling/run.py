@@ -6,14 +6,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from bayesnet_fl.deadline import Deadline
 from bayesnet_fl.fit import Diagnostics
 from bayesnet_fl.runtime import make_room_for_programs, one_blas_thread
 from bayesnet_fl.sampling import driver
 from bayesnet_fl.sampling.checkpoint import Checkpoint
+from bayesnet_fl.sampling.precision import Precision
 from bayesnet_fl.sampling.program import Sampler
 from bayesnet_fl.sampling.progress import progress_bar
 from bayesnet_fl.sampling.run_state import Modes, RunState
 from bayesnet_fl.sampling.team import Team
+from bayesnet_fl.sampling.verdict import Goal
 from bayesnet_fl.sampling.warmup import WarmupPlan, warm_up
 
 WEIGHT_BUDGET_BYTES = 256e6
@@ -26,15 +29,16 @@ class Settings:
     Attributes:
         keep: The most positions to keep, over all chains.
         budgeted_size: If not 0, fewer are kept if this many numbers each would exceed the budget.
+        closing_steps: What the caller will then do with them all, as a number of gradients.
     """
 
     chains: int
     warmup: WarmupPlan
-    goal: driver.Goal
+    goal: Goal
     seed: int
     keep: int = 0
     budgeted_size: int = 0
-    max_seconds: float = math.inf
+    closing_steps: float = 0.0
     progress: bool | None = None
 
     @property
@@ -50,7 +54,7 @@ class Run:
     records: dict[str, np.ndarray]
     positions: list[np.ndarray]
     diagnostics: Diagnostics
-    dtype: str
+    precision: Precision
     step_size: float
 
     def remarking(self, *messages: str) -> "Run":
@@ -62,7 +66,7 @@ def run_chains(
     sampler: Sampler,
     scales: np.ndarray,
     settings: Settings,
-    started: float,
+    deadline: Deadline,
     checkpoint: Checkpoint | None = None,
 ) -> Run:
     """Call it under `double_precision`, with a sampler in float64.
@@ -71,24 +75,23 @@ def run_chains(
         sampler: What to sample, and how.
         scales: The starting scale of each chain in warm-up.
         settings: For how long.
-        started: When the caller began, since its preparations count as warm-up.
+        deadline: Set when the caller began, since its preparations count as warm-up.
         checkpoint: Where to resume from, and save to.
     """
     make_room_for_programs()
     run = RunState() if checkpoint is None else checkpoint.state
     with one_blas_thread, progress_bar(settings.progress) as progress:
-        team = Team(progress, time.perf_counter() + settings.max_seconds / 2)
-        team.save = None if checkpoint is None else checkpoint.save
+        team = Team(progress, deadline, None if checkpoint is None else checkpoint.save)
+        team.hold_back(deadline.seconds / 2 if math.isfinite(deadline.seconds) else 0.0)
         sampler = warm_up(sampler, scales, settings.warmup, settings.seed, run, team)
         del run.chains[settings.chains :]
-        team.compile(sampler, run.chains)
         keep = settings.keep
         if settings.budgeted_size:
             affordable = WEIGHT_BUDGET_BYTES / (settings.budgeted_size * run.dtype.itemsize)
             keep = min(keep, int(affordable))
 
         warmed = time.perf_counter()
-        team.deadline += settings.max_seconds / 2
+        team.hold_back(min(settings.closing_steps * team.step_seconds, deadline.seconds / 4))
         draws = driver.draw(sampler, settings.goal, keep // settings.chains, run, team)
 
     problems, remarks = _findings(run, draws)
@@ -103,9 +106,9 @@ def run_chains(
         ess=draws.mixing.ess,
         divergences=int(draws.records["diverging"].sum()),
         messages=(*problems, *remarks),
-        seconds={"warmup": warmed - started, "sampling": time.perf_counter() - warmed},
+        seconds={"warmup": warmed - deadline.started, "sampling": time.perf_counter() - warmed},
     )
-    return Run(draws.records, draws.positions, diagnostics, run.dtype.name, run.step_size)
+    return Run(draws.records, draws.positions, diagnostics, run.precision, run.step_size)
 
 
 def _findings(run: RunState, draws: driver.Draws) -> tuple[list[str], list[str]]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesnet_fl.sampling.chain import Chain
 from bayesnet_fl.sampling.logs import Trace, Window
+from bayesnet_fl.sampling.precision import Precision
 
 
 class Modes(Enum):
@@ -26,6 +27,7 @@ class RunState:
         windows: The logs of the current stage.
         levels: The log densities in the stage before, (chains, moves).
         modes: None until warm-up is over.
+        mixed: Whether the Gram matrix is in float64, though the positions are in float32.
         too_coarse: Whether float32, which the user asked for, proved too coarse.
         wanted: The moves per chain at which the current round of sampling ends.
     """
@@ -36,6 +38,7 @@ class RunState:
     windows: list[Window] = field(default_factory=list)
     levels: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
     modes: Modes | None = None
+    mixed: bool = False
     too_coarse: bool = False
     traces: list[Trace] = field(default_factory=list)
     wanted: int = 0
@@ -43,6 +46,18 @@ class RunState:
     @property
     def dtype(self) -> np.dtype:
         return self.chains[0].position.dtype
+
+    @property
+    def precision(self) -> Precision:
+        if self.mixed:
+            return Precision.MIXED
+        return Precision.SINGLE if self.dtype == np.float32 else Precision.DOUBLE
+
+    @precision.setter
+    def precision(self, precision: Precision) -> None:
+        self.mixed = precision is Precision.MIXED
+        for chain in self.chains:
+            chain.position = chain.position.astype(precision.layers)
 
     @property
     def step_size(self) -> float:

@@ -27,6 +27,8 @@ from bayesnet_fl.sampling.convergence import mean_error, mixing
 from bayesnet_fl.sampling.observables import MONITORS
 from bayesnet_fl.sampling.transitions.base import STATISTICS
 
+AUTOMATIC_OPTIONS = ("method", "dtype", "step_size", "layer_dtype")
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class SampledFit(Fit):
@@ -36,7 +38,7 @@ class SampledFit(Fit):
         records: What was recorded of every draw, (chains, draws, …).
         weights: The kept draws, (chains, kept, …), by site of `net.model`.
         X_test: The inputs whose predictions are in `records`; it has no rows if there are none.
-        automatic: Whether the options `method`, `dtype` and `step_size` were left to the sampler.
+        automatic: Whether each of the `AUTOMATIC_OPTIONS` was left to the sampler.
     """
 
     KIND = "sample"
@@ -100,7 +102,7 @@ class SampledFit(Fit):
         from bayesnet_fl.sampling.api import sample  # Late, since it imports this class.
 
         options, inputs = dict(self.options), as_inputs("X", X)
-        for name in compress(("method", "dtype", "step_size"), self.automatic):
+        for name in compress(AUTOMATIC_OPTIONS, self.automatic):
             options.pop(name, None)
         if (options.get("batch_size") or 0) > len(inputs):
             del options["batch_size"]

@@ -11,8 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import DTypeLike
 
 from bayesnet_fl.networks.finite import Shapes
+from bayesnet_fl.runtime import quick_compilation
 
 STATIC = {"static": True}
 _SHARED_PROGRAMS: dict[Any, Any] = {}
@@ -66,8 +68,8 @@ class Target(ABC):
     def evaluate(self, position: Array) -> Evaluation: ...
 
     @abstractmethod
-    def astype(self, dtype: Any) -> Self:
-        """The same target, for positions of this precision."""
+    def astype(self, dtype: DTypeLike, *, mixed: bool = False) -> Self:
+        """The same target for positions of this type; if `mixed`, with a float64 Gram matrix."""
 
     @abstractmethod
     def starts(self, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -135,6 +137,11 @@ def jit_for_target(function: Callable[..., Any]) -> Callable[..., Any]:
     return wraps(function)(lambda target, *others: target.compiled(function)(target, *others))
 
 
-@jit_for_target
-def log_density(target: Target, position: Array) -> Array:
-    return target.tilted(position, Tilt())[0]
+def log_density(target: Target, position: np.ndarray) -> float:
+    """For checks and starting points."""
+    return float(target.compiled(_untilted, compiler_options=quick_compilation())(target, position))
+
+
+def _untilted(target: Target, position: Array) -> Array:
+    log_likelihood, log_prior, _ = target.evaluate(position)
+    return log_likelihood.astype(float) + log_prior

@@ -1,15 +1,14 @@
 """Running chains side by side, until a deadline or an interruption."""
 
-import math
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from bayesnet_fl.deadline import Deadline
 from bayesnet_fl.runtime import double_precision
 from bayesnet_fl.sampling import placement
 from bayesnet_fl.sampling.chain import Chain, Log, follow
@@ -19,35 +18,62 @@ from bayesnet_fl.sampling.progress import Progress
 
 # Chains pause for a checkpoint this often, or less often if saving takes over 5% of the time.
 SECONDS_BETWEEN_SAVES, LARGEST_SAVING_SHARE = 5.0, 0.05
+# Blocks are this short, so that the time limit and Ctrl-C act soon.
+BLOCK_SECONDS = 0.2
+# A move is not begun if it would end more than this after the deadline.
+GRACE_SECONDS = 0.5
 
 
 @dataclass
 class Team:
-    """`save`, if there is one, is called now and then while all chains rest, and on Ctrl-C."""
+    """Moves chains for as long as the `deadline` allows.
+
+    Attributes:
+        save: If there is one, it is called now and then while all chains rest, and on Ctrl-C.
+        reserve: Seconds to leave for what follows.
+        reserve_per_move: What each move of a chain adds to that.
+        step_seconds: The wall time of a step, as lately measured.
+    """
 
     progress: Progress
-    deadline: float = math.inf
+    deadline: Deadline = field(default_factory=Deadline)
     save: Callable[[], None] | None = None
+    reserve: float = 0.0
+    reserve_per_move: float = 0.0
+    step_seconds: float = 0.0
     _placement: placement.Placement = field(default_factory=placement.choose)
     _interrupted: threading.Event = field(default_factory=threading.Event)
     _next_save: float = field(default_factory=lambda: time.perf_counter() + SECONDS_BETWEEN_SAVES)
+    _move_was_too_long: bool = False
+
+    @property
+    def seconds_left(self) -> float:
+        return self.deadline.left - self.reserve
 
     @property
     def out_of_time(self) -> bool:
-        return self._interrupted.is_set() or time.perf_counter() > self.deadline
+        return self._interrupted.is_set() or self._move_was_too_long or self.seconds_left < 0
 
-    @contextmanager
-    def clock_stopped(self) -> Iterator[None]:
-        stopped = time.perf_counter()
-        yield
-        self.deadline += time.perf_counter() - stopped
+    def hold_back(self, seconds: float, per_move: float = 0.0) -> None:
+        """Begin a phase that must leave this much time."""
+        self.reserve, self.reserve_per_move, self._move_was_too_long = seconds, per_move, False
 
     def compile(self, sampler: Sampler, chains: Sequence[Chain]) -> None:
-        """Leave compilation out of the time limit, so that a first call is like any other."""
-        group = [replace(chain) for chain in chains[self._placement.groups(len(chains))[0]]]
-        nothing, logs = [Schedule.of(np.zeros(0))] * len(group), [Path() for _ in group]
-        with self.clock_stopped():
-            follow(sampler, group, nothing, logs, Pace(), self._placement, lambda _: False)
+        """Compile with the clock stopped, and then time a step, on copies of the chains."""
+        groups = self._placement.groups(len(chains))
+
+        def one_step() -> None:
+            copies = [replace(chain) for chain in chains[groups[0]]]
+            schedules, logs = [Schedule.of(np.zeros(1))] * len(copies), [Path() for _ in copies]
+            pace = Pace(most_steps=1)
+            follow(sampler, copies, schedules, logs, pace, self._placement, _Untimed())
+
+        with self.deadline.compiling():
+            one_step()
+        started = time.perf_counter()
+        one_step()
+        # That took two gradients. At worst, all groups will share one core.
+        self.step_seconds = (time.perf_counter() - started) / 2 * len(groups)
 
     def follow(
         self,
@@ -56,18 +82,17 @@ class Team:
         schedules: Sequence[Schedule],
         logs: Sequence[Log],
         pace: Pace,
+        *,
+        at_any_cost: bool = False,
     ) -> None:
-        """Take each chain through the rest of its schedule. Late or not, it makes one block."""
-
-        def may_go_on(moves: int) -> bool:
-            self.progress.advance(moves)
-            return not (self.out_of_time or self._is_save_due())
+        """Take each chain through the rest of its schedule, or as far as the time allows."""
 
         # JAX's precision is a setting of the thread, so each worker has to enter it again.
         @double_precision()
         def work(group: slice) -> None:
             arguments = chains[group], schedules[group], logs[group]
-            follow(sampler, *arguments, pace, self._placement, may_go_on)
+            timekeeper = _Untimed() if at_any_cost else _Shift(self)
+            follow(sampler, *arguments, pace, self._placement, timekeeper)
 
         while groups := [
             group
@@ -79,6 +104,11 @@ class Team:
                 self.save_now()
             if self.out_of_time:
                 return
+
+    def stop_saving(self) -> None:
+        """A later call should go on from here, not from moves that the clock has altered."""
+        self.save_now()
+        self.save = None
 
     def save_now(self) -> None:
         if self.save is not None:
@@ -104,3 +134,37 @@ class Team:
                 if not any(future.exception() for future in futures):
                     self.save_now()
                 raise
+
+
+class _Shift:
+    """One thread's timekeeper, from one pause to the next. Late or not, it allows a short block."""
+
+    def __init__(self, team: Team) -> None:
+        self._team, self._has_moved, self._started = team, False, 0.0
+
+    def allows(self, steps: float) -> int:
+        team, self._started = self._team, time.perf_counter()
+        if self._has_moved and (team.out_of_time or team._is_save_due()):
+            return 0
+        seconds = max(steps * team.step_seconds, 1e-9)
+        if seconds > max(team.seconds_left, 0) + GRACE_SECONDS:
+            team._move_was_too_long = True
+            return 0
+        return max(int(BLOCK_SECONDS / seconds), 1)
+
+    def hears(self, moves: int, steps: float) -> None:
+        team, self._has_moved = self._team, True
+        # Slow to fall, since a thread runs faster while others rest.
+        team.step_seconds = max(
+            (time.perf_counter() - self._started) / steps, team.step_seconds / 2
+        )
+        team.reserve += moves * team.reserve_per_move
+        team.progress.advance(moves)
+
+
+class _Untimed:
+    def allows(self, steps: float) -> int:
+        return 1
+
+    def hears(self, moves: int, steps: float) -> None:
+        pass

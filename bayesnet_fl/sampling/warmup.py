@@ -9,9 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesnet_fl.sampling import frequencies, modes, precision
+from bayesnet_fl.sampling import frequencies, modes
 from bayesnet_fl.sampling.chain import Chain
 from bayesnet_fl.sampling.logs import Window
+from bayesnet_fl.sampling.precision import (
+    Precision,
+    fastest_accurate,
+    largest_error,
+    rounding_error,
+)
 from bayesnet_fl.sampling.program import MOST_STEPS, Pace, Sampler, Schedule
 from bayesnet_fl.sampling.run_state import Modes, RunState
 from bayesnet_fl.sampling.target import Tilt, log_density
@@ -25,6 +31,8 @@ ANNEALING_STEPS = 32
 MOST_EXTRA_WINDOWS = 10
 SHORTEST_TELLING_WINDOW = 10
 SETTLING_WINDOW = 30
+# In nats: the rounding error that mixed precision may have until annealing is over.
+ERROR_TO_START = 1.0
 # The steps per trajectory over which a target's `frequency_profile` is faded out.
 FADING_STEPS = (14, 20)
 
@@ -35,14 +43,14 @@ class WarmupPlan:
     Attributes:
         moves: Per chain.
         extend: Whether to go on while the chains drift.
-        dtype: None for float32, unless it proves too coarse.
+        precisions: To choose from. The run takes the first that is not too coarse.
         step_size: None to tune it.
         adapt: Whether to estimate the frequencies.
     """
 
     moves: int
     extend: bool
-    dtype: np.dtype | None = None
+    precisions: tuple[Precision, ...] = tuple(Precision)
     step_size: float | None = None
     adapt: bool = True
 
@@ -65,40 +73,44 @@ def warm_up(
     `sampler` is in float64. The result is in the run's precision, with its frequencies.
     """
 
-    def is_too_coarse(positions: list[np.ndarray]) -> bool:
-        with team.clock_stopped():
-            return precision.is_too_coarse(sampler.target, positions)
+    def widen() -> bool:
+        """Whether the run's precision had become too coarse, and has given way to a wider one."""
+        before = run.precision
+        if not team.out_of_time:
+            choices = plan.precisions[plan.precisions.index(before) :]
+            run.precision = fastest_accurate(choices, is_accurate)
+        return run.precision is not before
 
-    def must_widen() -> bool:
-        """Whether the run is in float32 by our choice, and that has become too coarse."""
-        if plan.dtype is not None or run.dtype != np.float32:
-            return False
-        return is_too_coarse([chain.position for chain in run.chains])
+    def is_accurate(precision: Precision) -> bool:
+        positions = [chain.position for chain in run.chains]
+        error = rounding_error(sampler.target, positions, precision, team.deadline)
+        if run.stage <= 1 and precision is not Precision.SINGLE:
+            # The misfit, and its error with it, is far larger than it will be in the posterior.
+            return error < ERROR_TO_START
+        steps = sampler.transition.steps(run.step_size) if sampler.transition.BALLISTIC else 1
+        return error <= largest_error(steps if run.stage else 1)
 
     if not run.chains:
         rng = np.random.default_rng(seed)
-        starts, dtype = sampler.target.starts(len(scales), rng), plan.dtype
-        with team.clock_stopped():
-            _check_finite(float(log_density(sampler.target, starts[0])))
-        if dtype is None:
-            dtype = np.dtype("float64" if is_too_coarse(list(starts[:2])) else "float32")
+        with team.deadline.compiling():
+            starts = sampler.target.starts(len(scales), rng)
+            _check_finite(log_density(sampler.target, starts[0]))
         step_size = plan.step_size or sampler.transition.FIRST_STEP
-        run.chains = [Chain.at(position.astype(dtype), step_size, rng) for position in starts]
+        run.chains = [Chain.at(position, step_size, rng) for position in starts]
         run.frequency, run.stage, run.windows = np.asarray(sampler.frequency), 0, []
+        run.precision = fastest_accurate(plan.precisions, is_accurate)
     while True:
-        typed = sampler._replace(frequency=run.frequency).astype(run.dtype)
+        typed = sampler._replace(frequency=run.frequency).in_precision(run.precision)
+        team.compile(typed, run.chains)
         if run.modes is not None:
             return typed
-        team.compile(typed, run.chains)
-        found = _run_stages(typed, scales, plan, run, team, must_widen)
-        if found is None or must_widen():
+        found = _run_stages(typed, scales, plan, run, team, widen)
+        if found is None or widen():
             # The chains keep what they have reached, and tune again from the end of annealing.
-            for chain in run.chains:
-                chain.position = chain.position.astype(np.float64)
             run.stage, run.windows = min(run.stage, 1), []
         else:
-            is_forced = plan.dtype == np.float32
-            run.too_coarse = is_forced and is_too_coarse([chain.position for chain in run.chains])
+            is_forced = run.precision is plan.precisions[-1] and not team.out_of_time
+            run.too_coarse = is_forced and not is_accurate(run.precision)
             run.modes, run.windows = found, []
 
 
@@ -137,13 +149,13 @@ def _run_stages(
     plan: WarmupPlan,
     run: RunState,
     team: Team,
-    must_widen: Callable[[], bool],
+    widen: Callable[[], bool],
 ) -> Modes | None:
-    """What warm-up found, or None if it stopped for the precision to be widened."""
+    """What warm-up found, or None if it stopped because the precision was widened."""
     stages, chains = _stages(sampler.transition, plan), run.chains
     while run.stage < len(stages):
         stage = stages[run.stage]
-        sampler = sampler._replace(frequency=run.frequency).astype(run.dtype)
+        sampler = sampler._replace(frequency=run.frequency).in_precision(run.precision)
         gain = stage.gain * (plan.step_size is None)
         schedules = [Schedule.of(gain, Tilt(scale**stage.annealing)) for scale in scales]
         run.windows = run.windows or [
@@ -163,14 +175,14 @@ def _run_stages(
             _pool_steps(chains)
         elif team.out_of_time:
             return _cut_short(team)
-        elif must_widen():
+        elif widen():
             return None
 
     if sampler.transition.INDEPENDENT:
         return Modes.ONE
     if plan.moves // 3 < SHORTEST_TELLING_WINDOW:
         return Modes.UNCHECKED
-    sampler = sampler._replace(frequency=run.frequency).astype(run.dtype)
+    sampler = sampler._replace(frequency=run.frequency).in_precision(run.precision)
     found, survivors = modes.leave_false_modes(sampler, chains, run.levels, team)
     if found is Modes.UNCHECKED:
         return _cut_short(team)
@@ -180,8 +192,7 @@ def _run_stages(
 
 def _cut_short(team: Team) -> Modes:
     """A later call should finish this warm-up, not build on draws that are made without it."""
-    team.save_now()
-    team.save = None
+    team.stop_saving()
     return Modes.UNCHECKED
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpyro.distributions import LogUniform
 
 from bayesnet_fl.data import Data
 from bayesnet_fl.experiment import defaults, report
@@ -32,6 +33,8 @@ FITTERS: dict[str, Callable[..., Fit]] = {
     "exact": exact,
 }
 SEEDED = ("sample", "adaptation", "mean_field")
+# Of the labels' power, for a tuned or inferred noise. Stored cells were computed with these.
+LEAST_NOISE, MOST_NOISE = 1e-3, 10.0
 
 
 class Outcome(NamedTuple):
@@ -53,7 +56,7 @@ def compute(cell: Cell, save_fits: bool) -> Outcome:
     with one_blas_thread:
         try:
             problem = Problem.checked(cell.net, data.X, data.y, any_scale=True)
-            tuned = maximise_evidence(problem, cell.to_tune, defaults.LEAST_TUNED_NOISE)
+            tuned = maximise_evidence(problem, cell.to_tune, LEAST_NOISE)
         except Exception as error:
             return failure(cell, error)
         net = tuned.net.replace(noise=_noise_prior(cell)) if cell.infer_noise else tuned.net
@@ -100,8 +103,9 @@ def _fit_and_measure(
     return measured, [str(warning.message) for warning in caught]
 
 
-def _noise_prior(cell: Cell) -> Any:
-    return defaults.noise_prior(1.0 if cell.standardize else float(np.mean(cell.rows.data.y**2)))
+def _noise_prior(cell: Cell) -> LogUniform:
+    power = 1.0 if cell.standardize else float(np.mean(cell.rows.data.y**2))
+    return LogUniform(power * LEAST_NOISE, power * MOST_NOISE)
 
 
 def _failed(error: BaseException) -> dict[str, Any]:

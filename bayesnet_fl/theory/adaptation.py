@@ -1,10 +1,10 @@
 """Kernel adaptation (Seroussi, Naveh and Ringel, 2023; Helias et al., 2026, ch. 9)."""
 
-import time
 import warnings
 from typing import Any
 
 from bayesnet_fl.checks import as_seed, as_time_limit
+from bayesnet_fl.deadline import Deadline
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.fit.diagnostics import OUTSIDE_ASSUMPTIONS
 from bayesnet_fl.fit.problem import Problem
@@ -46,20 +46,20 @@ def kernel_adaptation(
         order: 2 to stop at the second cumulant, for an MLP with one hidden layer; by default,
             the full form.
         seed: Of the random neurons.
-        max_seconds: Limits the full form's sampling of them, as it does for `sample`.
+        max_seconds: Time limit, not counting compilation. A fit that it cuts short warns.
     """
-    started = time.perf_counter()
-    problem, seed, limit = Problem.checked(net, X, y), as_seed(seed), as_time_limit(max_seconds)
+    deadline = Deadline(as_time_limit(max_seconds))
+    problem, seed = Problem.checked(net, X, y), as_seed(seed)
     net.check_gaussian("Kernel adaptation")
     _check_order(order, net)
     is_linear = is_linear_mlp(net)
     fit: Fit
-    if order is not None:
-        fit = adapt_linear_second_order(problem) if is_linear else adapt_second_order(problem, seed)
-    elif not is_linear:
-        fit = adapt_particles(problem, seed, limit)
+    if not is_linear:
+        fit = (adapt_particles if order is None else adapt_second_order)(problem, seed, deadline)
+    elif order is not None:
+        fit = adapt_linear_second_order(problem, deadline)
     else:
-        fit = adapt_linear(problem) if len(net.widths) == 1 else adapt_deep_linear(problem)
+        fit = (adapt_linear if len(net.widths) == 1 else adapt_deep_linear)(problem, deadline)
     fit.diagnostics.warn_if_unconverged("kernel_adaptation")
 
     remarks, rank = [], min(problem.X.shape) if is_linear else len(problem.X)
@@ -69,9 +69,9 @@ def kernel_adaptation(
             f"{OUTSIDE_ASSUMPTIONS} far more neurons ({min(net.widths)}) than {what} ({rank})."
         )
         warnings.warn(remarks[0], stacklevel=2)
-    seconds = None if max_seconds is None else limit
+    seconds = None if max_seconds is None else deadline.seconds
     fit = annotated(fit, *remarks, order=order and 2, seed=seed, max_seconds=seconds)
-    return finished(fit, started)
+    return finished(fit, deadline.started)
 
 
 def _check_order(order: Any, net: Network) -> None:

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from bayesnet_fl.deadline import Deadline
 from bayesnet_fl.fit.estimates import KernelEstimate
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.gaussian.ascent import climb
@@ -21,7 +22,7 @@ from bayesnet_fl.gaussian.scale import ScalePosterior
 from bayesnet_fl.networks import Network
 from bayesnet_fl.theory.adaptation_linear import input_features, training_span
 from bayesnet_fl.theory.adapted_fit import AdaptedFit
-from bayesnet_fl.theory.kernel_fit import solved
+from bayesnet_fl.theory.kernel_fit import solved, stopped_short
 from bayesnet_fl.theory.scaling_fits import scale_spectrum
 
 
@@ -52,7 +53,7 @@ class DeepLinearAdaptationFit(AdaptedFit):
         return np.hstack([adapted, outside])
 
 
-def adapt_deep_linear(problem: Problem) -> DeepLinearAdaptationFit:
+def adapt_deep_linear(problem: Problem, deadline: Deadline) -> DeepLinearAdaptationFit:
     net = problem.net
     basis, inside = training_span(problem)
     depth, size = len(net.widths), inside.shape[1] + len(net.widths) - 1
@@ -64,15 +65,20 @@ def adapt_deep_linear(problem: Problem) -> DeepLinearAdaptationFit:
         value, gradient = _action(problem, inside, units * variables)
         return value, units * gradient
 
-    ends = [climb(action, np.zeros((depth, size, size)))]
+    ends = [climb(action, np.zeros((depth, size, size)), deadline=deadline)]
     for log_u in _far_scales(problem):
+        if deadline.has_passed:
+            break
+        start = log_u[:, None, None] / 2 * np.eye(size) / units
         with suppress(ValueError):  # At such a start the kernel may be singular to rounding.
-            ends.append(climb(action, log_u[:, None, None] / 2 * np.eye(size) / units))
+            ends.append(climb(action, start, deadline=deadline))
     variables, converged = max(ends, key=lambda end: action(end[0])[0] + 1e-6 * end[1])
-    messages = [] if converged else ["The search stopped short of a maximum of the action."]
+    # A start that was not tried may lead to a higher maximum.
+    converged &= not deadline.has_passed
+    trouble = "The search stopped short of a maximum of the action."
     return DeepLinearAdaptationFit(
         problem=problem,
-        diagnostics=solved(*messages, converged=converged),
+        diagnostics=solved() if converged else stopped_short(trouble, deadline),
         basis=basis,
         transforms=_triangles(units * variables),
     )

@@ -13,12 +13,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import orth
 
+from bayesnet_fl.deadline import Deadline
 from bayesnet_fl.fit import Diagnostics
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.gaussian.process import GaussianProcess
 from bayesnet_fl.networks import Network
 from bayesnet_fl.theory.adapted_fit import AdaptedFit
-from bayesnet_fl.theory.kernel_fit import solved
+from bayesnet_fl.theory.kernel_fit import solved, stopped_short
 
 TOLERANCE, MOST_ITERATIONS = 1e-9, 2000
 
@@ -46,13 +47,14 @@ class LinearAdaptationFit(AdaptedFit):
 
 def adapt_linear(
     problem: Problem,
+    deadline: Deadline,
     kind: type[LinearAdaptationFit] = LinearAdaptationFit,
     mean_field: bool = False,
 ) -> LinearAdaptationFit:
     """In the `mean_field`, B is aaᵀ alone."""
     basis, inside = training_span(problem)
     E = np.sqrt(problem.net.readout_gain) * inside
-    covariance, diagnostics = _climb(problem, E, 0 if mean_field else problem.outputs)
+    covariance, diagnostics = _climb(problem, E, 0 if mean_field else problem.outputs, deadline)
     return kind(problem=problem, diagnostics=diagnostics, basis=basis, covariance=covariance)
 
 
@@ -64,7 +66,9 @@ def training_span(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     return basis, features @ basis
 
 
-def _climb(problem: Problem, E: np.ndarray, outputs: int) -> tuple[np.ndarray, Diagnostics]:
+def _climb(
+    problem: Problem, E: np.ndarray, outputs: int, deadline: Deadline
+) -> tuple[np.ndarray, Diagnostics]:
     """Repeatedly maximise a lower bound that touches the action.
 
     With m = SEᵀa, the next S solves  S′ (N·I + outputs·EᵀA⁻¹E) S′ = N·S + mmᵀ. It stays positive
@@ -82,7 +86,9 @@ def _climb(problem: Problem, E: np.ndarray, outputs: int) -> tuple[np.ndarray, D
         change = float(np.linalg.norm(S - previous)) / (float(np.linalg.norm(S)) or 1)
         if change < TOLERANCE:
             return S, solved()
-    return S, solved(f"The kernel still changed by {change:.1e} per step.", converged=False)
+        if deadline.has_passed:
+            break
+    return S, stopped_short(f"The kernel still changed by {change:.1e} per step.", deadline)
 
 
 def input_features(net: Network, X: np.ndarray) -> np.ndarray:

@@ -12,12 +12,13 @@ from functools import cached_property
 
 import numpy as np
 
+from bayesnet_fl.deadline import Deadline
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.networks import Network
-from bayesnet_fl.sampling.driver import Goal
 from bayesnet_fl.sampling.kept_weights import BATCHES, Batch, batch_kernels
 from bayesnet_fl.sampling.network_run import hidden_size, run_network
 from bayesnet_fl.sampling.run import WEIGHT_BUDGET_BYTES, Settings
+from bayesnet_fl.sampling.verdict import Goal
 from bayesnet_fl.sampling.warmup import WarmupPlan
 from bayesnet_fl.theory.adapted_fit import BatchedFit
 
@@ -25,6 +26,8 @@ from bayesnet_fl.theory.adapted_fit import BatchedFit
 # gets fewer, since it has M² weights.
 FEWEST_PARTICLES, FEWEST_DEEP_PARTICLES, PARTICLES_PER_POINT = 2000, 400, 6
 MOST_KEPT, MOST_DEEP_WEIGHTS = 64, 10**7
+# A draw's kernels, in float64, take about as long as this many steps.
+STEPS_PER_KEPT_DRAW = 3
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -50,7 +53,7 @@ class ParticleAdaptationFit(BatchedFit):
 def adapt_particles(
     problem: Problem,
     seed: int,
-    max_seconds: float,
+    deadline: Deadline,
     kind: type[ParticleAdaptationFit] = ParticleAdaptationFit,
     mean_field: bool = False,
 ) -> ParticleAdaptationFit:
@@ -69,17 +72,18 @@ def adapt_particles(
             f"and the limit is {MOST_DEEP_WEIGHTS:,}. Use fewer points, more equal widths, or "
             "`bfl.sample`."
         )
+    keep = int(np.clip(WEIGHT_BUDGET_BYTES / (4 * size), BATCHES, MOST_KEPT))
     # Each draw already averages over all particles, so few draws are needed; R-hat's limit allows
     # for their noise.
     settings = Settings(
         chains=2,
         warmup=WarmupPlan(moves=36, extend=True),
         goal=Goal(ess=20, r_hat=1.1, first_moves=32, most_moves=512),
-        keep=int(np.clip(WEIGHT_BUDGET_BYTES / (4 * size), BATCHES, MOST_KEPT)),
+        keep=keep,
         seed=seed,
-        max_seconds=max_seconds,
+        closing_steps=keep * STEPS_PER_KEPT_DRAW,
     )
-    run, particles = run_network(wide, None, "hmc", settings, weight=weight)
+    run, particles = run_network(wide, None, "hmc", settings, deadline, weight=weight)
     return kind(problem=problem, diagnostics=run.diagnostics, particles=dict(particles))
 
 

@@ -14,6 +14,8 @@ import jax
 import numpy as np
 from jax import Array
 
+from bayesnet_fl.deadline import Deadline
+from bayesnet_fl.fit import Diagnostics
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.gaussian.ascent import Action, climb
 from bayesnet_fl.gaussian.process import GaussianProcess
@@ -27,7 +29,7 @@ from bayesnet_fl.theory.adaptation_linear import LinearAdaptationFit, training_s
 from bayesnet_fl.theory.adaptation_particles import widened
 from bayesnet_fl.theory.adapted_fit import BatchedFit
 from bayesnet_fl.theory.infinite_width import kernel_warnings
-from bayesnet_fl.theory.kernel_fit import solved
+from bayesnet_fl.theory.kernel_fit import annotated, solved, stopped_short
 
 # Neurons drawn from the prior, in each batch. Φ is exact, so they only estimate the correction.
 FEWEST_NEURONS, NEURONS_PER_POINT = 1024, 2
@@ -62,7 +64,7 @@ class SecondOrderFit(BatchedFit):
             yield 1 / batches, prior + (first * tilts) @ second.T, diagonal + first**2 @ tilts
 
 
-def adapt_second_order(problem: Problem, seed: int) -> SecondOrderFit:
+def adapt_second_order(problem: Problem, seed: int, deadline: Deadline) -> SecondOrderFit:
     net, X, gain = problem.net, problem.X, problem.net.readout_gain
     neurons = max(FEWEST_NEURONS, NEURONS_PER_POINT * len(X))
     check_memory(
@@ -86,17 +88,13 @@ def adapt_second_order(problem: Problem, seed: int) -> SecondOrderFit:
         pull = gain * unit / (2 * count) * (q - q.mean())
         return process.log_evidence() - variables @ variables / 2, pull - variables
 
-    variables = _solution(action, np.zeros(count))
+    variables, diagnostics = _solution(action, np.zeros(count), deadline)
     tilts = unit * (variables - variables.mean()).reshape(BATCHES, neurons)
-    return SecondOrderFit(
-        problem=problem,
-        diagnostics=solved(*kernel_warnings(problem)),
-        particles=particles,
-        tilts=tilts,
-    )
+    fit = SecondOrderFit(problem=problem, diagnostics=diagnostics, particles=particles, tilts=tilts)
+    return annotated(fit, *kernel_warnings(problem))
 
 
-def adapt_linear_second_order(problem: Problem) -> LinearAdaptationFit:
+def adapt_linear_second_order(problem: Problem, deadline: Deadline) -> LinearAdaptationFit:
     """Wick's theorem gives C = K + KBK/N, so S = I + EᵀBE/N with no draws."""
     net, (basis, inside) = problem.net, training_span(problem)
     E, identity = np.sqrt(net.readout_gain) * inside, np.eye(inside.shape[1])
@@ -111,19 +109,25 @@ def adapt_linear_second_order(problem: Problem) -> LinearAdaptationFit:
         pull = unit / 2 * E.T @ process.sensitivity() @ E
         return process.log_evidence() - np.sum(variables**2) / 2, pull - variables
 
-    S = covariance(_solution(action, np.zeros_like(identity)))
-    return LinearAdaptationFit(problem=problem, diagnostics=solved(), basis=basis, covariance=S)
+    variables, diagnostics = _solution(action, np.zeros_like(identity), deadline)
+    return LinearAdaptationFit(
+        problem=problem, diagnostics=diagnostics, basis=basis, covariance=covariance(variables)
+    )
 
 
-def _solution(action: Action, start: np.ndarray) -> np.ndarray:
-    variables, converged = climb(action, start, MOST_STEPS)
+def _solution(
+    action: Action, start: np.ndarray, deadline: Deadline
+) -> tuple[np.ndarray, Diagnostics]:
+    variables, converged = climb(action, start, MOST_STEPS, deadline)
+    if not converged and deadline.has_passed:
+        return variables, stopped_short("The search had not yet found a solution.", deadline)
     if not converged:
         raise ValueError(
             "`order=2` finds no solution here. Its truncated kernel can lose its positive "
             "definiteness if the network is narrow for its data. Use the full form, "
             "`order=None`, or a wider network."
         )
-    return variables
+    return variables, solved()
 
 
 @double_precision()

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from bayesnet_fl.deadline import Deadline
 from bayesnet_fl.fit import Diagnostics, Fit
 from bayesnet_fl.fit.estimates import KernelEstimate
 from bayesnet_fl.fit.prediction import Mixture
@@ -78,6 +79,11 @@ class KernelFit(Fit):
 def solved(*messages: str, converged: bool = True) -> Diagnostics:
     """The diagnostics of a deterministic solver, whose time `finished` fills in."""
     return Diagnostics(converged=converged, messages=messages, seconds={})
+
+
+def stopped_short(message: str, deadline: Deadline) -> Diagnostics:
+    late = ["It stopped at the time limit."] if deadline.has_passed else []
+    return solved(message, *late, converged=False)
 
 
 def annotated(fit: SomeFit, *remarks: str, **options: Any) -> SomeFit:

@@ -3,13 +3,13 @@
 Its equations are those of kernel adaptation with B = aaᵀ, so it borrows those solvers.
 """
 
-import time
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from bayesnet_fl.checks import as_seed, as_time_limit
+from bayesnet_fl.deadline import Deadline
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.networks import Network
@@ -57,8 +57,8 @@ def mean_field_readout(
     At fixed noise the output shrinks to zero as N grows; let the noise fall as 1/N to prevent that.
     `seed` and `max_seconds` are as for `kernel_adaptation`.
     """
-    started = time.perf_counter()
-    problem, seed, limit = Problem.checked(net, X, y), as_seed(seed), as_time_limit(max_seconds)
+    deadline = Deadline(as_time_limit(max_seconds))
+    problem, seed = Problem.checked(net, X, y), as_seed(seed)
     net.check_gaussian("`mean_field_readout`")
     if net.parameterization != "mean_field" or net.unrolled_depth(problem.X.shape) > 1:
         raise ValueError(
@@ -67,9 +67,11 @@ def mean_field_readout(
         )
     fit: Fit
     if is_linear_mlp(net):
-        fit = adapt_linear(problem, LinearMeanFieldFit, mean_field=True)
+        fit = adapt_linear(problem, deadline, LinearMeanFieldFit, mean_field=True)
     else:
-        fit = adapt_particles(problem, seed, limit, ParticleMeanFieldFit, mean_field=True)
+        fit = adapt_particles(problem, seed, deadline, ParticleMeanFieldFit, mean_field=True)
     fit.diagnostics.warn_if_unconverged("mean_field_readout")
-    seconds = None if max_seconds is None else limit
-    return finished(annotated(fit, VARIANCE_REMARK, seed=seed, max_seconds=seconds), started)
+    seconds = None if max_seconds is None else deadline.seconds
+    return finished(
+        annotated(fit, VARIANCE_REMARK, seed=seed, max_seconds=seconds), deadline.started
+    )

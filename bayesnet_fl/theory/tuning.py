@@ -1,5 +1,6 @@
 """Choosing a network's variances by a theory's evidence."""
 
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -10,9 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.optimize import minimize
+from scipy.optimize import OptimizeResult, minimize
 
-from bayesnet_fl.checks import check_choice
+from bayesnet_fl.checks import as_positive, check_choice
+from bayesnet_fl.deadline import Deadline
 from bayesnet_fl.fit import ConvergenceWarning
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.gaussian.ascent import UNUSABLE
@@ -35,6 +37,8 @@ RANGES = {
 # The evidence often has one peak that calls the labels signal, and one that calls them noise.
 STARTING_NOISES = (0.03, 0.5)
 
+Loss = Callable[[np.ndarray, Problem, tuple[str, ...]], tuple[float, np.ndarray]]
+
 
 @dataclass(frozen=True)
 class Tuned:
@@ -43,7 +47,13 @@ class Tuned:
 
 
 def tune(
-    net: Network, X: Any, y: Any, *, parameters: Sequence[str] | None = None, theory: str = "nngp"
+    net: Network,
+    X: Any,
+    y: Any,
+    *,
+    parameters: Sequence[str] | None = None,
+    theory: str = "nngp",
+    prior_sd: float | None = None,
 ) -> Network:
     """Return the network whose variances give the labels the highest evidence.
 
@@ -57,9 +67,12 @@ def tune(
             the network uses: not one that is 0, nor g_hidden if no weights have it. One that is a
             distribution is always tuned, starting from its median.
         theory: Whose evidence: "nngp", or for one output "scaling", which allows for the width.
+        prior_sd: If given, each tuned ln g has a normal prior of this deviation around the
+            network's own value, and evidence times prior is maximised. The noise has none.
     """
     problem = Problem.checked(net, X, y, hyperpriors=True, any_scale=True)
     check_choice("theory", theory, ("nngp", "scaling"))
+    prior_sd = None if prior_sd is None else as_positive("prior_sd", prior_sd)
     medians = {name: median(prior) for name, prior in net.hyperpriors.items()}
     problem = replace(problem, net=net.replace(**medians))
     if parameters is None:
@@ -76,7 +89,7 @@ def tune(
         final = problem.net.replace(noise=1.0) if "noise" in names else problem.net
         net.check_gaussian("Kernel scaling")
         check_mixable(final, problem.outputs, 'Use `theory="nngp"`.')
-    tuned = maximise_evidence(problem, names, theory=theory)
+    tuned = maximise_evidence(problem, names, theory=theory, prior_sd=prior_sd)
     for message in tuned.messages:
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     return tuned.net
@@ -91,6 +104,8 @@ def maximise_evidence(
     names: Sequence[str],
     least_noise: float = RANGES["noise"][0],
     theory: str = "nngp",
+    prior_sd: float | None = None,
+    deadline: Deadline | None = None,
 ) -> Tuned:
     """L-BFGS-B in the logarithms of `names`. `least_noise` is relative to the labels' power."""
     if not names:
@@ -99,22 +114,35 @@ def maximise_evidence(
     sizes, ranges = _natural_sizes(problem), RANGES | {"noise": (least_noise, RANGES["noise"][1])}
     bounds = np.log([np.multiply(ranges[name], sizes[name]) for name in names])
     starts = [[getattr(problem.net, name) or 0.1 * sizes[name] for name in names]]
+    centres, has_prior = np.log(starts[0]), np.not_equal(names, "noise") & (prior_sd is not None)
+    # Per label, like the losses.
+    stiffness = has_prior / (problem.y.size * (prior_sd or 1) ** 2)
     for noise in STARTING_NOISES:
         start = [sizes[name] * {"noise": noise, "g_bias": 0.1}.get(name, 1) for name in names]
+        start = np.where(has_prior, starts[0], start).tolist()
         if not any(np.allclose(start, other) for other in starts):
             starts.append(start)
 
-    def search(loss: Callable[..., Any], starts: Any, net: Network = problem.net) -> Any:
-        own = replace(problem, net=net)
-        arguments = {"args": (own, tuple(names)), "jac": True, "bounds": bounds, "tol": 1e-10}
-        results = [minimize(loss, np.clip(start, *bounds.T), **arguments) for start in starts]
+    clock = deadline or Deadline()
+
+    def search(loss: Loss, starts: Any, net: Network = problem.net) -> OptimizeResult:
+        def with_prior(logs: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient = loss(logs, replace(problem, net=net), tuple(names))
+            pull = stiffness * (logs - centres)
+            return value + pull @ (logs - centres) / 2, gradient + pull
+
+        if math.isfinite(clock.seconds):
+            with clock.compiling():
+                with_prior(centres)
+        options = {"jac": True, "bounds": bounds, "tol": 1e-10, "callback": clock.stop_search}
+        results = [minimize(with_prior, np.clip(start, *bounds.T), **options) for start in starts]
         return min(results, key=lambda result: result.fun)
 
     with double_precision(), one_blas_thread:
-        logs, phi = np.log(starts), problem.net.phi
-        if phi.rough is not phi:
-            logs = search(_loss, logs, problem.net.replace(activation=phi.rough)).x[None]
-        best = search(_loss, logs)
+        phi = problem.net.phi
+        best = search(_loss, np.log(starts), problem.net.replace(activation=phi.rough))
+        if phi.rough != phi and not clock.has_passed:
+            best = search(_loss, [best.x])
         if theory == "scaling":
             # Its evidence is the NNGP's, smoothed over the kernel's scale, and far dearer.
             best = search(_scaling_loss, [best.x])

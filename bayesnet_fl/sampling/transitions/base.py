@@ -61,6 +61,8 @@ class Transition(ABC):
     COLLAPSED: ClassVar[bool] = True
     # Whether its moves take long strides, so that a few steps make progress from a bad start.
     BALLISTIC: ClassVar[bool] = True
+    # Whether a move with a step of 0 evaluates the target where the chain stands.
+    EVALUATES_AT_REST: ClassVar[bool] = False
     INDEPENDENT: ClassVar[bool] = False
     WARMUP_MOVES: ClassVar[int] = 180
     FIRST_STEP: ClassVar[float] = 0.02

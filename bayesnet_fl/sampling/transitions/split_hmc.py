@@ -38,6 +38,7 @@ class SplitTrajectory(Transition):
     """
 
     NAME = "hmc"
+    EVALUATES_AT_REST = True
     WARMUP_MOVES = 120
 
     def state_at(self, target: Target, tilt: Tilt, position: Array) -> State:
