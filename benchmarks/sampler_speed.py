@@ -1,51 +1,35 @@
-"""`bfl.sample` on its defaults, beside NumPyro's NUTS and BlackJAX's MCLMC.
+"""A whole call of `bfl.sample` on its defaults, beside a peer that is held to the same rule.
 
-    python benchmarks/sampler_speed.py [--tasks ising deep] [--seeds 3]
-    python benchmarks/sampler_speed.py --tasks gpu
+    python benchmarks/sampler_speed.py [DATA_FOLDER] [--tasks ising deep] [--peer mclmc]
 
-Run it on a quiet machine. docs/performance.md gives the method and the figures.
+The tasks yacht, energy and mnist need the folder. Run it on a quiet machine. docs/performance.md
+gives the method and the figures.
 """
 
 import argparse
-import sys
 import time
-from functools import partial
+from pathlib import Path
 
 import jax
 import numpy as np
-from peers import Result, blackjax_mclmc, numpyro_nuts
+from peers import GOAL, Result, blackjax_mclmc, numpyro_nuts, until_converged
 from scipy.stats import gmean
-from tasks import gpu_task, tasks
+from tasks import gpu_task, table_task, tasks
 
 import bayesnet_fl as bfl
-from bayesnet_fl.sampling.convergence import mean_error
+from bayesnet_fl.sampling.convergence import Mixing, mean_error
 
-TARGET_ESS = 400
-# Steps between MCLMC's stored draws: well below the steps that an effective draw takes.
-MCLMC_THINNING = {"ising": 8, "deep": 8, "digits": 8, "stiff": 20, "tabular": 6, "gpu": 20}
-COLUMNS = {
-    "ours": "Ours",
-    "nuts": "NUTS",
-    "mclmc": "MCLMC",
-    "over_nuts": "Over NUTS",
-    "over_faster": "Over the faster",
-    "all_monitors": "Ours, all monitors",
-    "our_call": "Our call, s",
-    "nuts_call": "NUTS's, s",
-    "call_ratio": "Ratio",
-    "z_nuts": "z, NUTS",
-    "z_mclmc": "z, MCLMC",
-}
+PEERS = {"nuts": numpyro_nuts, "mclmc": blackjax_mclmc}
+TABLES = ("yacht", "energy", "mnist")
 
 
 def ours(net, data, seed):
     started = time.perf_counter()
     fit = bfl.sample(net, data.X, data.y, X_test=data.X_test, seed=seed, progress=False)
-    whole, sampling = time.perf_counter() - started, fit.diagnostics.seconds["sampling"]
-    if not fit.diagnostics.converged:
+    seconds, checks = time.perf_counter() - started, fit.diagnostics
+    if not checks.converged:
         raise SystemExit(f"Not converged, so not timed: {fit}")
-    f_mean = fit.to_arviz()["predictions"]["f_mean"].to_numpy()
-    return Result(f_mean, whole - sampling, sampling), fit.diagnostics.ess
+    return Result(seconds, Mixing(checks.r_hat, checks.ess), fit.records["f_mean"])
 
 
 def worst_z(first, second):
@@ -54,65 +38,46 @@ def worst_z(first, second):
     return np.max(np.abs(difference) / errors)
 
 
-def measure(net, data, seed, thinning):
-    def cold(sampler):
-        jax.clear_caches()  # So that each pays for its own compilation.
-        return sampler(net, data, seed)
-
-    samplers = ours, numpyro_nuts, partial(blackjax_mclmc, thinning=thinning)
-    (own, least_ess), nuts, mclmc = map(cold, samplers)
-    return {
-        "ours": own.rate,
-        "nuts": nuts.rate,
-        "mclmc": mclmc.rate,
-        "all_monitors": least_ess / own.sampling,
-        "our_call": own.preparing + own.sampling,
-        # NUTS is charged only for the draws that would just reach the target in f_mean.
-        "nuts_call": nuts.preparing + TARGET_ESS / nuts.rate,
-        "z_nuts": worst_z(own, nuts),
-        "z_mclmc": worst_z(own, mclmc),
-    }
-
-
-def summarised(runs):
-    """Medians of the speeds, and the worst of the z-scores."""
-    row = {
-        key: (np.max if key.startswith("z_") else np.median)([run[key] for run in runs])
-        for key in runs[0]
-    }
-    return row | {
-        "over_nuts": row["ours"] / row["nuts"],
-        "over_faster": row["ours"] / max(row["nuts"], row["mclmc"]),
-        "call_ratio": row["nuts_call"] / row["our_call"],
-    }
-
-
-def show(name, row):
-    cells = [f"{row[k]:.{0 if row[k] >= 100 else 1}f}" if k in row else "" for k in COLUMNS]
-    print(f"| {name} | {' | '.join(cells)} |", flush=True)
+def measure(name, task, seed, options):
+    """Print a row, and return the ratio of the times and the z-score."""
+    jax.clear_caches()  # So that each pays for its own compilation.
+    own = ours(*task, seed)
+    jax.clear_caches()
+    peer = until_converged(PEERS[options.peer], *task, seed, options.patience * own.seconds)
+    converged, ratio = GOAL.is_met(peer.mixing), peer.seconds / own.seconds
+    z = worst_z(own, peer) if converged else 0
+    print(
+        f"| `{name}` | {seed} | {own.seconds:.1f} | {peer.seconds:.0f} "
+        f"| {'' if converged else 'over '}{ratio:.1f} "
+        f"| {peer.mixing.r_hat:.3f}, {peer.mixing.ess:.0f} | {f'{z:.1f}' if converged else ''} |",
+        flush=True,
+    )
+    return ratio, z
 
 
 def main():
     usual = tasks()
-    available = usual | {"gpu": gpu_task()}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--tasks", nargs="+", choices=list(available), default=list(usual))
-    parser.add_argument("--seeds", type=int, default=3, help="report the median over this many")
+    parser.add_argument("folder", type=Path, nargs="?")
+    parser.add_argument("--tasks", nargs="+", choices=[*usual, *TABLES, "gpu"])
+    parser.add_argument("--peer", choices=PEERS, default="nuts")
+    parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument(
+        "--patience", type=float, default=20, help="stop the peer at this multiple of our time"
+    )
     options = parser.parse_args()
+    names = options.tasks or [*usual, *(TABLES if options.folder else ())]
+    if not options.folder and set(names) & set(TABLES):
+        parser.error(f"{', '.join(TABLES)} need the folder of data")
 
-    print(f"| Task | {' | '.join(COLUMNS.values())} |\n|{'---|' * (len(COLUMNS) + 1)}")
+    print("| Task | Seed | Ours, s | Peer, s | Ratio | Peer's R-hat, ESS | z |")
     rows = []
-    for name in options.tasks:
-        runs = []
-        for seed in range(options.seeds):
-            runs.append(measure(*available[name], seed, MCLMC_THINNING[name]))
-            figures = ", ".join(f"{key} {value:.1f}" for key, value in runs[-1].items())
-            print(f"{name}, seed {seed}: {figures}", file=sys.stderr, flush=True)
-        rows.append(summarised(runs))
-        show(f"`{name}`", rows[-1])
-    ratios = ("over_nuts", "over_faster", "call_ratio")
-    show("Geometric mean", {key: gmean([row[key] for row in rows]) for key in ratios})
-    if max(row["z_nuts"] for row in rows) > 4.5:
+    for name in names:
+        task = table_task(name, options.folder) if name in TABLES else usual.get(name) or gpu_task()
+        rows += [measure(name, task, seed, options) for seed in range(options.seeds)]
+    ratios, scores = zip(*rows, strict=True)
+    print(f"Geometric mean: {gmean(ratios):.1f}")
+    if options.peer == "nuts" and max(scores) > 4.5:
         raise SystemExit("Our posterior means differ from NUTS's beyond Monte Carlo error.")
 
 

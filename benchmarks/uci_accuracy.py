@@ -16,15 +16,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from tasks import FILES
 
 import bayesnet_fl as bfl
 
-TABLES = {
-    "yacht": ("yacht_hydrodynamics.data", {}),
-    "energy": ("ENB2012_data.xlsx", {"target": "Y1", "drop": "Y2"}),
-    "concrete": ("Concrete_Data.xls", {}),
-    "wine": ("winequality-red.csv", {"target": "quality"}),
-}
+TABLES = {name: FILES[name] for name in ("yacht", "energy", "concrete", "wine")}
 METHODS, SPLITS = ("sample", "nngp", "scaling"), 20
 
 
@@ -33,11 +29,11 @@ def standard_splits(rows):
     return [np.split(generator.permutation(rows), [round(0.9 * rows)]) for _ in range(SPLITS)]
 
 
-def score(method, data, train, test, tuned):
+def score(method, data, train, test, tuned, limit):
     """`tuned` carries the variances from the NNGP to scaling, which would tune the same ones."""
     started = time.perf_counter()
     model = bfl.estimators.BayesianNetworkRegressor(
-        method=method, **({} if method == "sample" else tuned)
+        method=method, **(limit if method == "sample" else tuned)
     )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", bfl.ConvergenceWarning)  # The table counts them.
@@ -51,6 +47,7 @@ def score(method, data, train, test, tuned):
         "coverage": prediction.coverage(y, 0.9),
         "converged": fit.diagnostics.converged,
         "r_hat": fit.diagnostics.r_hat,
+        "ess": fit.diagnostics.ess,
         "seconds": time.perf_counter() - started,
     }
 
@@ -77,19 +74,22 @@ def main():
     parser.add_argument("--log", type=Path, required=True)
     parser.add_argument("--tables", nargs="*", choices=TABLES, default=list(TABLES))
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
+    parser.add_argument("--splits", type=int, default=SPLITS, help="take only the first so many")
+    parser.add_argument("--max-seconds", type=float, help="in place of the sampler's default")
     arguments = parser.parse_args()
+    limit = {"max_seconds": arguments.max_seconds} if arguments.max_seconds else {}
     tables = {
         name: bfl.data.read_table(arguments.folder / TABLES[name][0], **TABLES[name][1])
         for name in arguments.tables
     }
-    for split in range(SPLITS):
+    for split in range(arguments.splits):
         for name, data in tables.items():
             # The kernel of erf is a hundred times cheaper than that of tanh.
             tuned = {"activation": "erf"}
             for method in sorted(arguments.methods, key=METHODS.index):
                 cell = {"table": name, "split": split, "method": method}
                 if not any(cell.items() <= done.items() for done in logged(arguments.log)):
-                    cell |= score(method, data, *standard_splits(len(data.X))[split], tuned)
+                    cell |= score(method, data, *standard_splits(len(data.X))[split], tuned, limit)
                     with arguments.log.open("a") as log:
                         print(json.dumps(cell), file=log)
     show(pd.DataFrame(logged(arguments.log)))

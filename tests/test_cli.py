@@ -181,12 +181,48 @@ def test_an_inferred_noise_goes_to_the_theories_as_its_median(table, tmp_path):
     assert "--noise must be" in run(table, "--noise", "guess").stderr
 
 
+SMALL = ("--target", 1, "--train", 20, "--width", 8, "--noise", 0.2)
+
+
+@pytest.mark.parametrize("names", ["scaling, NNGP", "network", "nngp,network"])
+def test_fits_picks_which_to_run_and_changes_none(table, finished, tmp_path, names):
+    result = run(table, *SMALL, "--fits", names, "--out", tmp_path)
+    assert result.exit_code == 0, result.output
+    own, whole = (json.loads((f / "summary.json").read_text()) for f in (tmp_path, finished[1]))
+    wanted = set(re.findall(r"\w+", names.lower()))
+    assert set(own["fits"]) == {path.stem for path in tmp_path.glob("*.nc")} == wanted
+    assert all(own["fits"][name]["elpd"] == whole["fits"][name]["elpd"] for name in wanted)
+    assert list(own["agreement"]) == (["nngp"] if wanted == {"nngp", "network"} else [])
+    assert ("the network predicts" in own["headline"]) == ("network" in wanted)
+    assert "--fits" in own["command"]
+
+
+def test_finished_fits_outlast_an_interruption(table, tmp_path, monkeypatch):
+    def interrupt(*arguments, **options):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("bayesnet_fl.experiment.study.kernel_adaptation", interrupt)
+    assert run(table, *SMALL, "--out", tmp_path).exit_code != 0
+    assert {path.name for path in tmp_path.iterdir()} == {"nngp.nc", "scaling.nc", "network.nc"}
+    assert bfl.load(tmp_path / "network.nc").diagnostics.converged
+
+
 def test_an_unconverged_run_exits_3_and_says_so_everywhere(table, tmp_path, monkeypatch):
     monkeypatch.setattr("bayesnet_fl.sampling.methods.R_HAT_LIMIT", 1.0000001)
-    monkeypatch.setattr("bayesnet_fl.sampling.driver.MOST_GRADIENTS", 1)
+    monkeypatch.setattr("bayesnet_fl.sampling.methods.MOST_MOVES", 1)
     monkeypatch.setattr("bayesnet_fl.experiment.study.MOST_POINTS_FOR_DEEP_ADAPTATION", 10)
     for _ in range(2):  # The second run replaces the first one's files.
-        result = run(table, "--depth", 2, "--width", 3, "--out", tmp_path / "new" / "folder")
+        result = run(
+            table,
+            "--depth",
+            2,
+            "--width",
+            3,
+            "--target-ess",
+            8,
+            "--out",
+            tmp_path / "new" / "folder",
+        )
         assert result.exit_code == 3, result.output
     folder = tmp_path / "new" / "folder"
     summary = json.loads((folder / "summary.json").read_text())
@@ -203,6 +239,10 @@ def test_an_unconverged_run_exits_3_and_says_so_everywhere(table, tmp_path, monk
         (["missing.csv"], "no file missing.csv"),
         (["TABLE", "--target", "c"], "'c' is not a column"),
         (["TABLE", "--train", 40], "Lower --train"),
+        (["digits", "--fits", "nngp,gp"], "--fits takes some of network, nngp"),
+        (["digits", "--fits", ""], "--fits takes some of"),
+        (["digits", "--fits", "nngp", "--noise", "infer"], "Add network to --fits"),
+        (["digits", "--fits", "scaling", "--set", "weight_prior=uniform"], "need normal weights"),
         (["digits", "--g-in", -1], "`g_in` is a variance"),
         (["digits", "--noise", "nan"], "`noise` must be finite"),
         (["digits", "--noise", 0], "--noise must be above 0"),

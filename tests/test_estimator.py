@@ -47,8 +47,6 @@ def test_scikit_learns_checks(options):
         pytest.param("adaptation", marks=pytest.mark.slow),
     ],
 )
-# Inferred variances make a funnel, in which about 1% of the trajectories diverge.
-@pytest.mark.filterwarnings(r"ignore:[^%]* 1\.\d% of the trajectories diverged")
 def test_it_finds_the_noise_and_answers_in_the_datas_units(method):
     model = BayesianNetworkRegressor(10, method=method, g_in=1.0, target_ess=100, max_seconds=None)
     model, (X, y) = pickle.loads(pickle.dumps(model.fit(*curve(60, 0)))), curve(3000, 1)

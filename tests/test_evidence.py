@@ -33,7 +33,8 @@ def test_an_evidence_cut_short_says_so():
     with pytest.warns(bfl.ConvergenceWarning, match="limit on time"):
         evidence = fitted(case).log_evidence(max_seconds=1e-6)
     assert not evidence.converged
-    assert abs(evidence.value - case.exact["log_evidence"]) < 3 * evidence.se
+    assert np.isfinite(evidence.value)
+    assert evidence.se == np.inf
 
 
 def test_bennetts_error_is_honest_for_gaussian_works():

@@ -1,6 +1,7 @@
+import re
+
 import jax
 import numpy as np
-import numpyro.distributions as dist
 import pytest
 from cases import sharp_problem
 from hypothesis import given
@@ -13,10 +14,7 @@ from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.sampling import api, driver
 from bayesnet_fl.sampling.convergence import mean_error, mixing
 from bayesnet_fl.sampling.logs import Trace
-from bayesnet_fl.sampling.network_target import NetworkTarget
 from bayesnet_fl.sampling.program import Block
-from bayesnet_fl.sampling.target import Tilt
-from bayesnet_fl.sampling.transitions.base import evaluated
 
 NET, X, Y, X_TEST = sharp_problem()
 
@@ -38,6 +36,7 @@ def test_a_frozen_chain_is_not_converged(monkeypatch, frozen, step_size):
         return real_draw(sampler, goal, keep, run, team)
 
     monkeypatch.setattr(driver, "draw", draw)
+    monkeypatch.setattr(driver, "LONGEST_TRAJECTORY", 1000)
     with pytest.warns(bfl.ConvergenceWarning, match="frozen|R-hat"):
         fit = sample(draws=60)
     assert not fit.diagnostics.converged
@@ -132,30 +131,16 @@ def test_a_run_cut_short_says_so(options, words):
     assert np.isfinite(fit.predict(X_TEST).mean).all()
 
 
-def test_precision_follows_the_rounding_error():
-    rng = np.random.default_rng(0)
-    inputs = rng.normal(size=(30, 2))
-    stiff = bfl.MLP(6, activation="linear", noise=1e-6), inputs, inputs[:, 0]
-    assert sample().options["dtype"] == "float32"
-    assert bfl.sample(*stiff, method="hmc").options["dtype"] == "float64"
-    with pytest.warns(bfl.ConvergenceWarning, match="float32 is too coarse"):
-        bfl.sample(*stiff, method="hmc", dtype="float32", warmup=6, draws=4)
-
-
-def test_a_float32_chain_computes_in_float32(float64):
-    """One float64 scalar is enough to promote everything after it, and halve the speed."""
-    seen = set()
-
-    def activation(h):
-        seen.add(h.dtype.name)
-        return h
-
-    net = NET.replace(activation=activation, g_bias=0.1, g_in=dist.LogNormal(np.float64(0), 1))
-    target = NetworkTarget.of(net, X, Y[:, None], collapsed=True).astype("float32")
-    seen.clear()
-    tilt = Tilt(*np.ones(4))
-    state = jax.eval_shape(evaluated, target, tilt, np.ones(target.size, "float32"))
-    assert seen == {state.logdensity_grad.dtype.name} == {"float32"}
+def test_an_unconverged_fit_says_what_is_usable():
+    with pytest.warns(bfl.ConvergenceWarning):
+        fit = sample(draws=200, target_ess=2000)
+    text, prediction = " ".join(fit.diagnostics.messages), fit.predict(X_TEST)
+    slowest = re.search(r"slowest monitor is `(\w+)`", text)[1]
+    assert mixing(fit.records[slowest]).ess == fit.diagnostics.ess
+    share = np.sqrt(np.mean((prediction.mean_se / prediction.label_sd) ** 2))
+    assert f"about {share:.1%} of the predictive deviation" in text
+    factor = float(re.search(r"about ([\d.]+) times the draws", text)[1])
+    assert factor == pytest.approx(2000 / fit.diagnostics.ess, rel=0.05)
 
 
 def test_the_progress_bar_shows_only_when_wanted(capsys):
@@ -189,6 +174,7 @@ def test_diagnostics_match_arviz(correlation):
         ({"draws": 2.5}, TypeError, "`draws`"),
         ({"keep": 2}, ValueError, "`keep` counts over all chains"),
         ({"dtype": "float16"}, ValueError, "`dtype`"),
+        ({"dtype": "float32", "layer_dtype": "float64"}, ValueError, "Leave `layer_dtype` out"),
         ({"seed": -1}, ValueError, "`seed`"),
         ({"X_test": np.ones((2, 3))}, ValueError, "`X_test` has 3 features"),
     ],

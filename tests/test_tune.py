@@ -95,3 +95,21 @@ def test_tuning_a_real_table_reaches_a_maximum_or_names_its_bound(file, activati
     assert all("end of its range" in str(warning.message) for warning in caught)
     errors = bfl.nngp(tuned, data.X, data.y).predict(data.X_test).mean - data.y_test
     assert np.mean(errors**2) < 0.8 * data.y_test.var()
+
+
+def test_a_prior_gives_the_maximum_of_evidence_times_prior(data):
+    centre, sd = bfl.MLP(50, g_in=0.5, g_out=6.0, g_bias=0.1), 0.05
+
+    def posterior(net):
+        logs = [np.log(getattr(net, g) / getattr(centre, g)) for g in ("g_in", "g_out", "g_bias")]
+        return evidence(net, data) - np.sum(np.square(logs)) / (2 * sd**2)
+
+    tuned = bfl.tune(centre, *data, prior_sd=sd)
+    assert posterior(tuned) > posterior(bfl.tune(centre, *data)) + 10
+    for name in ("g_in", "g_out", "g_bias", "noise"):
+        for factor in (0.99, 1.01):
+            assert posterior(tuned.replace(**{name: factor * getattr(tuned, name)})) < posterior(
+                tuned
+            )
+    with pytest.raises(ValueError, match="`prior_sd` must be above 0"):
+        bfl.tune(centre, *data, prior_sd=0)

@@ -9,6 +9,8 @@ from jax import Array
 
 # Above this size, matrix products beat LAPACK's triangular solver.
 LARGEST_DIRECT_SOLVE = 64
+# For each row. A product with the inverse is faster than substitution, once that is paid for.
+COLUMNS_THAT_REPAY_AN_INVERSE = 4
 # Products are fastest when their columns fill whole vector registers.
 VECTOR_LENGTH = 16
 
@@ -77,18 +79,34 @@ def _lower_gram_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     return lower_gram(primals[0]), half + half.T
 
 
-def inverse_cholesky(matrix: Array) -> Array:
-    """L⁻¹, where LLᵀ is the symmetric matrix that has the lower triangle of `matrix`."""
-    return _invert_lower(jax.lax.linalg.cholesky(matrix, symmetrize_input=False))
+def cholesky(matrix: Array) -> Array:
+    """L, where LLᵀ is the symmetric matrix that has the lower triangle of `matrix`."""
+    return jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
 
 
-def _invert_lower(root: Array) -> Array:
+def whiten(root: Array, columns: Array, *, transpose: bool = False) -> Array:
+    """L⁻¹·columns, or L⁻ᵀ·columns."""
+    columns = columns.astype(root.dtype)
+    return jax.lax.linalg.triangular_solve(
+        root, columns, left_side=True, lower=True, transpose_a=transpose
+    )
+
+
+def solve(root: Array, columns: Array) -> Array:
+    """(LLᵀ)⁻¹·columns."""
+    if columns.shape[1] <= COLUMNS_THAT_REPAY_AN_INVERSE * len(root):
+        return whiten(root, whiten(root, columns), transpose=True)
+    whitener = invert_lower(root)
+    return transposed(whitener) @ whitener @ columns
+
+
+def invert_lower(root: Array) -> Array:
     size = len(root)
     if size <= LARGEST_DIRECT_SOLVE:
         # Solving from the right is twice as fast in OpenBLAS.
         identity = jnp.eye(size, dtype=root.dtype)
         return jax.lax.linalg.triangular_solve(root, identity, lower=True, transpose_a=True).T
     half = size // 2
-    first, second = _invert_lower(root[:half, :half]), _invert_lower(root[half:, half:])
+    first, second = invert_lower(root[:half, :half]), invert_lower(root[half:, half:])
     zeros = jnp.zeros((half, size - half), root.dtype)
     return jnp.block([[first, zeros], [-second @ (root[half:, :half] @ first), second]])

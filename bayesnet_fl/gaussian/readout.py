@@ -13,7 +13,14 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from bayesnet_fl.gaussian.linalg import inverse_cholesky, lower_gram, transposed
+from bayesnet_fl.gaussian.linalg import (
+    cholesky,
+    invert_lower,
+    lower_gram,
+    solve,
+    transposed,
+    whiten,
+)
 
 
 def scaled_features(features: Array, g_out: ArrayLike, g_bias: ArrayLike | None) -> Array:
@@ -35,7 +42,7 @@ class ReadoutPosterior(NamedTuple):
 
     Attributes:
         rows: F or Fᵀ, whichever has fewer rows.
-        whitener: The inverse Cholesky factor of rows·rowsᵀ + κI. No jitter is added.
+        root: The Cholesky factor of rows·rowsᵀ + κI. No jitter is added.
         mean: The posterior mean of w, (neurons, outputs).
         log_evidence: Σ ln N(column | 0, A) over the columns of y.
     """
@@ -43,7 +50,7 @@ class ReadoutPosterior(NamedTuple):
     rows: Array
     y: Array
     noise: Array
-    whitener: Array
+    root: Array
     mean: Array
     log_evidence: Array
 
@@ -70,6 +77,10 @@ class ReadoutPosterior(NamedTuple):
         return self.rows if self.is_wide else self.rows.T
 
     @property
+    def whitener(self) -> Array:
+        return invert_lower(self.root)
+
+    @property
     def normals_shape(self) -> tuple[int, int]:
         """The unit normals that `draw` takes."""
         return len(self.mean) + self.is_wide * len(self.y), self.y.shape[1]
@@ -77,37 +88,35 @@ class ReadoutPosterior(NamedTuple):
     def draw(self, normals: Array) -> Array:
         """One draw of w; with more neurons than points, by Matheron's rule."""
         if not self.is_wide:
-            return self.mean + jnp.sqrt(self.noise) * _times_transpose(self.whitener, normals)
+            return self.mean + jnp.sqrt(self.noise) * whiten(self.root, normals, transpose=True)
         w, errors = jnp.split(normals, [len(self.mean)])
-        whitened = self.whitener @ (self.rows @ w + jnp.sqrt(self.noise) * errors)
-        return (
-            self.mean + w - _times_transpose(self.rows, _times_transpose(self.whitener, whitened))
-        )
+        explained = solve(self.root, self.rows @ w + jnp.sqrt(self.noise) * errors)
+        return self.mean + w - _times_transpose(self.rows, explained)
 
     def variance(self, F_new: Array) -> Array:
         """The variance of F_new·w, for each row."""
         if not self.is_wide:
-            return self.noise * jnp.sum((F_new @ self.whitener.T) ** 2, axis=1)
+            return self.noise * jnp.sum(whiten(self.root, F_new.T) ** 2, axis=0)
+        F_new = F_new.astype(self.root.dtype)
         if len(F_new) < F_new.shape[1]:
-            explained = F_new @ self.rows.T @ self.whitener.T
+            explained = whiten(self.root, self.rows @ F_new.T).T
         else:
-            explained = F_new @ (self.whitener @ self.rows).T
+            explained = F_new @ whiten(self.root, self.rows).T
         return jnp.maximum(jnp.sum(F_new**2, axis=1) - jnp.sum(explained**2, axis=1), 0)
 
     def held_out(self) -> tuple[Array, Array]:
         """a = A⁻¹y and diag A⁻¹, from which each label's leave-one-out density follows."""
         if self.is_wide:
-            a = _times_transpose(self.whitener, self.whitener @ self.y)
-            return a, jnp.sum(self.whitener**2, axis=0)
-        leverage = jnp.sum((self.whitener @ self.rows) ** 2, axis=0)
+            return solve(self.root, self.y), jnp.sum(self.whitener**2, axis=0)
+        leverage = jnp.sum(whiten(self.root, self.rows) ** 2, axis=0)
         return (self.y - self.F @ self.mean) / self.noise, (1 - leverage) / self.noise
 
     def training_covariance(self) -> Array:
         """Of F·w."""
         if self.is_wide:
-            precision = self.whitener.T @ self.whitener
+            precision = solve(self.root, jnp.eye(len(self.y)))
             return self.noise * (jnp.eye(len(self.y)) - self.noise * precision)
-        whitened = self.whitener @ self.rows
+        whitened = whiten(self.root, self.rows)
         return self.noise * whitened.T @ whitened
 
     def expected_loss(self) -> Array:
@@ -159,17 +168,16 @@ def _solve(F: Array, y: Array, noise: Array) -> tuple[ReadoutPosterior, tuple[Ar
     (points, neurons), outputs = F.shape, y.shape[1]
     rows = F if points <= neurons else transposed(F)
     precise = rows.astype(jnp.promote_types(F.dtype, noise.dtype))
-    whitener = inverse_cholesky(lower_gram(precise) + noise * jnp.eye(len(rows), dtype=F.dtype))
-    rounded = whitener.astype(F.dtype)
-    solved = transposed(rounded) @ rounded @ rows
-    log_det = -2 * jnp.sum(jnp.log(jnp.diag(whitener)))
-    trace = jnp.sum(whitener**2)
+    root = cholesky(lower_gram(precise) + noise * jnp.eye(len(rows), dtype=F.dtype))
+    solved = solve(root.astype(F.dtype), rows)
+    log_det = 2 * jnp.sum(jnp.log(jnp.diag(root)))
+    trace = jnp.sum(invert_lower(root.astype(F.dtype)) ** 2)
     if points <= neurons:
-        whitened = whitener @ y
-        a = _times_transpose(whitener, whitened)
+        whitened = whiten(root, y)
+        a = whiten(root, whitened, transpose=True)
         w, misfit = _times_transpose(precise, a), jnp.sum(whitened**2)
     else:
-        w = _times_transpose(whitener, whitener @ (precise @ y))
+        w = solve(root, precise @ y)
         a = (y - _times_transpose(precise, w)) / noise
         # w minimises this sum, so its rounding error enters only at second order.
         misfit = noise * jnp.sum(a**2) + jnp.sum(w**2)
@@ -180,7 +188,7 @@ def _solve(F: Array, y: Array, noise: Array) -> tuple[ReadoutPosterior, tuple[Ar
     # An outer product fuses with what follows.
     pull = left * right.T if outputs == 1 else left @ right.T
     gradients = pull - outputs * solved, -a, (jnp.sum(a**2) - outputs * trace) / 2
-    return ReadoutPosterior(rows, y, noise, whitener, w, value), gradients
+    return ReadoutPosterior(rows, y, noise, root, w, value), gradients
 
 
 def _times_transpose(matrix: Array, columns: Array) -> Array:

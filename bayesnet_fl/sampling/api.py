@@ -134,7 +134,7 @@ def sample(
     run, weights = run_network(
         problem,
         test_inputs,
-        method,
+        TRANSITIONS[method],
         settings,
         deadline,
         batch_size=options["batch_size"],

@@ -25,9 +25,27 @@ def from_moments(means: Any, previous: Any, pooled: Any = lambda values: values)
     return xp.where(is_known, slowness * xp.sqrt(spread / force), previous)
 
 
-def step_factor(old: Any, new: Any, means: Any) -> Any:
+def step_factor(old: Any, new: Any, old_means: Any, new_means: Any) -> Any:
     """The change of step that keeps the energy error about the same under new frequencies."""
-    xp = means.__array_namespace__()
-    force = xp.maximum(means[3] - means[2] ** 2, np.finfo(np.float32).tiny)
-    factor = (xp.sum((old**2 * force) ** 2) / xp.sum((new**2 * force) ** 2)) ** 0.25
+    xp, tiny = new_means.__array_namespace__(), np.finfo(np.float32).tiny
+    before, after = (
+        xp.sum((frequency**2 * xp.maximum(means[3] - means[2] ** 2, tiny)) ** 2)
+        for frequency, means in ((old, old_means), (new, new_means))
+    )
+    factor = (before / after) ** 0.25
     return xp.where(xp.isfinite(factor), factor, 1)
+
+
+def principal_axes(spread: np.ndarray, force: np.ndarray) -> np.ndarray:
+    """The axes along which the best dense mass is diagonal, from two covariance matrices.
+
+    With C that of the position and G that of the gradient, its inverse M solves MGM = C. In one
+    dimension that is σ/γ again.
+    """
+    root = _root(spread)
+    return np.linalg.eigh(root @ np.linalg.solve(_root(root @ force @ root), root))[1]
+
+
+def _root(matrix: np.ndarray) -> np.ndarray:
+    values, vectors = np.linalg.eigh(matrix)
+    return vectors * np.sqrt(np.maximum(values, 1e-12 * values[-1])) @ vectors.T

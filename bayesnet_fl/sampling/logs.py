@@ -37,9 +37,14 @@ class Path:
 
 @dataclass
 class Window(Path):
-    """A path, with the sums of the position, its square, the whole gradient and its square."""
+    """A path, with the sums of the position, its square, the whole gradient and its square.
+
+    `products` sums the outer products of each `coupled` group's position, and of its gradient.
+    """
 
     sums: np.ndarray = field(default_factory=_empty)
+    products: np.ndarray = field(default_factory=_empty)
+    coupled: np.ndarray = field(default_factory=lambda: np.zeros((0, 0), int))
     normal_size: int = 0
     sums_wanted: bool = False
 
@@ -53,6 +58,9 @@ class Window(Path):
         for position, gradient in zip(positions, gradients, strict=True):
             terms = np.array([position, position**2, gradient, gradient**2])
             self.sums = terms + self.sums if self.sums.size else terms
+            groups = np.array([position[self.coupled], gradient[self.coupled]])
+            terms = groups @ groups.mT
+            self.products = terms + self.products if self.products.size else terms
 
 
 @dataclass

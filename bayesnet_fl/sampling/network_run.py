@@ -14,7 +14,6 @@ from bayesnet_fl.networks.finite import READOUT_SITES, weight_shapes
 from bayesnet_fl.runtime import double_precision
 from bayesnet_fl.sampling import modes
 from bayesnet_fl.sampling.checkpoint import Checkpoint
-from bayesnet_fl.sampling.methods import TRANSITIONS
 from bayesnet_fl.sampling.network_target import NetworkTarget
 from bayesnet_fl.sampling.observables import NetworkObserver
 from bayesnet_fl.sampling.program import Sampler
@@ -22,7 +21,8 @@ from bayesnet_fl.sampling.run import Run, Settings, run_chains
 from bayesnet_fl.sampling.span import InputSpan
 from bayesnet_fl.sampling.transitions.base import Transition
 from bayesnet_fl.sampling.transitions.direct import Direct
-from bayesnet_fl.sampling.transitions.langevin import training_dynamics
+from bayesnet_fl.sampling.transitions.langevin import Langevin, training_dynamics
+from bayesnet_fl.sampling.transitions.split_hmc import SplitTrajectory
 
 
 class KeptWeights(Mapping[str, np.ndarray]):
@@ -42,7 +42,7 @@ class KeptWeights(Mapping[str, np.ndarray]):
     def _sites(self) -> dict[str, np.ndarray]:
         target, first = self._target, self._target.net.INPUT_SITE
         positions = self._positions
-        sites = target.sites(positions)
+        sites = target.weights(positions)
         sites |= {name: np.asarray(values) for name, values in target.variances(positions).items()}
         sites[first] = self._span.full_weights(sites[first], np.random.default_rng([self._seed, 2]))
         hidden = (name for name in sites if _is_kept(target.net, name))
@@ -64,7 +64,7 @@ class KeptWeights(Mapping[str, np.ndarray]):
 def run_network(
     problem: Problem,
     X_test: np.ndarray | None,
-    method: str,
+    kind: type[Transition],
     settings: Settings,
     deadline: Deadline,
     *,
@@ -74,18 +74,18 @@ def run_network(
 ) -> tuple[Run, KeptWeights]:
     """Sample the posterior, with the exponent `weight` on the likelihood."""
     _check_size(problem, X_test, settings)
-    span = input_span(problem, method)
-    sampler = network_sampler(problem, span, X_test, method, batch_size, weight)
+    span = input_span(problem, kind)
+    sampler = network_sampler(problem, span, X_test, kind, batch_size, weight)
     scales = np.ones(settings.warmup_chains)
-    if settings.warmup.moves >= 3 and method != "direct":
+    if settings.warmup.moves >= 3 and not kind.INDEPENDENT:
         scales = starting_scales(problem, span, settings.warmup_chains, settings.seed, deadline)
     run = run_chains(sampler, scales, settings, deadline, checkpoint)
     assert isinstance(sampler.target, NetworkTarget)
-    return run, KeptWeights(sampler.target, span, run, settings.seed)
+    return run, KeptWeights(sampler.target.along(run.axes), span, run, settings.seed)
 
 
-def input_span(problem: Problem, method: str = "hmc") -> InputSpan:
-    reduce = TRANSITIONS[method].COLLAPSED and problem.net.INPUTS_ENTER_ONCE
+def input_span(problem: Problem, kind: type[Transition] = SplitTrajectory) -> InputSpan:
+    reduce = kind.COLLAPSED and problem.net.INPUTS_ENTER_ONCE
     return InputSpan(problem.X, reduce=reduce)
 
 
@@ -93,23 +93,22 @@ def network_sampler(
     problem: Problem,
     span: InputSpan,
     X_test: np.ndarray | None = None,
-    method: str = "hmc",
+    kind: type[Transition] = SplitTrajectory,
     batch_size: int | None = None,
     weight: float = 1.0,
 ) -> Sampler:
     if problem.net.noise == 0:
         raise ValueError("This fitter needs `noise` above 0. For exact labels, use `bfl.nngp`.")
-    kind = TRANSITIONS[method]
     collapsed = kind.COLLAPSED and problem.net.is_gaussian
     target = NetworkTarget.of(
         problem.net, span.inputs, problem.label_matrix, collapsed=collapsed, weight=weight
     )
     frequency = np.ones(target.size)
     transition: Transition
-    if method == "langevin":
+    if kind is Langevin:
         transition, frequency = training_dynamics(target, batch_size)
     else:
-        transition = Direct.of(problem, span.inputs) if method == "direct" else kind()
+        transition = Direct.of(problem, span.inputs) if kind is Direct else kind()
     observer = NetworkObserver(None if X_test is None else span.extended(X_test))
     return Sampler(target, transition, observer, frequency)
 
@@ -118,7 +117,7 @@ def network_sampler(
 def can_tabulate(problem: Problem) -> bool:
     """Whether `direct` can lay its grids, which extreme widths or labels rule out."""
     try:
-        network_sampler(problem, input_span(problem), method="direct")
+        network_sampler(problem, input_span(problem), kind=Direct)
     except ValueError:
         return False
     return True

@@ -1,7 +1,7 @@
 """A network's posterior as a target: its weights, then its inferred variances."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -19,12 +19,19 @@ from bayesnet_fl.networks.finite import (
     weight_shapes,
 )
 from bayesnet_fl.networks.hyperpriors import prior_draws
+from bayesnet_fl.networks.mlp import is_gaussian_mlp
 from bayesnet_fl.runtime import double_precision
 from bayesnet_fl.sampling.target import STATIC, Evaluation, Target
 
 # The mass of a first-layer weight is 1 + INPUT_MASS·(its input's share of the mean square), capped.
 INPUT_MASS, HEAVIEST = 0.6, 6.0
 NOISE_CANDIDATES = 16
+# With more weights to a neuron, warm-up is too short to estimate their dense mass.
+MOST_COUPLED = 24
+# Points times gain over noise. Below this no posterior is stiff enough to repay turning the axes.
+LEAST_SIGNAL = 3000
+
+Positions = TypeVar("Positions", np.ndarray, Array)
 
 
 class Conditional(NamedTuple):
@@ -42,6 +49,7 @@ class NetworkTarget(Target):
     Attributes:
         weight: Exponent on the likelihood.
         mixed: Whether the Gram matrix is in float64, whatever the layers are in.
+        axes: If given, a position holds each first-layer neuron's weights along these columns.
     """
 
     net: Network
@@ -50,6 +58,7 @@ class NetworkTarget(Target):
     weight: float
     collapsed: bool = field(metadata=STATIC)
     mixed: bool = field(default=False, metadata=STATIC)
+    axes: Array | None = None
 
     @classmethod
     def of(
@@ -64,11 +73,43 @@ class NetworkTarget(Target):
             weight=weight,
             collapsed=collapsed,
         )
-        return target.astype(float)
+        # Axes from the start, so that turning them compiles nothing anew.
+        return target.along(np.eye(len(target.coupled()))).astype(float)
 
     def astype(self, dtype: DTypeLike, *, mixed: bool = False) -> Self:
-        X, y = (jax.device_put(np.asarray(values, dtype)) for values in (self.X, self.y))
-        return replace(self, X=X, y=y, mixed=mixed)
+        arrays = self.X, self.y, self.axes
+        X, y, axes = jax.tree.map(lambda values: jax.device_put(np.asarray(values, dtype)), arrays)
+        return replace(self, X=X, y=y, axes=axes, mixed=mixed)
+
+    def coupled(self) -> np.ndarray:
+        """A first-layer neuron's weights and bias. Their prior is the same along any axes."""
+        net, indices = self.net, self.sites(np.arange(self.size))
+        if not self.collapsed or not is_gaussian_mlp(net):
+            return super().coupled()
+        if not net.hyperpriors and len(self.X) * net.readout_gain < LEAST_SIGNAL * net.noise:
+            return super().coupled()
+        rows = np.vstack([indices[name] for name in self._first_layer])
+        return rows if 1 < len(rows) <= MOST_COUPLED else super().coupled()
+
+    def along(self, axes: np.ndarray) -> Self:
+        return replace(self, axes=np.asarray(axes, self.X.dtype) if axes.size else None)
+
+    def weights(self, position: Positions) -> dict[str, Positions]:
+        """The values of the sites, at positions (…, size)."""
+        sites, xp = self.sites(position), position.__array_namespace__()
+        if self.axes is None:
+            return sites
+        first, *bias = self._first_layer
+        rows = xp.concatenate(
+            [sites[first], *(sites[name][..., None, :] for name in bias)], axis=-2
+        )
+        rows = xp.asarray(self.axes, position.dtype) @ rows
+        inputs = sites[first].shape[-2]
+        return sites | {first: rows[..., :inputs, :]} | dict.fromkeys(bias, rows[..., -1, :])
+
+    @property
+    def _first_layer(self) -> list[str]:
+        return ["w_1", "b_1"] if self.net.has_bias else ["w_1"]
 
     def starts(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Weights from the prior; variances the median of three, as its tails can be wild.
@@ -107,7 +148,8 @@ class NetworkTarget(Target):
         """Weights along strong input directions limit the step, so they are made heavier."""
         sites = self.sites(np.ones(self.size))
         strength = np.mean(np.asarray(self.X, float).reshape(-1, self.X.shape[-1]) ** 2, axis=0)
-        if self.collapsed and self.net.INPUTS_ENTER_ONCE and strength.any():
+        is_turned = self.axes is not None and not np.array_equal(self.axes, np.eye(len(self.axes)))
+        if self.collapsed and self.net.INPUTS_ENTER_ONCE and strength.any() and not is_turned:
             mass = np.minimum(1 + INPUT_MASS * strength / strength.mean(), HEAVIEST)
             usual = np.sum(strength / mass) / strength.sum()
             sites[self.net.INPUT_SITE] /= np.sqrt(mass * usual)[:, None]
@@ -136,7 +178,7 @@ class NetworkTarget(Target):
 
     def conditional(self, position: Array) -> Conditional:
         net = self.net.given(self.variances(position))
-        *earlier, last = activity(net, self.sites(position), self.X)
+        *earlier, last = activity(net, self.weights(position), self.X)
         F = readout_features(net, last)
         readout = ReadoutPosterior.of(F, self.y, net.noise, np.float64 if self.mixed else None)
         return Conditional(readout, [jnp.mean(layer**2) for layer in earlier])

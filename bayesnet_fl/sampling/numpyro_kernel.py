@@ -163,7 +163,7 @@ def _tuned(target: ModelTarget, old: Tuning, i: Array, state: State, slack: Arra
     estimate = frequencies.from_moments(sums / count, old.frequency)
     frequency = jnp.where(is_complete, estimate, old.frequency)
     step_size = old.step_size * jnp.exp(gain * slack)
-    step_size *= frequencies.step_factor(old.frequency, frequency, sums / count)
+    step_size *= frequencies.step_factor(old.frequency, frequency, sums / count, sums / count)
     step_size = jnp.clip(step_size, SMALLEST_STEP, SplitTrajectory.LARGEST_STEP)
     goes_on = ~is_complete & (i > ends[0])
     return Tuning(step_size, frequency, old.warmup, goes_on * count, origin, goes_on * sums)

@@ -77,7 +77,7 @@ class NetworkObserver(Observer):
         return float(np.sqrt(np.mean(mean_error(means) ** 2 / spread)))
 
     def __call__(self, target: NetworkTarget, state: State, key: Array) -> dict[str, Array]:
-        variances, weights = target.variances(state.position), target.sites(state.position)
+        variances, weights = target.variances(state.position), target.weights(state.position)
         net, y = target.net.given(variances), target.y
         readout, traces = target.conditional(state.position) if state.parts is None else state.parts
 

@@ -49,13 +49,14 @@ class Settings:
 
 @dataclass(frozen=True)
 class Run:
-    """Records (chains, draws, …), and each chain's kept positions (kept, size)."""
+    """Records (chains, draws, …), and each chain's kept positions (kept, size) along `axes`."""
 
     records: dict[str, np.ndarray]
     positions: list[np.ndarray]
     diagnostics: Diagnostics
     precision: Precision
     step_size: float
+    axes: np.ndarray
 
     def remarking(self, *messages: str) -> "Run":
         messages = (*self.diagnostics.messages, *messages)
@@ -108,7 +109,7 @@ def run_chains(
         messages=(*problems, *remarks),
         seconds={"warmup": warmed - deadline.started, "sampling": time.perf_counter() - warmed},
     )
-    return Run(draws.records, draws.positions, diagnostics, run.precision, run.step_size)
+    return Run(draws.records, draws.positions, diagnostics, run.precision, run.step_size, run.axes)
 
 
 def _findings(run: RunState, draws: driver.Draws) -> tuple[list[str], list[str]]:

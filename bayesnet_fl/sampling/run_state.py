@@ -23,6 +23,7 @@ class RunState:
     """
     Attributes:
         chains: None at all before warm-up starts.
+        axes: Those of the target's coupled coordinates, if they have a dense mass.
         stage: Stages of warm-up that are done.
         windows: The logs of the current stage.
         levels: The log densities in the stage before, (chains, moves).
@@ -34,6 +35,7 @@ class RunState:
 
     chains: list[Chain] = field(default_factory=list)
     frequency: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    axes: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
     stage: int = 0
     windows: list[Window] = field(default_factory=list)
     levels: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))

@@ -91,6 +91,14 @@ class Target(ABC):
         """Average a quantity over the coordinates that a symmetry makes alike."""
         return variances
 
+    def coupled(self) -> np.ndarray:
+        """Indices of unit normals, (k, groups), whose groups may share one dense mass matrix."""
+        return np.zeros((0, 0), int)
+
+    def along(self, axes: np.ndarray) -> Self:
+        """The same target, with each coupled group given along the orthogonal columns of `axes`."""
+        return self
+
     def frequency_profile(self) -> np.ndarray | float:
         """A factor on the estimated frequencies, for what the moments do not show."""
         return 1.0

@@ -46,6 +46,7 @@ class WarmupPlan:
         precisions: To choose from. The run takes the first that is not too coarse.
         step_size: None to tune it.
         adapt: Whether to estimate the frequencies.
+        shortest_window: The fewest moves to estimate them from.
     """
 
     moves: int
@@ -53,6 +54,7 @@ class WarmupPlan:
     precisions: tuple[Precision, ...] = tuple(Precision)
     step_size: float | None = None
     adapt: bool = True
+    shortest_window: int = SHORTEST_TELLING_WINDOW
 
 
 class Stage(NamedTuple):
@@ -83,7 +85,7 @@ def warm_up(
 
     def is_accurate(precision: Precision) -> bool:
         positions = [chain.position for chain in run.chains]
-        error = rounding_error(sampler.target, positions, precision, team.deadline)
+        error = rounding_error(sampler.target.along(run.axes), positions, precision, team.deadline)
         if run.stage <= 1 and precision is not Precision.SINGLE:
             # The misfit, and its error with it, is far larger than it will be in the posterior.
             return error < ERROR_TO_START
@@ -97,10 +99,11 @@ def warm_up(
             _check_finite(log_density(sampler.target, starts[0]))
         step_size = plan.step_size or sampler.transition.FIRST_STEP
         run.chains = [Chain.at(position, step_size, rng) for position in starts]
+        run.axes = np.eye(len(sampler.target.coupled()))
         run.frequency, run.stage, run.windows = np.asarray(sampler.frequency), 0, []
         run.precision = fastest_accurate(plan.precisions, is_accurate)
     while True:
-        typed = sampler._replace(frequency=run.frequency).in_precision(run.precision)
+        typed = _as_tuned(sampler, run)
         team.compile(typed, run.chains)
         if run.modes is not None:
             return typed
@@ -112,6 +115,11 @@ def warm_up(
             is_forced = run.precision is plan.precisions[-1] and not team.out_of_time
             run.too_coarse = is_forced and not is_accurate(run.precision)
             run.modes, run.windows = found, []
+
+
+def _as_tuned(sampler: Sampler, run: RunState) -> Sampler:
+    tuned = sampler._replace(target=sampler.target.along(run.axes), frequency=run.frequency)
+    return tuned.in_precision(run.precision)
 
 
 def _check_finite(value: float) -> None:
@@ -137,7 +145,7 @@ def _stages(transition: Transition, plan: WarmupPlan) -> list[Stage]:
         stages.insert(0, Stage(np.ones(40), float(third > 0), most_steps=0))
     settling = np.linspace(0.8, 0.3, third)
     for gain in np.array_split(settling, min(max(third // SETTLING_WINDOW, 2), 8)):
-        stages.append(Stage(gain, adapts=plan.adapt and len(gain) >= SHORTEST_TELLING_WINDOW))
+        stages.append(Stage(gain, adapts=plan.adapt and len(gain) >= plan.shortest_window))
     # Acceptance falls by about 0.45 per unit of ln(step), which makes 2/t the most accurate gain.
     refining = Stage(2 / (6 + np.arange(plan.moves - 2 * third)), refines=True)
     return stages + [refining] * (1 + plan.extend * MOST_EXTRA_WINDOWS)
@@ -153,13 +161,18 @@ def _run_stages(
 ) -> Modes | None:
     """What warm-up found, or None if it stopped because the precision was widened."""
     stages, chains = _stages(sampler.transition, plan), run.chains
+    # A run from before there were axes goes on without them.
+    coupled = sampler.target.coupled()[: len(run.axes)]
     while run.stage < len(stages):
         stage = stages[run.stage]
-        sampler = sampler._replace(frequency=run.frequency).in_precision(run.precision)
+        sampler = _as_tuned(sampler, run)
         gain = stage.gain * (plan.step_size is None)
         schedules = [Schedule.of(gain, Tilt(scale**stage.annealing)) for scale in scales]
         run.windows = run.windows or [
-            Window(normal_size=sampler.target.normal_size, sums_wanted=stage.adapts) for _ in chains
+            Window(
+                normal_size=sampler.target.normal_size, sums_wanted=stage.adapts, coupled=coupled
+            )
+            for _ in chains
         ]
         team.progress.stage(f"warm-up, stage {run.stage + 1}", len(gain) * len(chains))
         team.follow(sampler, chains, schedules, run.windows, Pace(most_steps=stage.most_steps))
@@ -182,7 +195,7 @@ def _run_stages(
         return Modes.ONE
     if plan.moves // 3 < SHORTEST_TELLING_WINDOW:
         return Modes.UNCHECKED
-    sampler = sampler._replace(frequency=run.frequency).in_precision(run.precision)
+    sampler = _as_tuned(sampler, run)
     found, survivors = modes.leave_false_modes(sampler, chains, run.levels, team)
     if found is Modes.UNCHECKED:
         return _cut_short(team)
@@ -198,15 +211,35 @@ def _cut_short(team: Team) -> Modes:
 
 def _adapt_frequencies(sampler: Sampler, run: RunState, *, rescale: bool) -> None:
     means = np.mean([window.sums / window.moves for window in run.windows], axis=0)
-    profile = sampler.target.frequency_profile() ** _profile_strength(sampler.transition, run)
+    strength, before = _profile_strength(sampler.transition, run), means.copy()
+    if strength == 0 and run.axes.size:
+        _turn_axes(run, means)
+    profile = sampler.target.along(run.axes).frequency_profile() ** strength
     frequency = frequencies.from_moments(means, run.frequency / profile, sampler.target.pooled)
     frequency *= profile
-    factor = frequencies.step_factor(run.frequency, frequency, means) if rescale else 1
+    factor = frequencies.step_factor(run.frequency, frequency, before, means) if rescale else 1
     run.frequency = frequency
     for chain in run.chains:
         chain.step_size = float(factor * chain.step_size)
         if rescale:
             chain.step_size = min(chain.step_size, sampler.transition.LARGEST_STEP)
+
+
+def _turn_axes(run: RunState, means: np.ndarray) -> None:
+    """Make the dense mass diagonal. The chains and the `means` are changed to the new axes."""
+    coupled = run.windows[0].coupled
+    products = np.mean([window.products / window.moves for window in run.windows], axis=0)
+    centres = means[::2, coupled].mean(axis=2)
+    covariances = products / coupled.shape[1] - centres[:, :, None] * centres[:, None, :]
+    if not np.isfinite(covariances).all():
+        return
+    turn = frequencies.principal_axes(*covariances)
+    means[::2, coupled] = 0
+    means[1::2, coupled] = np.einsum("ia,sij,ja->sa", turn, covariances, turn)[:, :, None]
+    run.axes = run.axes @ turn
+    for chain in run.chains:
+        chain.position = chain.position.copy()
+        chain.position[coupled] = turn.T @ chain.position[coupled]
 
 
 def _profile_strength(transition: Transition, run: RunState) -> float:

@@ -18,6 +18,7 @@ from bayesnet_fl.networks import Network
 from bayesnet_fl.sampling.kept_weights import BATCHES, Batch, batch_kernels
 from bayesnet_fl.sampling.network_run import hidden_size, run_network
 from bayesnet_fl.sampling.run import WEIGHT_BUDGET_BYTES, Settings
+from bayesnet_fl.sampling.transitions.split_hmc import SplitTrajectory
 from bayesnet_fl.sampling.verdict import Goal
 from bayesnet_fl.sampling.warmup import WarmupPlan
 from bayesnet_fl.theory.adapted_fit import BatchedFit
@@ -77,13 +78,13 @@ def adapt_particles(
     # for their noise.
     settings = Settings(
         chains=2,
-        warmup=WarmupPlan(moves=36, extend=True),
+        warmup=WarmupPlan(moves=36, extend=True, shortest_window=3),
         goal=Goal(ess=20, r_hat=1.1, first_moves=32, most_moves=512),
         keep=keep,
         seed=seed,
         closing_steps=keep * STEPS_PER_KEPT_DRAW,
     )
-    run, particles = run_network(wide, None, "hmc", settings, deadline, weight=weight)
+    run, particles = run_network(wide, None, SplitTrajectory, settings, deadline, weight=weight)
     return kind(problem=problem, diagnostics=run.diagnostics, particles=dict(particles))
 
 

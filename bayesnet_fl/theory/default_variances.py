@@ -16,8 +16,8 @@ from bayesnet_fl.networks.hyperpriors import median
 from bayesnet_fl.theory.tuning import Tuned, maximise_evidence
 
 # For standardised data: each ln g is normal, around the logarithm of its centre.
-CENTRES = {"g_in": 1.5, "g_hidden": 1.0, "g_out": 1.5, "g_bias": 1.5}
-PRIOR_SD = 0.15
+CENTRES = {"g_in": 2.0, "g_hidden": 1.0, "g_out": 2.0, "g_bias": 2.0}
+PRIOR_SD = 0.1
 # The evidence grows with the rows, and more of them would overrule the prior.
 MOST_ROWS = 300
 # Of the labels' variance. Sampling slows down as the noise vanishes.
