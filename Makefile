@@ -5,8 +5,7 @@ BIN := $(VENV)/bin
 .PHONY: demo test test-thorough test-slow test-gpu test-lowest calibration lint benchmark notebooks
 
 demo: $(VENV)/.runtime
-	$(BIN)/bayesnet-fl compare digits --train 100 --test 500 --width 100 \
-		--g-in 1 --g-out 1 --g-bias 0 --noise 0.01 --out results/demo
+	$(BIN)/bayesnet-fl compare digits --train 100 --test 500 --out results/demo
 
 test: $(VENV)/.test
 	$(BIN)/pytest -n 2 --dist worksteal $(PYTEST_ARGS)

@@ -136,6 +136,27 @@ def test_version_1_checkpoints_resume(tmp_path, linear_fits, stage):
     assert np.max(np.abs(sampled.mean - exact.mean) / sampled.mean_se) < 4
 
 
+def stiff_sample(**options):
+    """It needs mixed precision, and its axes are turned."""
+    inputs = np.random.default_rng(0).normal(size=(33, 2)) @ [[1, 0.5], [0, 1]]
+    problem = bfl.MLP(6, activation="linear", noise=1e-6), inputs[3:], inputs[3:, 0]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("bayesnet_fl.sampling.warmup.FADING_STEPS", (0, 0.1))
+        return bfl.sample(*problem, method="hmc", X_test=inputs[:3], keep=100, **options)
+
+
+@pytest.mark.parametrize("stage", ["warmup", "sampling"])
+def test_version_2_checkpoints_resume(tmp_path, stage):
+    path = shutil.copy(SAVED.with_name("checkpoint_v2") / f"{stage}.nc", tmp_path)
+    fit = stiff_sample(checkpoint=path)
+    exact = bfl.exact(fit.net, fit.problem.X, fit.problem.y)
+    assert (fit.options["layer_dtype"], fit.options["dtype"]) == ("float32", "float64")
+    assert abs(fit.readout_norm - exact.readout_norm) < 4 * fit.readout_norm_se
+    # The kept weights are stored along the turned axes, which only their kernel shows.
+    kernel, floor = fit._hidden_kernel(0)
+    assert np.linalg.norm(kernel - exact.hidden_kernel()) < 3 * floor
+
+
 def test_saving_waits_its_turn(monkeypatch, tmp_path):
     saves, save = [], checkpoint.Checkpoint.save
     monkeypatch.setattr(checkpoint.Checkpoint, "save", lambda self: saves.append(save(self)))

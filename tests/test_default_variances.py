@@ -23,6 +23,14 @@ def test_a_precise_table_gets_moderate_variances_and_keeps_its_small_noise():
     assert chosen(smooth).net.noise < 3e-4
 
 
+def test_a_noisy_table_may_have_the_sharp_neurons_that_it_asks_for():
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(size=(200, 1))
+    net = chosen(np.sin(5 * inputs[:, 0]) + 0.5 * rng.normal(size=200), inputs=inputs).net
+    assert net.g_in > 6
+    assert net.noise == pytest.approx(0.25, rel=0.3)
+
+
 @pytest.mark.filterwarnings("ignore:Tuning left")
 def test_class_labels_do_not_drive_the_noise_down():
     inputs = X + np.sign(X[:, :1]) * [2, 0, 0]

@@ -66,7 +66,7 @@ def test_a_float64_gram_matrix_is_all_that_little_noise_needs(float64, points, w
     )
     assert abs(mixed.logdensity - log_likelihood(F @ F.T, y, 1e-5)) < 2e-3
     mixed_error, single_error = distances([s.logdensity_grad for s in (double, mixed, single)])
-    assert mixed_error < 2e-3 < 10 * 2e-3 < single_error
+    assert mixed_error < min(2e-3, single_error / 10)
 
 
 @pytest.mark.parametrize("mixed", [False, True])

@@ -12,8 +12,8 @@ TOLERANCE = 0.05
 KEPT_DRAWS = 800
 
 
-def kept_draws(problem: Problem, chains: int = 4) -> int:
-    affordable = int(WEIGHT_BUDGET_BYTES / (4 * hidden_size(problem)))
+def kept_draws(problem: Problem, chains: int = 4, budget: float = WEIGHT_BUDGET_BYTES) -> int:
+    affordable = int(budget / (4 * hidden_size(problem)))
     # Four draws a chain are the fewest that give an error bar, and thinning may halve them.
     return max(min(KEPT_DRAWS, affordable), 8 * chains)
 

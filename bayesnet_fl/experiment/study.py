@@ -22,6 +22,8 @@ from bayesnet_fl.sampling import sample
 from bayesnet_fl.theory import kernel_adaptation, kernel_scaling, nngp
 from bayesnet_fl.theory.default_variances import MOST_NOISE, default_variances, least_noise
 
+# Of the network's weights. All fits are in memory together, and each a second time as it is saved.
+KEPT_BYTES = 100e6
 MOST_POINTS_FOR_DEEP_ADAPTATION = 100
 # Summed over the training rows. Each holds thousands of particles.
 MOST_POSITIONS_FOR_ADAPTATION = 7000
@@ -68,7 +70,8 @@ def run_study(
     notes = []
 
     limits: dict[str, Any] = {"seed": request.seed, "max_seconds": request.max_seconds}
-    effort: dict[str, Any] = {"target_ess": request.target_ess, "keep": kept_draws(problem)}
+    keep = kept_draws(problem, budget=KEPT_BYTES)
+    effort: dict[str, Any] = {"target_ess": request.target_ess, "keep": keep}
     # The quick ones come first, so that a problem with the data shows at once.
     fitters: dict[str, Callable[..., Fit]] = {
         "nngp": nngp,

@@ -65,7 +65,7 @@ def draw(sampler: Sampler, goal: Goal, keep: int, run: RunState, team: Team) -> 
         team.progress.stage(label, run.wanted * len(chains), sum(t.moves for t in traces))
         untuned = [Schedule.of(np.broadcast_to(0.0, run.wanted))] * len(chains)
         team.follow(sampler, chains, untuned, traces, pace)
-        _ensure_a_draw(sampler, pace, run, team)
+        _ensure_a_draw(sampler, run, team)
         moves = min(trace.moves for trace in traces)
         each = [trace.draws(moves) for trace in traces]
         records = {name: np.array([own[name] for own in each]) for name in sorted(each[0])}
@@ -92,7 +92,7 @@ def draw(sampler: Sampler, goal: Goal, keep: int, run: RunState, team: Team) -> 
         if is_last:
             limit = "the time limit" if is_late else "the limit on draws or gradients"
             problems.append(
-                f"Sampling stopped at {limit}, at draw {moves * pace.legs:,} of each chain."
+                f"Sampling stopped at {limit}, at draw {moves * traces[0].legs:,} of each chain."
             )
         # Only a run that depends on the clock anyway gives a time.
         rate = (time.perf_counter() - started) / max(moves - resumed_at, 1)
@@ -115,12 +115,13 @@ def _pace(sampler: Sampler, run: RunState, *, recycle: bool) -> Pace:
     return Pace(legs, LONGEST_TRAJECTORY, observing=True, stretch=stretch)
 
 
-def _ensure_a_draw(sampler: Sampler, pace: Pace, run: RunState, team: Team) -> None:
+def _ensure_a_draw(sampler: Sampler, run: RunState, team: Team) -> None:
     """A fit needs one. Where no whole move would end in time, the shortest possible is made."""
     if not all(trace.moves for trace in run.traces):
         team.stop_saving()
-        one, shortest = [Schedule.of(np.zeros(1))] * len(run.chains), pace.legs
-        hurried = pace._replace(most_steps=shortest)
+        for trace in run.traces:
+            trace.legs, trace.moves, trace.stride = 1, 0, 1
+        one, hurried = [Schedule.of(np.zeros(1))] * len(run.chains), Pace(1, 1, observing=True)
         team.follow(sampler, run.chains, one, run.traces, hurried, at_any_cost=True)
 
 

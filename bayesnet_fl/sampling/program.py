@@ -143,7 +143,9 @@ class PackedBlock(NamedTuple):
     def unpacked(self, rows: slice | tuple[int, slice]) -> Block:
         """These rows, on the host, but without their positions and gradients."""
         records = self.records.unpacked()
-        before, after, step_sizes = np.asarray(self.numbers)[rows].T
+        numbers = np.asarray(self.numbers)[rows]
+        # A chain whose log density could not be evaluated still has the −∞ of a move at rest.
+        before, after, step_sizes = np.where(np.isneginf(numbers), np.nan, numbers).T
         own = {name: values[rows] for name, values in records.items()}
         return Block(before, after, step_sizes, own, None, None)
 

@@ -105,6 +105,7 @@ FIT_OPTIONS: dict[str, dict[str, Rule]] = {
         **dict.fromkeys(("target_ess", "max_seconds", "step_size"), POSITIVE),
         "warmup": whole(0),
         "dtype": one_of("float32", "float64"),
+        "layer_dtype": one_of("float32", "float64"),
     },
     "nngp": {},
     "scaling": {"centered": FLAG},

@@ -17,7 +17,8 @@ from bayesnet_fl.theory.tuning import Tuned, maximise_evidence
 
 # For standardised data: each ln g is normal, around the logarithm of its centre.
 CENTRES = {"g_in": 2.0, "g_hidden": 1.0, "g_out": 2.0, "g_bias": 2.0}
-PRIOR_SD = 0.1
+# The tight prior takes over where the loose one leaves less noise than this, and stiff chains.
+LOOSE_SD, TIGHT_SD, NOISE_FOR_LOOSE = 1.0, 0.1, 0.05
 # The evidence grows with the rows, and more of them would overrule the prior.
 MOST_ROWS = 300
 # Of the labels' variance. Sampling slows down as the noise vanishes.
@@ -44,7 +45,9 @@ def default_variances(
     rows = np.unique(np.linspace(0, len(problem.X) - 1, MOST_ROWS).round().astype(int))
     if centres:
         some = Problem(tuned.net, problem.X[rows], problem.y[rows])
-        tuned = maximise_evidence(some, names, floor, prior_sd=PRIOR_SD, deadline=deadline)
+        tuned = maximise_evidence(some, names, floor, prior_sd=LOOSE_SD, deadline=deadline)
+        if tuned.net.noise < NOISE_FOR_LOOSE:
+            tuned = maximise_evidence(some, names, floor, prior_sd=TIGHT_SD, deadline=deadline)
     if "noise" in names and not infer_noise and (len(rows) < len(problem.X) or not centres):
         tuned = maximise_evidence(replace(problem, net=tuned.net), ["noise"], floor)
 
