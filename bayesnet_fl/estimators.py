@@ -43,7 +43,7 @@ class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         g_out: For "mean_field", it is tuned as in the standard parameterization.
         g_bias: For "exact", which has no biases, None means 0.
         noise: It is inferred or tuned down to 1e-4 of the labels' variance; for "sample" on labels
-            of two values, down to 0.03.
+            of two values, down to 0.1.
         chains: See `sample` for this and the next three.
         warmup: Tuning moves per chain.
         draws: Draws per chain.

@@ -38,8 +38,8 @@ def test_class_labels_do_not_drive_the_noise_down():
     assert bfl.tune(bfl.MLP(50, g_bias=1.0), inputs, y).noise < 1e-3
     for labels in (y, np.column_stack([y, -y])):
         tuned = chosen(labels, inputs=inputs)
-        assert (tuned.net.noise, tuned.messages) == (pytest.approx(0.03), ())
-    assert chosen(y, inputs=inputs, infer_noise=True).net.noise.low == 0.03
+        assert (tuned.net.noise, tuned.messages) == (pytest.approx(0.1), ())
+    assert chosen(y, inputs=inputs, infer_noise=True).net.noise.low == 0.1
 
 
 def test_given_values_and_hyperpriors_stay():

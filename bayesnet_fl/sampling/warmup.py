@@ -102,6 +102,9 @@ def warm_up(
         run.axes = np.eye(len(sampler.target.coupled()))
         run.frequency, run.stage, run.windows = np.asarray(sampler.frequency), 0, []
         run.precision = fastest_accurate(plan.precisions, is_accurate)
+    if run.stage == 0 and team.deadline.has_passed:
+        # The scales and the precision were chosen in haste, so a later call should start afresh.
+        team.save = None
     while True:
         typed = _as_tuned(sampler, run)
         team.compile(typed, run.chains)

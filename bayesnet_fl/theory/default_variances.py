@@ -23,8 +23,9 @@ LOOSE_SD, TIGHT_SD, NOISE_FOR_LOOSE = 1.0, 0.1, 0.05
 MOST_ROWS = 300
 # Of the labels' variance. Sampling slows down as the noise vanishes.
 LEAST_NOISE, MOST_NOISE = 1e-4, 10.0
-# Class labels are exact, so the evidence would have the network pass through every one of them.
-LEAST_CLASS_NOISE = 0.03
+# Class labels are exact, so the evidence would have the network pass through every one of them. A
+# few saturated neurons with large readouts then do that, and the posterior splits into modes.
+CLASS_CENTRES, LEAST_CLASS_NOISE = CENTRES | {"g_out": 1.0}, 0.1
 
 
 def default_variances(
@@ -35,7 +36,10 @@ def default_variances(
     With `infer_noise`, a noise among them gets `noise_prior`. Hyperpriors stay as they are.
     """
     net, floor = problem.net, least_noise(problem.y)
-    centres = {name: CENTRES[name] for name in names if name != "noise"}
+    are_classes = floor == LEAST_CLASS_NOISE
+    centres = {
+        name: (CLASS_CENTRES if are_classes else CENTRES)[name] for name in names if name != "noise"
+    }
     # The mean field divides g_out by the width, and the centre is meant for what is left.
     if "g_out" in centres and net.parameterization == "mean_field":
         centres["g_out"] *= net.widths[-1]
@@ -43,18 +47,18 @@ def default_variances(
     # A kernel that is nearly right finds the same variances, at a fraction of the cost.
     tuned = Tuned(net.replace(**medians, **centres, activation=net.phi.rough), ())
     rows = np.unique(np.linspace(0, len(problem.X) - 1, MOST_ROWS).round().astype(int))
-    if centres:
-        some = Problem(tuned.net, problem.X[rows], problem.y[rows])
+    some = Problem(tuned.net, problem.X[rows], problem.y[rows])
+    if centres and not are_classes:
         tuned = maximise_evidence(some, names, floor, prior_sd=LOOSE_SD, deadline=deadline)
-        if tuned.net.noise < NOISE_FOR_LOOSE:
-            tuned = maximise_evidence(some, names, floor, prior_sd=TIGHT_SD, deadline=deadline)
+    if centres and (are_classes or tuned.net.noise < NOISE_FOR_LOOSE):
+        tuned = maximise_evidence(some, names, floor, prior_sd=TIGHT_SD, deadline=deadline)
     if "noise" in names and not infer_noise and (len(rows) < len(problem.X) or not centres):
         tuned = maximise_evidence(replace(problem, net=tuned.net), ["noise"], floor)
 
     priors = net.hyperpriors
     if "noise" in names and infer_noise:
         priors["noise"] = noise_prior(problem.y)
-    is_floor_expected = "noise" in priors or floor == LEAST_CLASS_NOISE
+    is_floor_expected = "noise" in priors or are_classes
     messages = (text for text in tuned.messages if not (is_floor_expected and "`noise`" in text))
     return Tuned(tuned.net.replace(**priors, activation=net.activation), tuple(messages))
 
