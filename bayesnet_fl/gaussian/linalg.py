@@ -9,8 +9,8 @@ from jax import Array
 
 # Above this size, matrix products beat LAPACK's triangular solver.
 LARGEST_DIRECT_SOLVE = 64
-# For each row. A product with the inverse is faster than substitution, once that is paid for.
-COLUMNS_THAT_REPAY_AN_INVERSE = 4
+# Beyond this, products with the inverse are faster: on Intel's processors, up to four times.
+MOST_SUBSTITUTED_COLUMNS = 8
 # Products are fastest when their columns fill whole vector registers.
 VECTOR_LENGTH = 16
 
@@ -94,7 +94,7 @@ def whiten(root: Array, columns: Array, *, transpose: bool = False) -> Array:
 
 def solve(root: Array, columns: Array) -> Array:
     """(LLᵀ)⁻¹·columns."""
-    if columns.shape[1] <= COLUMNS_THAT_REPAY_AN_INVERSE * len(root):
+    if columns.shape[1] <= MOST_SUBSTITUTED_COLUMNS:
         return whiten(root, whiten(root, columns), transpose=True)
     whitener = invert_lower(root)
     return transposed(whitener) @ whitener @ columns

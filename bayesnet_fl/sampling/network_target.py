@@ -58,7 +58,7 @@ class NetworkTarget(Target):
     weight: float
     collapsed: bool = field(metadata=STATIC)
     mixed: bool = field(default=False, metadata=STATIC)
-    axes: Array | None = None
+    axes: Array | np.ndarray | None = None
 
     @classmethod
     def of(
@@ -96,7 +96,8 @@ class NetworkTarget(Target):
 
     def weights(self, position: Positions) -> dict[str, Positions]:
         """The values of the sites, at positions (…, size)."""
-        sites, xp = self.sites(position), position.__array_namespace__()
+        sites: dict[str, Positions] = self.sites(position)
+        xp = position.__array_namespace__()
         if self.axes is None:
             return sites
         first, *bias = self._first_layer
