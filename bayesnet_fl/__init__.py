@@ -18,20 +18,20 @@ if TYPE_CHECKING:
         plot,
         propagation,
     )
+    from bayesnet_fl.bridge.api import sample_model
+    from bayesnet_fl.bridge.numpyro_kernel import SplitHMC
     from bayesnet_fl.evaluation import agreement, compare
     from bayesnet_fl.fit import ConvergenceWarning, Diagnostics, Estimate, Fit, Prediction
     from bayesnet_fl.networks import MLP, RNN, ConvNet, Network, ResNet
-    from bayesnet_fl.sampling import SplitHMC, sample, sample_model
-    from bayesnet_fl.storage import load
-    from bayesnet_fl.sweep.api import run_experiment
-    from bayesnet_fl.theory import (
-        exact,
-        kernel_adaptation,
-        kernel_scaling,
-        mean_field_readout,
-        nngp,
-        tune,
-    )
+    from bayesnet_fl.posterior.api import sample
+    from bayesnet_fl.theory.adaptation.api import kernel_adaptation
+    from bayesnet_fl.theory.adaptation.mean_field import mean_field_readout
+    from bayesnet_fl.theory.exact import exact
+    from bayesnet_fl.theory.nngp import nngp
+    from bayesnet_fl.theory.scaling.api import kernel_scaling
+    from bayesnet_fl.theory.tuning import tune
+    from bayesnet_fl.workflows.storage import load
+    from bayesnet_fl.workflows.sweep.api import run_experiment
 
 __version__ = "0.1.0"
 
@@ -82,17 +82,17 @@ _EXPORTS = {
     "evaluation": ("agreement", "compare"),
     "fit": ("ConvergenceWarning", "Diagnostics", "Estimate", "Fit", "Prediction"),
     "networks": ("MLP", "RNN", "ConvNet", "Network", "ResNet"),
-    "sampling": ("SplitHMC", "sample", "sample_model"),
-    "storage": ("load",),
-    "sweep.api": ("run_experiment",),
-    "theory": (
-        "exact",
-        "kernel_adaptation",
-        "kernel_scaling",
-        "mean_field_readout",
-        "nngp",
-        "tune",
-    ),
+    "bridge.api": ("sample_model",),
+    "bridge.numpyro_kernel": ("SplitHMC",),
+    "posterior.api": ("sample",),
+    "theory.adaptation.api": ("kernel_adaptation",),
+    "theory.adaptation.mean_field": ("mean_field_readout",),
+    "theory.exact": ("exact",),
+    "theory.nngp": ("nngp",),
+    "theory.scaling.api": ("kernel_scaling",),
+    "theory.tuning": ("tune",),
+    "workflows.storage": ("load",),
+    "workflows.sweep.api": ("run_experiment",),
 }
 
 

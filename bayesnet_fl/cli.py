@@ -101,10 +101,11 @@ def compare(
 
     Exit status: 0; 2 for bad input; 3 if a fit did not converge (results are still written).
     """
-    from bayesnet_fl.experiment import results, terminal
-    from bayesnet_fl.experiment.dataset import DataRequest
-    from bayesnet_fl.experiment.plan import Request, plan
-    from bayesnet_fl.experiment.study import run_study
+    from bayesnet_fl.workflows.compare import display, results
+    from bayesnet_fl.workflows.compare.plan import Request, plan
+    from bayesnet_fl.workflows.compare.study import run_study
+    from bayesnet_fl.workflows.dataset import DataRequest
+    from bayesnet_fl.workflows.report import terminal
 
     infer_noise = noise is not None and noise.strip().lower() == "infer"
     folder = out.expanduser()
@@ -137,13 +138,13 @@ def compare(
         )
         results.check_folder(folder)
         planned = plan(request)
-        terminal.show_plan(planned, output)
+        display.show_plan(planned, output)
         study = run_study(
             planned,
             announce=lambda stage: status.print(f"{stage}...", style="dim"),
             deliver=partial(results.write_fit, folder),
         )
-        terminal.show(study, output)
+        display.show(study, output)
         results.write_report(study, folder)
     output.print(f"\nReport: {folder / 'report.html'}", soft_wrap=True)
     for path in results.leftovers(study, folder):
@@ -180,13 +181,13 @@ def run(
     results are still written.
     """
     if show_list or experiment is None:
-        from bayesnet_fl.sweep import catalogue
+        from bayesnet_fl.workflows.sweep import catalogue
 
         for name, path in catalogue.shipped().items():
             typer.echo(f"{name:20} {catalogue.read_document(path)['title']}")
         return
-    from bayesnet_fl.experiment import terminal
-    from bayesnet_fl.sweep import api, page
+    from bayesnet_fl.workflows.report import terminal
+    from bayesnet_fl.workflows.sweep import api, page
 
     output, status = terminal.plain_console(), terminal.plain_console(stderr=True)
     with _refusing():
@@ -219,9 +220,10 @@ def predict(
 
     Exit status: 0; 2 for bad input; 3 if the fit had not converged (results are still written).
     """
-    from bayesnet_fl.experiment import predicting, terminal
     from bayesnet_fl.files import replacing
-    from bayesnet_fl.storage import load
+    from bayesnet_fl.workflows import predicting
+    from bayesnet_fl.workflows.report import terminal
+    from bayesnet_fl.workflows.storage import load
 
     status = terminal.plain_console(stderr=True)
     with _refusing():

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,18 +14,16 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from bayesnet_fl.checks import as_time_limit, check_choice
 from bayesnet_fl.data import Data
 from bayesnet_fl.deadline import Deadline
-from bayesnet_fl.fit import ConvergenceWarning, Fit
-from bayesnet_fl.fit.base import in_original_units, predictions_in_blocks
+from bayesnet_fl.fit import ConvergenceWarning
+from bayesnet_fl.fit.base import predictions_in_blocks
 from bayesnet_fl.fit.problem import Problem
-from bayesnet_fl.networks import MLP, Network
-from bayesnet_fl.sampling import sample
-from bayesnet_fl.theory import exact, kernel_adaptation, kernel_scaling, mean_field_readout, nngp
+from bayesnet_fl.networks import MLP
 from bayesnet_fl.theory.default_variances import LEAST_NOISE, default_variances
-from bayesnet_fl.theory.tuning import maximise_evidence, tunable_variances
+from bayesnet_fl.theory.tuning import Tuned, maximise_evidence, tunable_variances
+from bayesnet_fl.workflows.pipeline import Pipeline
+from bayesnet_fl.workflows.registry import FITTERS
 
 __all__ = ["BayesianNetworkRegressor"]
-
-METHODS = ("sample", "nngp", "scaling", "adaptation", "mean_field", "exact")
 
 
 class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
@@ -93,18 +92,26 @@ class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Warns with `bfl.ConvergenceWarning` if the method does not converge."""
-        check_choice("method", self.method, METHODS)
+        check_choice("method", self.method, FITTERS)
         X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, ensure_min_samples=2)
         names = tuple(getattr(self, "feature_names_in_", ()))
-        data = Data(X, y, feature_names=names).standardized()
         deadline = Deadline(as_time_limit(self.max_seconds))
-        net, remarks = self._network(data, deadline)
-        fit = self._fitted(net, data, deadline)
-        checks = replace(fit.diagnostics, messages=fit.diagnostics.messages + remarks)
+        net = MLP(self.width, depth=self.depth, activation=self.activation)
+        choose = partial(self._variances, deadline=deadline)
+        pipeline = Pipeline(net, Data(X, y, feature_names=names), choose)
+        for message in pipeline.messages:
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        fit = pipeline.fit(
+            FITTERS[self.method],
+            seed=int(check_random_state(self.random_state).randint(2**31)),
+            max_seconds=None if self.max_seconds is None else max(deadline.left, 1e-6),
+            progress=False,
+            **{name: getattr(self, name) for name in ("chains", "warmup", "draws", "target_ess")},
+        )
+        checks = replace(fit.diagnostics, messages=fit.diagnostics.messages + pipeline.messages)
         # A refit has no tuning to share the time with.
         limit = {"max_seconds": deadline.seconds} if fit.options.get("max_seconds") else {}
-        fit = replace(fit, diagnostics=checks, options=fit.options | limit)
-        self.fit_ = in_original_units(fit, data)
+        self.fit_ = replace(fit, diagnostics=checks, options=fit.options | limit)
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
@@ -115,45 +122,18 @@ class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         mean = np.concatenate(means)
         return (mean, np.concatenate(deviations)) if return_std else mean
 
-    def _network(self, data: Data, deadline: Deadline) -> tuple[Network, tuple[str, ...]]:
-        net = MLP(self.width, depth=self.depth, activation=self.activation)
-        given = {name: getattr(self, name) for name in tunable_variances(net, data.X)}
+    def _variances(self, problem: Problem, deadline: Deadline) -> Tuned:
+        given = {name: getattr(self, name) for name in tunable_variances(problem.net, problem.X)}
         if self.method == "exact" and self.g_bias is None:
             given["g_bias"] = 0.0
-        net = net.replace(**{name: value for name, value in given.items() if value is not None})
         free = [name for name, value in given.items() if value is None]
+        net = problem.net.replace(**{name: given[name] for name in given if name not in free})
+        problem = replace(problem, net=net)
         if self.method == "sample":
-            problem = Problem.checked(net, data.X, data.y, hyperpriors=True, any_scale=True)
-            tuned = default_variances(problem, free, infer_noise=True, deadline=deadline)
-        else:
-            problem = Problem.checked(net, data.X, data.y)
-            limit = deadline if self.method in ("adaptation", "mean_field") else None
-            tuned = maximise_evidence(problem, free, LEAST_NOISE, deadline=limit)
-        for message in tuned.messages:
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
-        return tuned.net, tuned.messages
-
-    def _fitted(self, net: Network, data: Data, deadline: Deadline) -> Fit:
-        seed = int(check_random_state(self.random_state).randint(2**31))
-        left = None if self.max_seconds is None else max(deadline.left, 1e-6)
-        limits: dict[str, Any] = {"seed": seed, "max_seconds": left}
-        if self.method == "sample":
-            effort: dict[str, Any] = {
-                "warmup": self.warmup,
-                "draws": self.draws,
-                "target_ess": self.target_ess,
-            }
-            return sample(
-                net, data.X, data.y, chains=self.chains, progress=False, **effort, **limits
-            )
-        if self.method == "adaptation":
-            return kernel_adaptation(net, data.X, data.y, **limits)
+            return default_variances(problem, free, infer_noise=True, deadline=deadline)
+        net.check_fixed("A theory")
+        limit = deadline if FITTERS[self.method].takes("max_seconds") else None
+        net, messages = maximise_evidence(problem, free, LEAST_NOISE, deadline=limit)
         if self.method == "mean_field":
             net = net.replace(parameterization="mean_field")
-            return mean_field_readout(net, data.X, data.y, **limits)
-        theories: dict[str, Callable[..., Fit]] = {
-            "nngp": nngp,
-            "scaling": kernel_scaling,
-            "exact": exact,
-        }
-        return theories[self.method](net, data.X, data.y)
+        return Tuned(net, messages)

@@ -8,7 +8,7 @@ The settings are those of Fig. 9.1 of Helias et al. (2026), whose "p = 0.1" has 
 import warnings
 
 import bayesnet_fl as bfl
-from bayesnet_fl.sampling.convergence import mean_error, mixing
+from bayesnet_fl.mcmc.convergence import mean_error, mixing
 
 NET = bfl.MLP(100, activation="linear", g_in=0.5, g_out=0.5, noise=0.01)
 # Enough for an estimate of the effective draws of Q, if not for convergence.

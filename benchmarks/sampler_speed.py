@@ -17,7 +17,7 @@ from scipy.stats import gmean
 from tasks import gpu_task, table_task, tasks
 
 import bayesnet_fl as bfl
-from bayesnet_fl.sampling.convergence import Mixing, mean_error
+from bayesnet_fl.mcmc.convergence import Mixing, mean_error
 
 PEERS = {"nuts": numpyro_nuts, "mclmc": blackjax_mclmc}
 TABLES = ("yacht", "energy", "mnist")

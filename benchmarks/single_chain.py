@@ -22,10 +22,17 @@ from tasks import tasks
 
 import bayesnet_fl as bfl
 from bayesnet_fl.runtime import double_precision, one_blas_thread
-from bayesnet_fl.sampling.convergence import mixing
-from bayesnet_fl.sampling.network_target import NetworkTarget
-from bayesnet_fl.sampling.target import Tilt
-from bayesnet_fl.sampling.transitions.base import evaluated
+
+try:
+    from bayesnet_fl.mcmc.convergence import mixing
+    from bayesnet_fl.mcmc.target import Tilt
+    from bayesnet_fl.mcmc.transitions.base import evaluated
+    from bayesnet_fl.posterior.target import NetworkTarget
+except ImportError:  # The other checkout may have them where version 0.1.0 first did.
+    from bayesnet_fl.sampling.convergence import mixing
+    from bayesnet_fl.sampling.network_target import NetworkTarget
+    from bayesnet_fl.sampling.target import Tilt
+    from bayesnet_fl.sampling.transitions.base import evaluated
 
 # Points, features, neurons and activation: yacht in `compare`, and three tables in the estimator.
 SHAPES = [(246, 6, 100, "erf"), (277, 6, 50, "tanh"), (691, 8, 50, "tanh"), (927, 8, 50, "tanh")]

@@ -32,9 +32,9 @@ def tasks() -> dict[str, tuple[bfl.Network, bfl.data.Data]]:
 def table_task(name, folder):
     """The training rows and the network that `compare` makes for a file."""
     # Late, since single_chain.py imports this file into checkouts that lack some of them.
-    from bayesnet_fl.experiment.dataset import DataRequest, split
     from bayesnet_fl.fit.problem import Problem
     from bayesnet_fl.theory.default_variances import default_variances
+    from bayesnet_fl.workflows.dataset import DataRequest, split
 
     file, options = FILES[name]
     data = split(bfl.data.read_table(folder / file, **options), DataRequest(source=file), 0)

@@ -47,10 +47,15 @@ def blocks(page, language):
     return [text for own, text in found if language in (own, None)]
 
 
+EXAMPLES_RUN = set()
+
+
 def example(page, only=None):
     """Run a page's Python examples in turn, or `only` the one of that index; give the variables."""
     variables, texts = {"__name__": __name__}, blocks(page, "python")
-    exec("".join(texts) if only is None else texts[only], variables)
+    for index in range(len(texts)) if only is None else [only]:
+        exec(texts[index], variables)
+        EXAMPLES_RUN.add((page, index))
     return variables
 
 

@@ -3,7 +3,7 @@ import tempfile
 
 import jax
 import pytest
-from cases import sharp_problem
+from cases import EXAMPLES_RUN, sharp_problem
 from hypothesis import settings
 
 import bayesnet_fl as bfl
@@ -26,6 +26,13 @@ if not worker:
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=20)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _marked_examples_are_run(request):
+    EXAMPLES_RUN.clear()
+    yield
+    assert {mark.args for mark in request.node.iter_markers("example")} <= EXAMPLES_RUN
 
 
 @pytest.fixture

@@ -59,7 +59,7 @@ def problem(points=POINTS):
     return rng.normal(size=(points, FEATURES)), rng.normal(size=points)
 
 
-def check_sound_or_explained(fitter, net, X, y):
+def check_sound_or_explained(fitter, net, X, y, may_refuse=True):
     fine_grid = np.linspace(X[0], -X[0], 40)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", bfl.ConvergenceWarning)
@@ -70,6 +70,7 @@ def check_sound_or_explained(fitter, net, X, y):
         except ValueError as error:
             refusal = str(error)
     if refusal:
+        assert may_refuse, refusal
         assert re.search(CAUSES, refusal)
         return
     for values in (prediction.mean, prediction.var, draws, fit.hidden_kernel(), fit.readout_norm):
@@ -82,7 +83,9 @@ def check_sound_or_explained(fitter, net, X, y):
 @given(damage=st.sampled_from(list(DAMAGES)), noise=st.sampled_from(NOISES))
 def test_degenerate_data_and_extreme_noise(fitter, activation, damage, noise):
     net = bfl.MLP(8, activation=activation, noise=noise)
-    check_sound_or_explained(fitter, net, *DAMAGES[damage](*problem()))
+    # Only beside very little noise is a kernel as good as singular.
+    may_refuse = noise < 0.01 or damage == "large inputs"
+    check_sound_or_explained(fitter, net, *DAMAGES[damage](*problem()), may_refuse)
 
 
 @pytest.mark.slow
@@ -90,7 +93,7 @@ def test_degenerate_data_and_extreme_noise(fitter, activation, damage, noise):
 @pytest.mark.parametrize(("points", "width", "depth"), [(1, 8, 1), (6, 1, 1), (6, 4, 50)])
 def test_extreme_sizes(fitter, activation, points, width, depth):
     net = bfl.MLP(width, depth=depth, activation=activation, noise=0.1)
-    check_sound_or_explained(fitter, net, *problem(points))
+    check_sound_or_explained(fitter, net, *problem(points), may_refuse=depth > 1 or width == 1)
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from scipy import stats
 
 import bayesnet_fl as bfl
 from bayesnet_fl.fit.arviz_adapter import _arviz
-from bayesnet_fl.sampling.convergence import mean_error
+from bayesnet_fl.mcmc.convergence import mean_error
 
 COUNTS, PRIOR_SPREAD = np.array([6, 1, 3]), 1e3
 

@@ -96,6 +96,7 @@ def test_particles_find_the_networks_hidden_kernel(name):
     assert table["kernel_error"]["adaptation"] < table["kernel_error"]["nngp"] / 3
 
 
+@pytest.mark.example("architectures", 0)
 def test_the_manual_adds_an_architecture(tmp_path):
     variables = example("architectures")
     measured, fits, net = variables["measured"], variables["fits"], variables["net"]

@@ -11,8 +11,8 @@ import pytest
 from cases import sharp_problem
 
 import bayesnet_fl as bfl
-from bayesnet_fl.sampling import checkpoint, team
-from bayesnet_fl.sampling.progress import Progress
+from bayesnet_fl.mcmc import checkpoint, runner
+from bayesnet_fl.mcmc.progress import Progress
 
 NET, X, Y, X_TEST = sharp_problem()
 OPTIONS = {"X_test": X_TEST, "method": "hmc", "target_ess": 1500, "keep": 100}
@@ -68,7 +68,7 @@ def test_ctrl_c_loses_nothing_and_changes_no_draw(monkeypatch, tmp_path, interru
 def test_a_killed_run_resumes_to_the_same_draws(monkeypatch, tmp_path):
     script = f"""
 import os, signal, test_checkpoints as t
-t.team.SECONDS_BETWEEN_SAVES, t.team.LARGEST_SAVING_SHARE, blocks = 0.0, 1e9, []
+t.runner.SECONDS_BETWEEN_SAVES, t.runner.LARGEST_SAVING_SHARE, blocks = 0.0, 1e9, []
 def advance(self, moves):
     blocks.append(moves)
     if len(blocks) == 42:
@@ -141,7 +141,7 @@ def stiff_sample(**options):
     inputs = np.random.default_rng(0).normal(size=(33, 2)) @ [[1, 0.5], [0, 1]]
     problem = bfl.MLP(6, activation="linear", noise=1e-6), inputs[3:], inputs[3:, 0]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("bayesnet_fl.sampling.warmup.FADING_STEPS", (0, 0.1))
+        patch.setattr("bayesnet_fl.mcmc.transitions.split_hmc.FADING_STEPS", (0, 0.1))
         return bfl.sample(*problem, method="hmc", X_test=inputs[:3], keep=100, **options)
 
 
@@ -160,7 +160,7 @@ def test_version_2_checkpoints_resume(tmp_path, stage):
 def test_saving_waits_its_turn(monkeypatch, tmp_path):
     saves, save = [], checkpoint.Checkpoint.save
     monkeypatch.setattr(checkpoint.Checkpoint, "save", lambda self: saves.append(save(self)))
-    monkeypatch.setattr(team, "SECONDS_BETWEEN_SAVES", 1e6)
+    monkeypatch.setattr(runner, "SECONDS_BETWEEN_SAVES", 1e6)
     sample(checkpoint=tmp_path / "run.nc")
     assert len(saves) == 2, "Once at the start, and once at the end."
     assert [path.name for path in tmp_path.iterdir()] == ["run.nc"]

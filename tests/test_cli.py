@@ -16,9 +16,9 @@ from typer.testing import CliRunner
 
 import bayesnet_fl as bfl
 from bayesnet_fl.cli import app
-from bayesnet_fl.experiment.dataset import DataRequest
-from bayesnet_fl.experiment.plan import data_for
-from bayesnet_fl.experiment.wording import verdict
+from bayesnet_fl.workflows.compare.wording import verdict
+from bayesnet_fl.workflows.dataset import DataRequest
+from bayesnet_fl.workflows.networks import data_for
 
 TARGET = "<script>alert(1)</script> [bold]$x^$"
 FRAME = """<iframe src="report.html" width="420" onload="
@@ -201,16 +201,16 @@ def test_finished_fits_outlast_an_interruption(table, tmp_path, monkeypatch):
     def interrupt(*arguments, **options):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("bayesnet_fl.experiment.study.kernel_adaptation", interrupt)
+    monkeypatch.setattr("bayesnet_fl.theory.adaptation.api.adapt_particles", interrupt)
     assert run(table, *SMALL, "--out", tmp_path).exit_code != 0
     assert {path.name for path in tmp_path.iterdir()} == {"nngp.nc", "scaling.nc", "network.nc"}
     assert bfl.load(tmp_path / "network.nc").diagnostics.converged
 
 
 def test_an_unconverged_run_exits_3_and_says_so_everywhere(table, tmp_path, monkeypatch):
-    monkeypatch.setattr("bayesnet_fl.sampling.methods.R_HAT_LIMIT", 1.0000001)
-    monkeypatch.setattr("bayesnet_fl.sampling.methods.MOST_MOVES", 1)
-    monkeypatch.setattr("bayesnet_fl.experiment.study.MOST_POINTS_FOR_DEEP_ADAPTATION", 10)
+    monkeypatch.setattr("bayesnet_fl.mcmc.methods.R_HAT_LIMIT", 1.0000001)
+    monkeypatch.setattr("bayesnet_fl.mcmc.methods.MOST_MOVES", 1)
+    monkeypatch.setattr("bayesnet_fl.workflows.registry.MOST_POINTS_FOR_DEEP_ADAPTATION", 10)
     for _ in range(2):  # The second run replaces the first one's files.
         result = run(
             table,

@@ -93,7 +93,7 @@ class Fatal:
 
 @pytest.mark.slow
 def test_on_an_existing_cluster_a_cell_that_kills_every_worker_fails_alone(undisturbed, tmp_path):
-    from bayesnet_fl.sweep.cluster import outcomes
+    from bayesnet_fl.workflows.sweep.cluster import outcomes
 
     experiment, expected = undisturbed
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}

@@ -10,8 +10,9 @@ from scipy.stats import norm
 import bayesnet_fl as bfl
 from bayesnet_fl.data.scaling import Scaling
 from bayesnet_fl.fit.arviz_adapter import _arviz
-from bayesnet_fl.sampling import sampled_fit
-from bayesnet_fl.sampling.convergence import mean_error
+from bayesnet_fl.fit.table_view import TableView
+from bayesnet_fl.mcmc.convergence import mean_error
+from bayesnet_fl.posterior import sampled_fit
 
 pytestmark = pytest.mark.arviz
 NET, X, Y, X_TEST = sharp_problem()
@@ -146,7 +147,7 @@ def test_pure_noise_is_not_predicted_by_any_nonlinear_fit():
 
 
 def test_a_fold_that_does_not_converge_is_reported(linear_fits, monkeypatch):
-    monkeypatch.setattr("bayesnet_fl.theory.adaptation_linear.MOST_ITERATIONS", 1)
+    monkeypatch.setattr("bayesnet_fl.theory.adaptation.linear.MOST_ITERATIONS", 1)
     with pytest.warns(bfl.ConvergenceWarning, match="'adaptation' did not converge on every fold"):
         table = bfl.compare({name: linear_fits[name] for name in ("nngp", "adaptation")})
     assert table["converged"].to_dict() == {"nngp": True, "adaptation": False}
@@ -154,7 +155,10 @@ def test_a_fold_that_does_not_converge_is_reported(linear_fits, monkeypatch):
 
 def test_a_standardised_fit_answers_in_the_original_units(linear_fits):
     scaling = Scaling(np.ones(20), np.full(20, 2.0), np.array(7.0), np.array(30.0))
-    fit, raw = replace(linear_fits["nngp"], scaling=scaling), (1 + 2 * X, 7 + 30 * Y)
+    fit, raw = (
+        replace(linear_fits["nngp"], view=TableView(scaling=scaling)),
+        (1 + 2 * X, 7 + 30 * Y),
+    )
     densities, errors = by_refits(fit, *raw)
     np.testing.assert_allclose(pointwise(fit.loo()), densities)
     for method in ("loo", "kfold"):

@@ -13,7 +13,7 @@ from numpyro.infer import MCMC
 from test_any_model import assert_regression_posterior, regression, regression_data
 
 import bayesnet_fl as bfl
-from bayesnet_fl.sampling import placement
+from bayesnet_fl.mcmc import placement
 
 needs_gpu = pytest.mark.skipif(jax.default_backend() != "gpu", reason="JAX has no GPU")
 
@@ -33,9 +33,9 @@ def on_two_host_devices():
     spread, advance = set(), placement.Batched.advance
 
     def spy(self, *arguments):
-        walkers, blocks = advance(self, *arguments)
-        spread.add(tuple(len(shard.data) for shard in walkers.position.addressable_shards))
-        return walkers, blocks
+        states, blocks = advance(self, *arguments)
+        spread.add(tuple(len(shard.data) for shard in states.position.addressable_shards))
+        return states, blocks
 
     placement.has_accelerator, placement.Batched.advance = lambda: True, spy
     assert_exact("tanh_biases", chains=6, target_ess=1000)

@@ -16,6 +16,7 @@ def kernel_ratio(fits, X_test):
 
 
 @pytest.mark.thorough
+@pytest.mark.example("README", 0)
 def test_the_readme_example_runs_and_adaptation_halves_the_kernel_error(capsys):
     example = cases.example("README")
     assert "adaptation" in capsys.readouterr().out

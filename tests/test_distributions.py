@@ -15,7 +15,7 @@ from scipy.integrate import trapezoid
 
 import bayesnet_fl as bfl
 from bayesnet_fl.distributions import NNGP, AdaptiveKernel, Readout, ScaledKernel
-from bayesnet_fl.sampling.convergence import mean_error
+from bayesnet_fl.mcmc.convergence import mean_error
 
 LIKELIHOODS = {
     "nngp": NNGP,

@@ -73,5 +73,6 @@ def test_linear_theories_find_a_line(options):
 
 
 @pytest.mark.thorough
+@pytest.mark.example("own-data", 0)
 def test_the_manuals_example_beats_guessing():
     assert example("own-data")["scores"].mean() > 0.4

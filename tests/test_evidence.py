@@ -4,7 +4,7 @@ from cases import POSTERIORS
 from scipy.stats import chi2
 
 import bayesnet_fl as bfl
-from bayesnet_fl.sampling.evidence import Works, bennett
+from bayesnet_fl.posterior.evidence import Works, bennett
 
 QUICK = ("depth1_width4", "relu_depth2")
 

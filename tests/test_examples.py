@@ -28,10 +28,19 @@ def test_the_feature_network_finds_the_relevant_input():
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize(("page", "result"), [("sampler", "fit"), ("numpyro", "result")])
-def test_the_manuals_examples_run_and_infer_the_noise(page, result):
-    variables = cases.example(page)
-    data = variables[result].to_arviz() if result == "fit" else variables[result]
+@pytest.mark.example("sampler", 0)
+def test_the_page_on_the_sampler_infers_the_noise():
+    check_noise(cases.example("sampler")["fit"].to_arviz())
+
+
+@pytest.mark.thorough
+@pytest.mark.example("numpyro", 0)
+@pytest.mark.example("numpyro", 1)
+def test_the_page_on_numpyro_infers_the_noise():
+    check_noise(cases.example("numpyro")["result"])
+
+
+def check_noise(data):
     # A linear model leaves about half of this data set's variance unexplained.
     assert 0.25 < data["posterior"]["noise"].median() < 0.8
 
@@ -49,11 +58,13 @@ def test_every_likelihood_infers_the_noise_and_is_ranked():
     assert example["rank_on_test_set"](results, data)["rmse"].max() < 0.4
 
 
+@pytest.mark.example("comparing", 0)
 def test_the_page_on_checking_a_fit_runs_and_its_fit_is_calibrated():
     variables = cases.example("comparing")
     assert abs(variables["covered"] - 0.9) < 3 * (0.9 * 0.1 / 300) ** 0.5
 
 
+@pytest.mark.example("idioms", 0)
 def test_the_translated_network_has_the_kernel_that_its_standard_deviations_imply():
     variables = cases.example("idioms")
     # ReLU halves the variance, and each layer adds b_std².
@@ -66,6 +77,7 @@ def test_the_translated_network_has_the_kernel_that_its_standard_deviations_impl
     np.testing.assert_allclose(variables["mean"], cross @ gain @ variables["y"], atol=1e-3)
 
 
+@pytest.mark.example("foundations", 0)
 def test_the_page_on_foundations_runs():
     variables = cases.example("foundations")
     assert (variables["mean"], variables["variance"]) == (0.5, 0.25)

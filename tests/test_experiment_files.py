@@ -12,12 +12,11 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from bayesnet_fl.cli import app
-from bayesnet_fl.experiment.dataset import DataRequest
 from bayesnet_fl.networks.description import ARCHITECTURES
-from bayesnet_fl.sampling.methods import TRANSITIONS
-from bayesnet_fl.sweep import schema
-from bayesnet_fl.sweep.api import prepare
-from bayesnet_fl.sweep.compute import FITTERS
+from bayesnet_fl.workflows.dataset import DataRequest
+from bayesnet_fl.workflows.registry import FITTERS
+from bayesnet_fl.workflows.sweep import schema
+from bayesnet_fl.workflows.sweep.api import prepare
 
 START = 'version = 1\ndata.source = "ising"\ndata.dim = 3\n'
 
@@ -113,9 +112,8 @@ def test_the_schema_keeps_up_with_the_library():
     assert set(schema.NETWORK) == settings | {"architecture"}
     assert set(schema.DATA) == {field.name for field in fields(DataRequest)} | {"standardize"}
     ours = {"net", "X", "y", "X_test", "seed", "progress", "checkpoint"}
-    for name, fitter in FITTERS.items():
-        assert set(schema.FIT_OPTIONS[name]) == set(inspect.signature(fitter).parameters) - ours
-    assert all(map(schema.FIT_OPTIONS["sample"]["method"].allows, TRANSITIONS))
+    for fitter in FITTERS.values():
+        assert set(fitter.options) == set(inspect.signature(fitter.function).parameters) - ours
 
 
 def test_cases_and_grids_multiply_and_overrides_replace_them():

@@ -12,7 +12,7 @@ from scipy import stats
 from scipy.special import logsumexp, softmax
 
 import bayesnet_fl as bfl
-from bayesnet_fl.sampling.convergence import mean_error
+from bayesnet_fl.mcmc.convergence import mean_error
 
 CASE = LINEAR["depth1_P_gt_d"]
 NET = CASE.net.replace(g_in=dist.Gamma(3.0, 1.0), noise=dist.LogNormal(-0.5, 1.0))

@@ -6,7 +6,7 @@ from cases import POSTERIORS, z_against
 from scipy.special import erf
 
 import bayesnet_fl as bfl
-from bayesnet_fl.sampling.convergence import mean_error
+from bayesnet_fl.mcmc.convergence import mean_error
 
 CASE = POSTERIORS["erf_depth1"]
 

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -20,18 +21,6 @@ import bayesnet_fl as bfl
 
 ROOT = Path(__file__).parents[1]
 PAGES = ["README", *sorted(path.stem for path in ROOT.glob("docs/*.md"))]
-# Their results are checked beside the tests of what they show.
-PYTHON_EXAMPLES = {
-    "README": ["test_digits"],
-    "architectures": ["test_architecture_posteriors"],
-    "comparing": ["test_examples"],
-    "experiments": ["test_manual_examples", "test_sweeps"],
-    "foundations": ["test_examples"],
-    "idioms": ["test_examples"],
-    "numpyro": ["test_examples", "test_examples"],
-    "own-data": ["test_estimator"],
-    "sampler": ["test_examples"],
-}
 # Each page's commands, and the files that they must leave.
 COMMANDS = {
     "README": ["results/demo/report.html", "results/price/report.html"],
@@ -53,11 +42,17 @@ SMALLER = {
 def test_every_block_is_of_a_kind_that_a_test_runs(page):
     counts = {kind: len(cases.blocks(page, kind)) for kind in ("python", "sh", "text", "toml")}
     assert sum(counts.values()) == len(cases.blocks(page, None))
-    assert counts["python"] == len(PYTHON_EXAMPLES.get(page, []))
     assert bool(counts["sh"]) == (page in COMMANDS)
     assert counts["toml"] == (page == "experiments")
-    for module in PYTHON_EXAMPLES.get(page, []):
-        assert f'"{page}' in (ROOT / "tests" / f"{module}.py").read_text(encoding="utf-8")
+
+
+def test_every_python_block_has_a_test_that_must_run_it():
+    modules = [import_module(path.stem) for path in ROOT.glob("tests/test_*.py")]
+    tests = [test for own in modules for name, test in vars(own).items() if name[:5] == "test_"]
+    marks = [mark for test in tests for mark in getattr(test, "pytestmark", ())]
+    assert {mark.args for mark in marks if mark.name == "example"} == {
+        (page, index) for page in PAGES for index in range(len(cases.blocks(page, "python")))
+    }
 
 
 def test_the_printed_signatures_are_the_real_ones():
@@ -130,6 +125,7 @@ def test_the_commands_run(page, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.example("experiments", 0)
 def test_the_recipe_for_slurm_runs_on_a_local_stand_in(tmp_path, monkeypatch):
     from distributed import LocalCluster
 

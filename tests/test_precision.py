@@ -8,9 +8,9 @@ from cases import distances, log_likelihood, sharp_problem, z_against
 from scipy.special import erf
 
 import bayesnet_fl as bfl
-from bayesnet_fl.sampling.network_target import NetworkTarget
-from bayesnet_fl.sampling.target import Tilt
-from bayesnet_fl.sampling.transitions.base import evaluated
+from bayesnet_fl.mcmc.target import Tilt
+from bayesnet_fl.mcmc.transitions.base import evaluated
+from bayesnet_fl.posterior.target import NetworkTarget
 
 NET, X, Y, X_TEST = sharp_problem()
 

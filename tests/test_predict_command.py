@@ -14,8 +14,8 @@ from typer.testing import CliRunner
 
 import bayesnet_fl as bfl
 from bayesnet_fl.cli import app
-from bayesnet_fl.experiment.csv_text import inert
-from bayesnet_fl.fit.base import in_original_units
+from bayesnet_fl.fit.table_view import TableView
+from bayesnet_fl.workflows.report.csv_text import inert
 
 NET = bfl.MLP(8, g_bias=0.5, noise=0.1)
 TRAINING = "size,colour,price\n1,red,100\n2,=blue,250\n3,red,310\n4,=blue,480\n5,red,500\n"
@@ -28,7 +28,9 @@ def folder(tmp_path_factory):
     (folder / "table.csv").write_text(TRAINING)
     for target in "price", "colour":
         data = bfl.data.read_table(folder / "table.csv", target).standardized()
-        in_original_units(bfl.nngp(NET, data.X, data.y), data).save(folder / f"{target}.nc")
+        replace(bfl.nngp(NET, data.X, data.y), view=TableView.of(data)).save(
+            folder / f"{target}.nc"
+        )
     return folder
 
 

@@ -8,7 +8,7 @@ from cases import LINEAR, POSTERIORS, worst_z, z_against
 from scipy.stats import chi2
 
 import bayesnet_fl as bfl
-from bayesnet_fl.sampling import modes
+from bayesnet_fl.mcmc import modes
 
 FALSE_MODE = LINEAR["depth3_three_roots"]
 

@@ -11,10 +11,11 @@ from scipy.signal import lfilter
 import bayesnet_fl as bfl
 from bayesnet_fl.fit.arviz_adapter import _arviz
 from bayesnet_fl.fit.problem import Problem
-from bayesnet_fl.sampling import api, driver
-from bayesnet_fl.sampling.convergence import mean_error, mixing
-from bayesnet_fl.sampling.logs import Trace
-from bayesnet_fl.sampling.program import Block
+from bayesnet_fl.mcmc import driver
+from bayesnet_fl.mcmc.convergence import mean_error, mixing
+from bayesnet_fl.mcmc.logs import Trace
+from bayesnet_fl.mcmc.program import Block
+from bayesnet_fl.posterior.methods import checked_method
 
 NET, X, Y, X_TEST = sharp_problem()
 
@@ -30,10 +31,10 @@ def test_a_frozen_chain_is_not_converged(monkeypatch, frozen, step_size):
     """It may accept steps that go nowhere, or reject them all. Its draws of f look fine anyway."""
     real_draw = driver.draw
 
-    def draw(sampler, goal, keep, run, team):
+    def draw(sampler, goal, keep, run, runner):
         for chain in run.chains[:frozen]:
             chain.step_size = step_size
-        return real_draw(sampler, goal, keep, run, team)
+        return real_draw(sampler, goal, keep, run, runner)
 
     monkeypatch.setattr(driver, "draw", draw)
     monkeypatch.setattr(driver, "LONGEST_TRAJECTORY", 1000)
@@ -68,7 +69,7 @@ def test_the_seed_alone_decides_the_draws():
 def test_auto_picks_direct_only_where_it_holds():
     assert sample(method="auto").options["method"] == "direct"
     for net, y in [(NET.replace(g_bias=0.1), Y), (NET, np.c_[Y, Y]), (bfl.MLP(4), Y)]:
-        assert api._checked_method("auto", Problem.checked(net, X, y)) == "hmc"
+        assert checked_method("auto", Problem.checked(net, X, y)).kind.NAME == "hmc"
         with pytest.raises(ValueError, match='use `method="hmc"`'):
             bfl.sample(net, X, y, method="direct")
 
@@ -116,7 +117,7 @@ def test_draws_and_keep_are_honoured():
 
 
 def test_the_default_keep_stays_within_the_memory_budget(monkeypatch):
-    monkeypatch.setattr("bayesnet_fl.sampling.run.WEIGHT_BUDGET_BYTES", 10_000)
+    monkeypatch.setattr("bayesnet_fl.posterior.api.WEIGHT_BUDGET_BYTES", 10_000)
     assert 5_000 < sum(w.nbytes for w in sample().weights.values()) <= 10_000
 
 

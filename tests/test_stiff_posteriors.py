@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bayesnet_fl as bfl
-from bayesnet_fl.sampling import driver, warmup
-from bayesnet_fl.sampling.frequencies import principal_axes
+from bayesnet_fl.mcmc import driver, warmup
+from bayesnet_fl.mcmc.adaptation import principal_axes
 
 NET, X, Y, X_TEST = sharp_problem()
 
@@ -17,9 +17,9 @@ NET, X, Y, X_TEST = sharp_problem()
 def test_a_tiny_step_still_makes_a_whole_trajectory(monkeypatch):
     real_draw, step_size = driver.draw, 4e-4
 
-    def draw(sampler, goal, keep, run, team):
+    def draw(sampler, goal, keep, run, runner):
         run.chains[0].step_size = step_size
-        return real_draw(sampler, goal, keep, run, team)
+        return real_draw(sampler, goal, keep, run, runner)
 
     monkeypatch.setattr(driver, "draw", draw)
     fit = bfl.sample(NET, X, Y, X_test=X_TEST, method="hmc", chains=1, draws=10)
@@ -41,9 +41,9 @@ def test_turning_the_axes_leaves_the_posterior_as_it_is(monkeypatch, linear_fits
         turns.append(principal_axes(*covariances))
         return turns[-1]
 
-    monkeypatch.setattr("bayesnet_fl.sampling.network_target.LEAST_SIGNAL", 0)
-    monkeypatch.setattr(warmup, "FADING_STEPS", (0, 0.1))
-    monkeypatch.setattr(warmup.frequencies, "principal_axes", spy)
+    monkeypatch.setattr("bayesnet_fl.posterior.target.LEAST_SIGNAL", 0)
+    monkeypatch.setattr("bayesnet_fl.mcmc.transitions.split_hmc.FADING_STEPS", (0, 0.1))
+    monkeypatch.setattr(warmup.adaptation, "principal_axes", spy)
     fit = bfl.sample(NET, X, Y, X_test=X_TEST, method="hmc", target_ess=2000)
     assert np.abs(np.diag(turns[0])).min() < 0.5
     # In another order, the rows are predicted from the kept weights.

@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import fields
 from pathlib import Path
 
 import h5py
@@ -15,9 +16,13 @@ import xarray as xr
 from cases import sharp_problem
 
 import bayesnet_fl as bfl
-from bayesnet_fl.storage import _CLASSES
+from bayesnet_fl.mcmc import checkpoint
+from bayesnet_fl.mcmc.run_state import RunState
+from bayesnet_fl.theory.given_kernel import ProcessFit
+from bayesnet_fl.workflows.registry import FITTERS
 
 NET, X, Y, X_TEST = sharp_problem()
+KINDS = {ProcessFit, *(kind for fitter in FITTERS.values() for kind in fitter.kinds)}
 VERSION_1 = Path(__file__).parent / "saved" / "v1"
 VERSION_3 = VERSION_1.with_name("v3")
 VERSION_4 = VERSION_1.with_name("v4")
@@ -81,14 +86,25 @@ def test_files_of_format_version_3_still_open(path):
 def test_files_of_format_version_4_still_open(path):
     """It adds architectures, uniform weights, categories and classes. Written once, too."""
     case, fit = json.loads((VERSION_4 / "expected.json").read_text())[path.stem], bfl.load(path)
-    inputs = pd.DataFrame(case["inputs"]) if fit.columns else case["inputs"]
+    inputs = pd.DataFrame(case["inputs"]) if fit.view.columns else case["inputs"]
     np.testing.assert_allclose(fit.predict(inputs).mean, case["mean"], rtol=1e-6)
     np.testing.assert_allclose(fit.predict(inputs).var, case["var"], rtol=1e-6)
     assert (repr(fit.net), list(fit.classes or ())) == (case["net"], case["classes"])
 
 
 def test_every_kind_of_fit_has_a_saved_file():
-    assert {type(bfl.load(path)) for path in VERSION_1.parent.glob("v*/*.nc")} == set(_CLASSES)
+    assert {type(bfl.load(path)) for path in VERSION_1.parent.glob("v*/*.nc")} == KINDS
+
+
+def test_no_field_is_left_out_of_the_stored_names():
+    def names(kind):
+        return {field.name for field in fields(kind)}
+
+    for kind in KINDS:
+        assert set(kind.STORED.values()) == names(kind) - names(bfl.Fit)
+    for kind, stored in checkpoint.LISTS.values():
+        assert set(stored.values()) == names(kind) - {"records"}
+    assert set(checkpoint.RUN.values()) == names(RunState) - {"modes", *checkpoint.LISTS}
 
 
 def test_a_python_activation_must_be_supplied_and_match(tmp_path):

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 import bayesnet_fl as bfl
 from bayesnet_fl.cli import app
-from bayesnet_fl.sweep import catalogue
+from bayesnet_fl.workflows.sweep import catalogue
 
 VERSION_1 = Path(__file__).parent / "saved" / "sweep_v1"
 NETWORK = {"activation": "linear", "g_in": 1, "g_hidden": 1, "g_out": 0.3, "g_bias": 0, "noise": 1}
@@ -147,6 +147,7 @@ def test_theories_get_the_inferred_noise_and_an_unconverged_fit_says_so(tmp_path
     assert results.table["verdict"].tolist() == ["unresolved", "unresolved", ""]
 
 
+@pytest.mark.example("experiments", 1)
 def test_the_manuals_example_finds_that_scaling_knows_q(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     q = cases.example("experiments", only=1)["q"]

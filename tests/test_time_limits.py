@@ -12,7 +12,7 @@ from test_any_model import regression, regression_data
 
 import bayesnet_fl as bfl
 from bayesnet_fl.estimators import BayesianNetworkRegressor
-from bayesnet_fl.sampling import placement
+from bayesnet_fl.mcmc import placement
 
 NET, X, Y, X_TEST = sharp_problem()
 
@@ -28,9 +28,9 @@ def clock(monkeypatch):
 
     def charged(*arguments):
         with core:
-            walker, (block,) = advance(*arguments)
+            current, (block,) = advance(*arguments)
             clock.now += clock.gradient_seconds * (block.records["n_steps"].sum() + 1)
-        return walker, [block]
+        return current, [block]
 
     monkeypatch.setattr(placement.Threaded, "advance", charged)
     monkeypatch.setattr(time, "perf_counter", lambda: clock.now)

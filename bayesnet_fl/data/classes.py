@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesnet_fl.data.kinds import MOST_CATEGORIES
+from bayesnet_fl.tables.kinds import MOST_CATEGORIES
 
 
 def as_class_labels(indices: np.ndarray, count: int) -> np.ndarray:

@@ -8,8 +8,8 @@ import numpy as np
 
 from bayesnet_fl.checks import as_count, as_inputs, as_labels, as_seed, column_names
 from bayesnet_fl.data.classes import as_class_labels, class_indices
-from bayesnet_fl.data.columns import Column
 from bayesnet_fl.data.scaling import Scaling
+from bayesnet_fl.tables.columns import Column
 
 Transform = Callable[[np.ndarray], np.ndarray]
 

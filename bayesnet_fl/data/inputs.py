@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesnet_fl.data.arrays import read_input_array
-from bayesnet_fl.data.columns import Column, match_columns, one_hot, read_values
-from bayesnet_fl.data.sources import holds_arrays, opened, read_grid
+from bayesnet_fl.tables.columns import Column, match_columns, one_hot, read_values
+from bayesnet_fl.tables.sources import holds_arrays, opened, read_grid
 
 
 class Inputs(NamedTuple):

@@ -7,12 +7,12 @@ from typing import Any
 from bayesnet_fl.checks import as_count, as_flag
 from bayesnet_fl.data.arrays import read_arrays
 from bayesnet_fl.data.classes import as_class_labels
-from bayesnet_fl.data.columns import Column, categories_of, one_hot, read_values
 from bayesnet_fl.data.dataset import Data
-from bayesnet_fl.data.grid import Grid
-from bayesnet_fl.data.kinds import Kind, kind_of
-from bayesnet_fl.data.sources import holds_arrays, opened, read_grid
 from bayesnet_fl.names import listed
+from bayesnet_fl.tables.columns import Column, categories_of, one_hot, read_values
+from bayesnet_fl.tables.grid import Grid
+from bayesnet_fl.tables.kinds import Kind, kind_of
+from bayesnet_fl.tables.sources import holds_arrays, opened, read_grid
 
 Columns = str | int | Iterable[str | int]
 

@@ -12,7 +12,7 @@ from bayesnet_fl.distributions.base import TheoryLikelihood
 from bayesnet_fl.gaussian.process import held_out_log_density
 from bayesnet_fl.gaussian.scale_mixture import CUT_OFF, held_out_mixture, is_cut_off, log_mixture
 from bayesnet_fl.networks import Network
-from bayesnet_fl.theory.scaling_mixture import check_mixable, mixture_parts
+from bayesnet_fl.theory.scaling.mixture import check_mixable, mixture_parts
 
 
 class NNGP(TheoryLikelihood):

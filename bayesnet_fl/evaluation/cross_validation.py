@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from bayesnet_fl.fit import ConvergenceWarning, Fit
-from bayesnet_fl.fit.diagnostics import without_reported_warnings
 from bayesnet_fl.fit.held_out import HeldOut
+from bayesnet_fl.mcmc.diagnostics import without_reported_warnings
 
 
 def cross_validate(

@@ -3,37 +3,46 @@
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 
-from bayesnet_fl.data.columns import Column
 from bayesnet_fl.data.scaling import Scaling
-from bayesnet_fl.fit.diagnostics import Diagnostics
-from bayesnet_fl.fit.netcdf import arrays_of, check_version, has_format, write_groups
 from bayesnet_fl.fit.problem import Problem
+from bayesnet_fl.fit.table_view import TableView
+from bayesnet_fl.mcmc.diagnostics import Diagnostics
+from bayesnet_fl.netcdf import (
+    arrays_of,
+    check_version,
+    has_format,
+    restored,
+    stored,
+    stored_names,
+    write_groups,
+)
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.description import describe, rebuild
+from bayesnet_fl.tables.columns import Column
 
 if TYPE_CHECKING:
     from bayesnet_fl.fit.base import Fit
 
 FORMAT, FORMAT_VERSION = "bayesnet-fl fit", 4
-TABLE_FIELDS = ("scaling", "feature_names", "target_name", "classes", "columns")
-_SHARED_FIELDS = ("problem", "diagnostics", "options", *TABLE_FIELDS)
+SCALING = stored_names("x_mean", "x_scale", "y_mean", "y_scale")
+COLUMN = stored_names("name", "categories")
 
 
 def write(fit: "Fit", path: str | os.PathLike[str]) -> None:
-    own = {f.name: getattr(fit, f.name) for f in fields(fit) if f.name not in _SHARED_FIELDS}
+    own, columns = stored(fit.STORED, fit), fit.view.columns
     groups: dict[str, Mapping[str, Any]] = {
         "data": {"X": fit.problem.X, "y": fit.problem.y},
         "state": {name: value for name, value in own.items() if not isinstance(value, Mapping)},
         **{f"state/{name}": value for name, value in own.items() if isinstance(value, Mapping)},
     }
     if fit.scaling is not None:
-        groups["scaling"] = asdict(fit.scaling)
+        groups["scaling"] = stored(SCALING, fit.scaling)
     description = {
         "kind": fit.KIND,
         "net": describe(fit.net),
@@ -42,7 +51,7 @@ def write(fit: "Fit", path: str | os.PathLike[str]) -> None:
         "feature_names": fit.feature_names,
         "target_name": fit.target_name,
         "classes": fit.classes,
-        "columns": fit.columns and [asdict(column) for column in fit.columns],
+        "columns": columns and [stored(COLUMN, column) for column in columns],
     }
     header = {"format": FORMAT, "format_version": FORMAT_VERSION, "fit": json.dumps(description)}
     write_groups(path, header, groups)
@@ -52,8 +61,8 @@ def is_saved_fit(path: Path) -> bool:
     return has_format(path, FORMAT)
 
 
-def read(path: Path, net: Network | None) -> tuple[str, dict[str, Any]]:
-    """Return the fit's kind, and the arguments of its class."""
+def read(path: Path, net: Network | None) -> tuple[str, dict[str, Any], dict[str, Any]]:
+    """Return the fit's kind, the arguments that every fit has, and its own by stored name."""
     if not path.is_file():
         raise ValueError(f"There is no file {path}.")
     if not is_saved_fit(path):
@@ -64,16 +73,19 @@ def read(path: Path, net: Network | None) -> tuple[str, dict[str, Any]]:
         checks, names = description["diagnostics"], description["feature_names"]
         data = arrays_of(tree["data"])
         classes, columns = description.get("classes"), description.get("columns")
-        return description["kind"], {
+        scaling = restored(SCALING, arrays_of(tree["scaling"])) if "scaling" in tree else None
+        view = TableView(
+            scaling=Scaling(**scaling) if scaling else None,
+            feature_names=None if names is None else tuple(names),
+            target_name=description["target_name"],
+            classes=classes and tuple(classes),
+            columns=columns and tuple(Column(c["name"], tuple(c["categories"])) for c in columns),
+        )
+        shared = {
             "problem": Problem(rebuild(description["net"], net), data["X"], data["y"]),
             "diagnostics": Diagnostics(**{**checks, "messages": tuple(checks["messages"])}),
             "options": description["options"],
-            "scaling": Scaling(**arrays_of(tree["scaling"])) if "scaling" in tree else None,
-            "feature_names": None if names is None else tuple(names),
-            "target_name": description["target_name"],
-            "classes": classes and tuple(classes),
-            "columns": columns
-            and tuple(Column(c["name"], tuple(c["categories"])) for c in columns),
-            **arrays_of(tree["state"]),
-            **{name: arrays_of(group) for name, group in tree["state"].children.items()},
+            "view": view,
         }
+        groups = {name: arrays_of(group) for name, group in tree["state"].children.items()}
+        return description["kind"], shared, arrays_of(tree["state"]) | groups

@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 from scipy.special import logsumexp
 
-from bayesnet_fl.fit.diagnostics import Diagnostics
+from bayesnet_fl.mcmc.diagnostics import Diagnostics
 
 # Arrays by ArviZ group and variable, each with the names of its axes.
 Groups = dict[str, dict[str, tuple[tuple[str, ...], np.ndarray]]]

@@ -3,7 +3,7 @@
 import os
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -11,19 +11,14 @@ import numpy as np
 
 from bayesnet_fl.checks import (
     as_count,
-    as_inputs,
     as_labels,
     as_positive,
     as_seed,
     as_time_limit,
-    column_names,
 )
-from bayesnet_fl.data.columns import Column, encode_frame
-from bayesnet_fl.data.dataset import Data
 from bayesnet_fl.data.scaling import Scaling
 from bayesnet_fl.fit import archive, arviz_adapter, display
 from bayesnet_fl.fit.arviz_adapter import Groups
-from bayesnet_fl.fit.diagnostics import ConvergenceWarning, Diagnostics
 from bayesnet_fl.fit.estimates import Effort, Estimate, KernelEstimate
 from bayesnet_fl.fit.held_out import HeldOut
 from bayesnet_fl.fit.prediction import Mixture, Prediction
@@ -34,6 +29,8 @@ from bayesnet_fl.fit.summaries import (
     centred_alignment,
     covariance_of_means,
 )
+from bayesnet_fl.fit.table_view import TableView
+from bayesnet_fl.mcmc.diagnostics import ConvergenceWarning, Diagnostics
 from bayesnet_fl.memory import check_memory
 from bayesnet_fl.networks import Network
 
@@ -45,32 +42,23 @@ class Fit(ABC):
     """A network's posterior, sampled or according to a theory.
 
     A subclass computes in the units of its `problem`. The fields that it adds must be arrays or
-    dictionaries of arrays; they are what `save` stores.
+    dictionaries of arrays, and be named in `STORED`.
 
     Attributes:
         diagnostics: Whether it converged, and how well.
         options: The fitter's settings, with automatic choices filled in.
-        feature_names: The input columns' names, if the fit came from a table or a DataFrame.
-        target_name: The target column's name, if it came from a table.
-        classes: The classes' names, if that column held classes.
     """
 
     problem: Problem
     diagnostics: Diagnostics
     options: dict[str, Any] = field(default_factory=dict)
-    # Set when the data were standardised for the fit: inputs and answers are then in the
-    # original units.
-    scaling: Scaling | None = None
-    feature_names: tuple[str, ...] | None = None
-    target_name: str | None = None
-    classes: tuple[str, ...] | None = None
-    columns: tuple[Column, ...] | None = None
+    # What `refit` calls, with the network, the data and the options.
+    fitter: Callable[..., "Fit"] | None = None
+    view: TableView = field(default_factory=TableView)
 
     # Identifies the subclass in saved files, so it must never change.
     KIND: ClassVar[str]
-
-    def __post_init__(self) -> None:
-        vars(self)["feature_names"] = self.feature_names or self.problem.names or None
+    STORED: ClassVar[Mapping[str, str]] = {}
 
     @abstractmethod
     def _mixture(self, X: np.ndarray) -> Mixture: ...
@@ -86,10 +74,6 @@ class Fit(ABC):
     @abstractmethod
     def _training_covariance(self) -> np.ndarray:
         """Within the mixture's components, on average: (points, points), or one for each output."""
-
-    @abstractmethod
-    def _refit(self, X: Any, y: Any, only_at: np.ndarray | None = None) -> "Fit":
-        """The fitter again. Given `only_at`, the result need not predict anywhere else."""
 
     @abstractmethod
     def output_kernel(self) -> np.ndarray:
@@ -108,6 +92,26 @@ class Fit(ABC):
     @property
     def net(self) -> Network:
         return self.problem.net
+
+    @property
+    def feature_names(self) -> tuple[str, ...] | None:
+        """The input columns' names, if the fit came from a table or a DataFrame."""
+        return self.view.feature_names or self.problem.names or None
+
+    @property
+    def target_name(self) -> str | None:
+        """The target column's name, if it came from a table."""
+        return self.view.target_name
+
+    @property
+    def classes(self) -> tuple[str, ...] | None:
+        """The classes' names, if that column held classes."""
+        return self.view.classes
+
+    @property
+    def scaling(self) -> Scaling | None:
+        """If the data were standardised for the fit, the way back to their units."""
+        return self.view.scaling
 
     def predict(self, X: Any) -> Prediction:
         """Predict at inputs with one row per point, shaped like the training inputs."""
@@ -195,7 +199,7 @@ class Fit(ABC):
             return self._refit(X, y)
         inputs = self._inputs(X)
         labels = self.scaling.scale_labels(as_labels("y", y, len(inputs), like=self.problem.y))
-        return in_original_units(self._refit(inputs, labels), self)
+        return replace(self._refit(inputs, labels), view=self.view)
 
     def log_evidence(self, *, target_se: float = 0.1, max_seconds: float | None = None) -> Estimate:
         """The normalised ln p(y | X). Raises `ValueError` for a fit that has none.
@@ -211,7 +215,7 @@ class Fit(ABC):
     def to_arviz(self) -> Any:
         """Return what the installed ArviZ takes: a `DataTree` on 1.x, `InferenceData` on 0.x."""
         y = self._as_labels(self.problem.label_matrix)
-        X = self.problem.X if self.scaling is None else self.scaling.restore_inputs(self.problem.X)
+        X = self.view.original_inputs(self.problem)
         groups = self._arviz_groups()
         positions = [f"position_{axis}" for axis in range(X.ndim - 2)]
         groups["observed_data"] = {"y": (self._label_axes("train_point"), y)}
@@ -221,6 +225,14 @@ class Fit(ABC):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one netCDF file, atomically. `bfl.load` reads it back."""
         archive.write(self, path)
+
+    def _refit(self, X: Any, y: Any, only_at: np.ndarray | None = None) -> "Fit":
+        """Given `only_at`, the result need not predict anywhere else."""
+        assert self.fitter is not None
+        return self.fitter(self.net, X, y, **self._options_for(X, only_at))
+
+    def _options_for(self, X: Any, only_at: np.ndarray | None) -> dict[str, Any]:
+        return self.options
 
     def _prediction(self, inputs: np.ndarray) -> Prediction:
         mixture = self._mixture(inputs)
@@ -259,15 +271,10 @@ class Fit(ABC):
         }
 
     def _inputs(self, X: Any, name: str = "X") -> np.ndarray:
-        if self.columns and {column.name for column in self.columns} <= set(column_names(X)):
-            X = encode_frame(X, self.columns).reshape(-1, *self.problem.X.shape[1:])
-        inputs = as_inputs(name, X, like=self.problem.X, names=self.feature_names)
-        return inputs if self.scaling is None else self.scaling.scale_inputs(inputs)
+        return self.view.inputs(name, X, self.problem)
 
     def _label_units(self) -> tuple[np.ndarray, np.ndarray]:
-        if self.scaling is None:
-            return np.zeros(self.problem.y.shape[1:]), np.ones(self.problem.y.shape[1:])
-        return self.scaling.y_mean, self.scaling.y_scale
+        return self.view.label_units(self.problem)
 
     def _as_labels(self, values: np.ndarray) -> np.ndarray:
         """Give (…, outputs) the labels' trailing shape and units."""
@@ -282,11 +289,6 @@ class Fit(ABC):
 
     def _repr_html_(self) -> str:
         return display.as_html(self)
-
-
-def in_original_units(fit: Fit, source: Data | Fit) -> Fit:
-    """A fit to standardised data, made to take and give what the `source`'s table holds."""
-    return replace(fit, **{name: getattr(source, name) for name in archive.TABLE_FIELDS})
 
 
 def predictions_in_blocks(fit: Fit, X: np.ndarray) -> Iterator[Prediction]:

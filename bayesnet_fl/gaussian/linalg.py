@@ -87,6 +87,8 @@ def cholesky(matrix: Array) -> Array:
 def whiten(root: Array, columns: Array, *, transpose: bool = False) -> Array:
     """L⁻¹·columns, or L⁻ᵀ·columns."""
     columns = columns.astype(root.dtype)
+    if columns.shape[1] > MOST_SUBSTITUTED_COLUMNS:
+        return (transposed(invert_lower(root)) if transpose else invert_lower(root)) @ columns
     return jax.lax.linalg.triangular_solve(
         root, columns, left_side=True, lower=True, transpose_a=transpose
     )

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 from numpyro import handlers
 
 from bayesnet_fl.gaussian.readout import scaled_features
@@ -25,7 +26,7 @@ def weight_shapes(model: Callable[..., None], X: Any, y: Any) -> Shapes:
     """The names and shapes of a model's weights, found without computing anything."""
 
     def weights(X: Array, y: Array) -> dict[str, Array]:
-        return {name: site["value"] for name, site in _weight_sites(model, X, y).items()}
+        return {name: site["value"] for name, site in weight_sites(model, X, y).items()}
 
     return tuple((name, value.shape) for name, value in jax.eval_shape(weights, X, y).items())
 
@@ -45,17 +46,18 @@ def weight_variances(net: Network, X: Any, y: Any) -> dict[str, float]:
     variances = {}
 
     def collect(X: Array, y: Array) -> None:
-        for name, site in _weight_sites(net.model, X, y).items():
+        for name, site in weight_sites(net.model, X, y).items():
             variances[name] = float(site["infer"]["weight_variance"])
 
     jax.eval_shape(collect, X, y)
     return variances
 
 
-def _weight_sites(model: Callable[..., None], X: Array, y: Array) -> dict[str, Any]:
+def weight_sites(model: Callable[..., None], X: ArrayLike, y: ArrayLike) -> dict[str, Any]:
     with HANDLER_LOCK:
         sites = handlers.trace(handlers.seed(model, 0)).get_trace(X, y)
-    return {name: site for name, site in sites.items() if name not in ("y", *VARIANCES)}
+    samples = {name: site for name, site in sites.items() if site["type"] == "sample"}
+    return {name: site for name, site in samples.items() if name not in ("y", *VARIANCES)}
 
 
 def label_log_density(model: Callable[..., None], weights: Weights, X: Array, y: Array) -> Array:

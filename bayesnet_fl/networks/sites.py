@@ -18,3 +18,9 @@ def unit_normal(site: str, shape: tuple[int, ...], variance: Any) -> Array:
     """`variance` is that of the weights which these stand for. It sets their weight decay."""
     prior = dist.Normal().expand(shape).to_event(len(shape))
     return jnp.asarray(numpyro.sample(site, prior, infer={"weight_variance": variance}))
+
+
+def unwrapped(fn: dist.Distribution) -> dist.Distribution:
+    while isinstance(fn, dist.Independent | dist.ExpandedDistribution):
+        fn = fn.base_dist
+    return fn

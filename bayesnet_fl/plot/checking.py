@@ -59,7 +59,7 @@ def predictions(
 
 
 def _varying_feature(fit: Fit, X: Any) -> tuple[np.ndarray, str] | None:
-    if any(column.categories for column in fit.columns or ()):
+    if any(column.categories for column in fit.view.columns or ()):
         return None
     inputs = as_inputs("X", X, names=fit.feature_names)
     inputs = inputs.reshape(len(inputs), -1)

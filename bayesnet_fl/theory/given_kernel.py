@@ -10,8 +10,8 @@ from bayesnet_fl.checks import as_nonnegative
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.networks.process import KernelFunction, Process
-from bayesnet_fl.theory.infinite_width import NNGPFit
 from bayesnet_fl.theory.kernel_fit import finished, solved
+from bayesnet_fl.theory.nngp import NNGPFit
 
 # A kernel function gives whole matrices, so its diagonal is read off blocks of this many rows.
 DIAGONAL_BLOCK = 128

@@ -1,9 +1,10 @@
 """A theory that yields a kernel, and predicts with its Gaussian process."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -86,9 +87,11 @@ def stopped_short(message: str, deadline: Deadline) -> Diagnostics:
     return solved(message, *late, converged=False)
 
 
-def annotated(fit: SomeFit, *remarks: str, **options: Any) -> SomeFit:
+def annotated(
+    fit: SomeFit, *remarks: str, fitter: Callable[..., Fit] | None = None, **options: object
+) -> SomeFit:
     diagnostics = replace(fit.diagnostics, messages=(*fit.diagnostics.messages, *remarks))
-    return replace(fit, diagnostics=diagnostics, options=options)
+    return replace(fit, diagnostics=diagnostics, fitter=fitter, options=options)
 
 
 def finished(fit: SomeFit, started: float) -> SomeFit:

@@ -3,9 +3,9 @@
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +24,7 @@ from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.base import VARIANCES
 from bayesnet_fl.networks.hyperpriors import median
 from bayesnet_fl.runtime import double_precision, one_blas_thread
-from bayesnet_fl.theory.scaling_mixture import check_mixable, mixture_parts
+from bayesnet_fl.theory.scaling.mixture import check_mixable, mixture_parts
 
 # The search range of each variance, in multiples of its natural size.
 RANGES = {
@@ -40,8 +40,7 @@ STARTING_NOISES = (0.03, 0.5)
 Loss = Callable[[np.ndarray, Problem, tuple[str, ...]], tuple[float, np.ndarray]]
 
 
-@dataclass(frozen=True)
-class Tuned:
+class Tuned(NamedTuple):
     net: Network
     messages: tuple[str, ...]
 

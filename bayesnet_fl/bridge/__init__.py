@@ -1,0 +1,1 @@
+"""The samplers, for any NumPyro model."""

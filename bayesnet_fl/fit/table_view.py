@@ -1,0 +1,43 @@
+"""Between the numbers that a fit computes with, and the table that its user knows."""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bayesnet_fl.checks import as_inputs, column_names
+from bayesnet_fl.data.dataset import Data
+from bayesnet_fl.data.scaling import Scaling
+from bayesnet_fl.fit.problem import Problem
+from bayesnet_fl.tables.columns import Column, encode_frame
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TableView:
+    """The names and units of the data, as `Data` has them. By default it changes nothing."""
+
+    scaling: Scaling | None = None
+    feature_names: tuple[str, ...] | None = None
+    target_name: str | None = None
+    classes: tuple[str, ...] | None = None
+    columns: tuple[Column, ...] | None = None
+
+    @classmethod
+    def of(cls, data: Data) -> "TableView":
+        return cls(**{field.name: getattr(data, field.name) for field in fields(cls)})
+
+    def inputs(self, name: str, X: ArrayLike, problem: Problem) -> np.ndarray:
+        """A user's rows, encoded, ordered and scaled as the training inputs were."""
+        if self.columns and {column.name for column in self.columns} <= set(column_names(X)):
+            X = encode_frame(X, self.columns).reshape(-1, *problem.X.shape[1:])
+        inputs = as_inputs(name, X, like=problem.X, names=self.feature_names or problem.names)
+        return inputs if self.scaling is None else self.scaling.scale_inputs(inputs)
+
+    def original_inputs(self, problem: Problem) -> np.ndarray:
+        return problem.X if self.scaling is None else self.scaling.restore_inputs(problem.X)
+
+    def label_units(self, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+        """The shift and scale that restore a label."""
+        if self.scaling is None:
+            return np.zeros(problem.y.shape[1:]), np.ones(problem.y.shape[1:])
+        return self.scaling.y_mean, self.scaling.y_scale

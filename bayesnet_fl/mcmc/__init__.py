@@ -1,0 +1,1 @@
+"""Markov chains on any target: transitions, warm-up, the runner and diagnostics."""

@@ -1,0 +1,85 @@
+"""The rules by which warm-up tunes the step and the masses. They are pure, in NumPy or JAX.
+
+A coordinate's frequency is the inverse root of its mass.
+Let σ be a coordinate's spread and γ that of its gradient. Then σγ ≥ 1, with equality for an
+independent Gaussian. The frequency σ/√(σγ) shares the excess evenly between a shorter step and
+slower mixing.
+"""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+SMALLEST_STEP = 1e-12
+# The fewest moves from which masses are estimated.
+SHORTEST_WINDOW = 10
+# Far from the posterior the step is tiny, and full trajectories would waste most of warm-up.
+ANNEALING_STEPS = 32
+
+Values = TypeVar("Values", np.ndarray, Array)
+
+
+def tuned_step(step_size: ArrayLike, gain: ArrayLike, slack: Array, largest: float) -> Array:
+    """ln(step) changes by gain·slack (Robbins and Monro, 1951).
+
+    Unlike dual averaging, that can follow a changing target, and respects a cap. Under a flat
+    likelihood every move is accepted, and the step would grow for ever.
+    """
+    return jnp.clip(step_size * jnp.exp(gain * slack), SMALLEST_STEP, largest)
+
+
+def refining_gain(moves: Values) -> Values:
+    """Acceptance falls by about 0.45 per unit of ln(step), which makes 2/t the most accurate."""
+    return 2 / (6 + moves)
+
+
+def moments(position: Values, gradient: Values) -> Values:
+    """What a window sums over its moves, (4, size)."""
+    return position.__array_namespace__().stack([position, position**2, gradient, gradient**2])
+
+
+def from_moments(
+    means: Values, previous: Values, pooled: Callable[[Values], Values] = lambda values: values
+) -> Values:
+    """The frequencies, (size,), from the `means` of a window's `moments`.
+
+    Time is scaled so that a trajectory suits the coordinates that limit the step. A coordinate that
+    did not move keeps its `previous` frequency.
+    """
+    xp = means.__array_namespace__()
+    spread, force = (xp.sqrt(pooled(xp.maximum(means[i + 1] - means[i] ** 2, 0))) for i in (0, 2))
+    is_known = xp.isfinite(spread * force) & (spread > 0) & (force > 0)
+    spread, force = xp.where(is_known, spread, 1), xp.where(is_known, force, 1)
+    stiffness = xp.maximum(spread * force, 1)
+    slowness = xp.sqrt(xp.sum(stiffness**2) / xp.sum(stiffness))
+    return xp.where(is_known, slowness * xp.sqrt(spread / force), previous)
+
+
+def step_factor(old: Values, new: Values, old_means: Values, new_means: Values) -> Values:
+    """The change of step that keeps the energy error about the same under new frequencies."""
+    xp, tiny = new_means.__array_namespace__(), np.finfo(np.float32).tiny
+    before, after = (
+        xp.sum((frequency**2 * xp.maximum(means[3] - means[2] ** 2, tiny)) ** 2)
+        for frequency, means in ((old, old_means), (new, new_means))
+    )
+    factor = (before / after) ** 0.25
+    return xp.where(xp.isfinite(factor), factor, 1)
+
+
+def principal_axes(spread: np.ndarray, force: np.ndarray) -> np.ndarray:
+    """The axes along which the best dense mass is diagonal, from two covariance matrices.
+
+    With C that of the position and G that of the gradient, its inverse M solves MGM = C. In one
+    dimension that is σ/γ again.
+    """
+    root = _root(spread)
+    return np.linalg.eigh(root @ np.linalg.solve(_root(root @ force @ root), root))[1]
+
+
+def _root(matrix: np.ndarray) -> np.ndarray:
+    values, vectors = np.linalg.eigh(matrix)
+    return vectors * np.sqrt(np.maximum(values, 1e-12 * values[-1])) @ vectors.T

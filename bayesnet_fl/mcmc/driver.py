@@ -1,0 +1,139 @@
+"""Drawing until the chains have mixed."""
+
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesnet_fl.mcmc import verdict
+from bayesnet_fl.mcmc.convergence import Mixing, by_name, seconds_per_number, worst
+from bayesnet_fl.mcmc.logs import Trace
+from bayesnet_fl.mcmc.program import Sampler, Schedule, Trajectory
+from bayesnet_fl.mcmc.run_state import Modes, RunState
+from bayesnet_fl.mcmc.runner import Runner
+from bayesnet_fl.mcmc.verdict import HOPELESS_R_HAT, Goal
+
+# Per chain. With its moves, it bounds a run that has no time limit.
+MOST_GRADIENTS = 2_000_000
+# In one trajectory. With more, the first round of sampling would use up all those gradients.
+LONGEST_TRAJECTORY = 10_000
+# Chains in separate modes that have not met after this many moves are given up.
+MOVES_TO_CROSS = 1_000
+# Entries of each record that are checked first; the rest only once these pass.
+SCREENED_ENTRIES = 32
+
+
+@dataclass(frozen=True)
+class Draws:
+    """Finished sampling.
+
+    Attributes:
+        records: Observables and transition statistics, each (chains, draws, …).
+        positions: Each chain's thinned positions, (kept, size).
+        problems: Why the run has not converged; empty if it has.
+    """
+
+    records: dict[str, np.ndarray]
+    positions: list[np.ndarray]
+    mixing: Mixing
+    problems: tuple[str, ...]
+
+
+def draw(sampler: Sampler, goal: Goal, keep: int, run: RunState, runner: Runner) -> Draws:
+    """Sample in growing rounds, keeping at most `keep` positions per chain.
+
+    Unless the time limit cuts them short, the draws depend on the seed alone.
+    """
+    trajectory = _trajectory(sampler, run, recycle=goal.recycle)
+    if not run.traces:
+        none = np.zeros((0, sampler.target.size), run.dtype)
+        run.traces = [Trace(trajectory.legs, keep, none) for _ in run.chains]
+        run.wanted = math.ceil(goal.first_moves / (trajectory.stretch if goal.recycle else 1))
+    traces, chains, label = run.traces, run.chains, "sampling"
+    trajectory, observer, target = (
+        trajectory._replace(legs=traces[0].legs),
+        sampler.observer,
+        sampler.target,
+    )
+    started, resumed_at = time.perf_counter(), min(trace.moves for trace in traces)
+    is_timed = math.isfinite(runner.deadline.seconds)
+    if is_timed:
+        judging = trajectory.legs * observer.monitored_numbers(target) * seconds_per_number()
+        runner.hold_back(runner.reserve + judging * sum(trace.moves for trace in traces), judging)
+    while True:
+        runner.progress.stage(label, run.wanted * len(chains), sum(t.moves for t in traces))
+        untuned = [Schedule.of(np.broadcast_to(0.0, run.wanted))] * len(chains)
+        runner.follow(sampler, chains, untuned, traces, trajectory)
+        _ensure_a_draw(sampler, run, runner)
+        moves = min(trace.moves for trace in traces)
+        each = [trace.draws(moves) for trace in traces]
+        records = {name: np.array([own[name] for own in each]) for name in sorted(each[0])}
+
+        affordable = moves * MOST_GRADIENTS // max(1, *(trace.gradients for trace in traces))
+        most = goal.most_moves if is_timed else min(goal.most_moves, affordable)
+        is_late, is_frozen = runner.out_of_time, bool(verdict.frozen_chains(records))
+        is_last = is_late or moves >= most or is_frozen
+        monitors = _judged(
+            {title: records[name] for title, name in observer.monitored(target).items()},
+            None if is_last else goal,
+        )
+        state = worst(monitors.values())
+        is_split = run.modes is Modes.SEVERAL and state.r_hat > HOPELESS_R_HAT
+        if is_last or goal.is_met(state) or (is_split and moves >= MOVES_TO_CROSS):
+            break
+        run.wanted = min(math.ceil(moves * np.clip(1.1 * goal.shortfall(state), 1.25, 2)), most)
+        del each, records  # They would double the memory of the next round.
+        label = f"sampling (ESS {state.ess:.0f} of {goal.ess:.0f}, R-hat {state.r_hat:.3f})"
+
+    runner.save_now()
+    problems = verdict.problems(records, state, goal)
+    if not goal.is_met(state) and not is_frozen:
+        if is_last:
+            limit = "the time limit" if is_late else "the limit on draws or gradients"
+            problems.append(
+                f"Sampling stopped at {limit}, at draw {moves * traces[0].legs:,} of each chain."
+            )
+        # Only a run that depends on the clock anyway gives a time.
+        rate = (time.perf_counter() - started) / max(moves - resumed_at, 1)
+        seconds = rate * moves if is_late and moves > resumed_at else None
+        problems += verdict.outlook(monitors, goal, observer.error_share(target, records), seconds)
+    stride = max(trace.stride for trace in traces)
+    return Draws(records, [t.positions(moves, stride) for t in traces], state, tuple(problems))
+
+
+def _trajectory(sampler: Sampler, run: RunState, *, recycle: bool) -> Trajectory:
+    """How far trajectories go, and as many draws along each as are useful and cheap."""
+    if not sampler.transition.HAS_LEGS:
+        return Trajectory(observing=True)
+    target, observer = sampler.target, sampler.observer
+    usual = sampler.transition.steps(run.step_size)
+    stretch = sampler.transition.stretch(run.step_size)
+    steps = round(min(usual * stretch, LONGEST_TRAJECTORY))
+    between = math.ceil(max(steps / observer.most_legs(target), observer.steps_per_draw(target)))
+    legs = max(round(steps / max(between, 1)), 1) if recycle else 1
+    return Trajectory(legs, LONGEST_TRAJECTORY, observing=True, stretch=stretch)
+
+
+def _ensure_a_draw(sampler: Sampler, run: RunState, runner: Runner) -> None:
+    """A fit needs one. Where no whole move would end in time, the shortest possible is made."""
+    if not all(trace.moves for trace in run.traces):
+        runner.stop_saving()
+        for trace in run.traces:
+            trace.legs, trace.moves, trace.stride = 1, 0, 1
+        one, hurried = (
+            [Schedule.of(np.zeros(1))] * len(run.chains),
+            Trajectory(1, 1, observing=True),
+        )
+        runner.follow(sampler, run.chains, one, run.traces, hurried, at_any_cost=True)
+
+
+def _judged(draws: Mapping[str, np.ndarray], goal: Goal | None) -> dict[str, Mixing]:
+    """Each monitor's mixing; from a few of its entries, if those already miss the `goal`."""
+    columns = {name: values.reshape(*values.shape[:2], -1) for name, values in draws.items()}
+    monitors = by_name({name: values[..., :SCREENED_ENTRIES] for name, values in columns.items()})
+    if goal is None or goal.is_met(worst(monitors.values())):
+        rest = by_name({name: values[..., SCREENED_ENTRIES:] for name, values in columns.items()})
+        monitors |= {name: worst([own, monitors.get(name, own)]) for name, own in rest.items()}
+    return monitors

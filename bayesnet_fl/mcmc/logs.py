@@ -1,0 +1,119 @@
+"""What is remembered of a chain's moves. Each log is a dataclass of arrays, for checkpoints."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bayesnet_fl.mcmc.adaptation import moments
+from bayesnet_fl.mcmc.program import Block
+
+
+def _empty() -> np.ndarray:
+    return np.zeros(0)
+
+
+@dataclass
+class Path:
+    """A few numbers for each unrecorded move."""
+
+    before: np.ndarray = field(default_factory=_empty)
+    after: np.ndarray = field(default_factory=_empty)
+    step_sizes: np.ndarray = field(default_factory=_empty)
+    gradients: int = 0
+    moves: int = 0
+
+    def add(self, block: Block) -> None:
+        self.before = np.append(self.before, block.before)
+        self.after = np.append(self.after, block.after)
+        self.step_sizes = np.append(self.step_sizes, block.step_sizes)
+        self.gradients += int(block.records["n_steps"].sum())
+        self.moves += len(block.before)
+
+    @property
+    def works(self) -> np.ndarray:
+        """The change in log density at each change of tilt, at a fixed position."""
+        return self.before[1:] - self.after[:-1]
+
+
+@dataclass
+class Window(Path):
+    """A path, with the sums of the position, its square, the whole gradient and its square.
+
+    `products` sums the outer products of each `coupled` group's position, and of its gradient.
+    """
+
+    sums: np.ndarray = field(default_factory=_empty)
+    products: np.ndarray = field(default_factory=_empty)
+    coupled: np.ndarray = field(default_factory=lambda: np.zeros((0, 0), int))
+    normal_size: int = 0
+    sums_wanted: bool = False
+
+    def add(self, block: Block) -> None:
+        super().add(block)
+        if not self.sums_wanted:
+            return
+        positions, gradients = (np.array(v, float) for v in (block.positions, block.gradients))
+        gradients[:, : self.normal_size] -= positions[:, : self.normal_size]
+        # Move by move, so that the rounding does not depend on where blocks end.
+        for position, gradient in zip(positions, gradients, strict=True):
+            terms = moments(position, gradient)
+            self.sums = terms + self.sums if self.sums.size else terms
+            groups = np.array([position[self.coupled], gradient[self.coupled]])
+            terms = groups @ groups.mT
+            self.products = terms + self.products if self.products.size else terms
+
+
+@dataclass
+class Trace:
+    """A chain's records, and evenly thinned positions that never outnumber `keep`.
+
+    Attributes:
+        legs: Draws per move. Positions are kept from the ends of moves only.
+        records: Each is (draws, …), with room to grow beyond the `moves` made.
+        stride: Moves from one kept position to the next.
+    """
+
+    legs: int
+    keep: int
+    kept: np.ndarray
+    records: dict[str, np.ndarray] = field(default_factory=dict)
+    stride: int = 1
+    gradients: int = 0
+    moves: int = 0
+
+    def add(self, block: Block) -> None:
+        count, first = len(block.before), self.moves * self.legs
+        for name, values in block.records.items():
+            draws = values[:, : self.legs].reshape(-1, *values.shape[2:])
+            self.records[name] = _placed(self.records.get(name, draws[:0]), first, draws)
+        self.gradients += int(block.records["n_steps"].sum())
+        positions = None
+        for row, move in enumerate(range(self.moves, self.moves + count) if self.keep else ()):
+            if move == self.keep * self.stride:
+                self._halve()
+            if move % self.stride == 0:
+                positions = np.asarray(block.positions) if positions is None else positions
+                self.kept = _placed(self.kept, move // self.stride, positions[row, None], self.keep)
+        self.moves += count
+
+    def draws(self, moves: int) -> dict[str, np.ndarray]:
+        return {name: values[: moves * self.legs] for name, values in self.records.items()}
+
+    def positions(self, moves: int, stride: int) -> np.ndarray:
+        return self.kept[:: stride // self.stride][: math.ceil(moves / stride)]
+
+    def _halve(self) -> None:
+        for index in range(1, math.ceil(self.keep / 2)):
+            self.kept[index] = self.kept[2 * index]
+        self.stride *= 2
+
+
+def _placed(rows: np.ndarray, start: int, new: np.ndarray, most: float = math.inf) -> np.ndarray:
+    """`rows` with `new` written from `start`, in an array that grows by half when it is full."""
+    if start + len(new) > len(rows):
+        length = int(min(1.5 * (start + len(new)), most))
+        rows, old = np.zeros((length, *new.shape[1:]), new.dtype), rows
+        rows[:start] = old[:start]
+    rows[start : start + len(new)] = new
+    return rows

@@ -1,0 +1,251 @@
+"""The one compiled program: a block of moves, which tunes the step and records the draws.
+
+Blocks share Python's cost per call among many moves. Their length, and whether they tune or record,
+are arguments, so warm-up and sampling need a single compilation.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from bayesnet_fl.mcmc.adaptation import tuned_step
+from bayesnet_fl.mcmc.packing import Packed
+from bayesnet_fl.mcmc.precision import Precision
+from bayesnet_fl.mcmc.target import Target, Tilt
+from bayesnet_fl.mcmc.transitions.base import Parameters, State, Transition
+from bayesnet_fl.mcmc.transitions.randomness import RECORDING, Randomness
+
+MOST_STEPS = 1024
+
+
+class Observer(ABC):
+    """What to record of a draw. A pytree."""
+
+    @abstractmethod
+    def __call__(self, target: Any, state: State, key: Array) -> dict[str, Array]: ...
+
+    @abstractmethod
+    def monitored(self, target: Any) -> dict[str, str]:
+        """The records that must mix, each under the name that users know it by."""
+
+    @abstractmethod
+    def monitored_numbers(self, target: Any) -> int:
+        """About how many numbers those hold, in one draw."""
+
+    def error_share(self, target: Any, records: Mapping[str, np.ndarray]) -> float | None:
+        """The Monte Carlo error of a predicted mean over the predictive deviation, if known."""
+        return None
+
+    def astype(self, dtype: Any) -> Self:
+        return self
+
+    def most_legs(self, target: Any) -> int:
+        """The most draws worth taking along one trajectory."""
+        return 1
+
+    def steps_per_draw(self, target: Any) -> float:
+        """The fewest steps between draws at which recording stays cheap."""
+        return 1.0
+
+
+class Sampler(NamedTuple):
+    """All that the chains share."""
+
+    target: Target
+    transition: Transition
+    observer: Observer
+    frequency: Any
+
+    def in_precision(self, precision: Precision) -> "Sampler":
+        dtype = precision.layers
+        frequency = jax.device_put(np.asarray(self.frequency, dtype))
+        target = self.target.astype(dtype, mixed=precision is Precision.MIXED)
+        return Sampler(target, self.transition, self.observer.astype(dtype), frequency)
+
+
+class Schedule(NamedTuple):
+    """What each of a series of moves does. Every array has one entry per move.
+
+    Attributes:
+        gain: How strongly the move tunes the step; see `tuned_step`.
+        tilt: The deformation of the target.
+        step_size: Where above 0, the step to take instead of the chain's own.
+    """
+
+    gain: np.ndarray
+    tilt: Tilt
+    step_size: np.ndarray
+
+    @classmethod
+    def of(cls, gain: Any, tilt: Tilt | None = None, step_size: Any = 0.0) -> "Schedule":
+        columns = (np.asarray(column, float) for column in (gain, step_size, *(tilt or Tilt())))
+        gains, step_sizes, *tilts = np.broadcast_arrays(*columns)
+        return cls(gains, Tilt(*tilts), step_sizes)
+
+
+class Trajectory(NamedTuple):
+    """How moves are made: in how many legs, of at most how many steps, and whether recorded.
+
+    Attributes:
+        stretch: Factor on the transition's own number of steps.
+    """
+
+    legs: int = 1
+    most_steps: int = MOST_STEPS
+    observing: bool = False
+    stretch: float = 1.0
+
+
+class ChainState(NamedTuple):
+    """A chain as the program sees it."""
+
+    position: Any
+    step_size: Any
+
+
+class MoveInputs(NamedTuple):
+    """One chain's schedule for a block, and its randomness, (moves, legs)."""
+
+    schedule: Schedule
+    random: Randomness
+
+
+class Block(NamedTuple):
+    """One row per move.
+
+    Attributes:
+        before: The tilted log density at the move's start, as `after` is at its end.
+        records: Observables and statistics, with one column per leg.
+    """
+
+    before: Any
+    after: Any
+    step_sizes: Any
+    records: dict[str, Any]
+    positions: Any
+    gradients: Any
+
+
+class PackedBlock(NamedTuple):
+    """A `Block` as the program writes it. `numbers` holds its first three fields."""
+
+    numbers: Array
+    records: Packed
+    positions: Array
+    gradients: Array
+
+    def unpacked(self, rows: slice | tuple[int, slice]) -> Block:
+        """These rows, on the host, but without their positions and gradients."""
+        records = self.records.unpacked()
+        numbers = np.asarray(self.numbers)[rows]
+        # A chain whose log density could not be evaluated still has the −∞ of a move at rest.
+        before, after, step_sizes = np.where(np.isneginf(numbers), np.nan, numbers).T
+        own = {name: values[rows] for name, values in records.items()}
+        return Block(before, after, step_sizes, own, None, None)
+
+
+_AT_REST = Trajectory(most_steps=1)
+_Moved = tuple[State, Array, PackedBlock]
+_Loop = tuple[Array, Array, State, Array, PackedBlock]
+_Legs = tuple[object, State, Array, Packed]
+Tree = TypeVar("Tree")
+
+
+def advance(
+    sampler: Sampler,
+    current: ChainState,
+    inputs: MoveInputs,
+    retilt: Array,
+    trajectory: Trajectory,
+    count: int,
+) -> tuple[ChainState, PackedBlock]:
+    """Make the first `count` moves of `inputs`. `retilt` marks the first, and each new tilt."""
+    target, transition, _, frequency = sampler
+
+    @jax.jit  # So that it is traced once, not twice.
+    def move(index: Array, is_stale: Array, state: State, own_step: Array) -> _Moved:
+        (gain, tilt, given_step), random = _row(inputs, index)
+        step_size = jnp.where(given_step > 0, given_step, own_step)
+        if transition.EVALUATES_AT_REST:
+            # A move of no length is sure to beat this, and so spares a second copy of the gradient.
+            start = state._replace(logdensity=jnp.where(is_stale, -jnp.inf, state.logdensity))
+        else:
+            start = transition.state_at(target, tilt, state.position)
+        parameters = Parameters(target, tilt, frequency, jnp.where(is_stale, 0, step_size))
+        own_trajectory = jax.tree.map(partial(jnp.where, is_stale), _AT_REST, trajectory)
+        end, slack, records = _legs(sampler, parameters, start, random, own_trajectory)
+        tuned = tuned_step(step_size, gain, slack, transition.LARGEST_STEP)
+        next_step = jnp.where(is_stale, own_step, jnp.where(gain > 0, tuned, step_size))
+        numbers = jnp.stack([start.logdensity, end.logdensity, step_size])
+        return end, next_step, PackedBlock(numbers, records, end.position, end.logdensity_grad)
+
+    def is_stale_at(index: Array) -> Array:
+        return retilt[index] & transition.EVALUATES_AT_REST
+
+    def step(loop: _Loop) -> _Loop:
+        index, is_stale, state, step_size, block = loop
+        state, step_size, row = move(index, is_stale, state, step_size)
+        # The row of a move at rest is overwritten by the real one, which comes next.
+        block = _with_row(block, index, row)
+        index = jnp.where(is_stale, index, index + 1)
+        return index, ~is_stale & is_stale_at(index), state, step_size, block
+
+    any_tilt = _row(inputs.schedule.tilt, 0)
+    unknown = _zeros(jax.eval_shape(transition.state_at, target, any_tilt, current.position))
+    state, zero = unknown._replace(position=current.position), jnp.zeros((), int)
+    first = zero, is_stale_at(zero), state, jnp.asarray(current.step_size, float)
+    empty = _zeros(jax.eval_shape(move, *first)[2], len(retilt))
+    *_, state, step_size, block = jax.lax.while_loop(
+        lambda loop: loop[0] < count, step, (*first, empty)
+    )
+    return ChainState(state.position, step_size), block
+
+
+def _legs(
+    sampler: Sampler,
+    parameters: Parameters,
+    start: State,
+    random: Randomness,
+    trajectory: Trajectory,
+) -> tuple[State, Array, Packed]:
+    target, transition, observer, _ = sampler
+    steps = jnp.round(transition.steps(parameters.step_size) * trajectory.stretch / trajectory.legs)
+    steps = jnp.minimum(jnp.maximum(steps, 1), trajectory.most_steps // trajectory.legs).astype(int)
+    observe = jax.jit(lambda draw, own: Packed.of(observer(target, draw, own.stream(RECORDING))))
+    blank = _zeros(jax.eval_shape(observe, start, _row(random, 0)))
+
+    @jax.jit
+    def leg(index: Array, phase: object) -> tuple[object, State, Array, Packed]:
+        own = _row(random, index)
+        phase, draw, move = transition.leg(parameters, start, phase, own, steps)
+        record = jax.lax.cond(trajectory.observing, observe, lambda *_: blank, draw, own)
+        return phase, draw, jnp.asarray(move.slack, float), record + Packed.of(move.statistics)
+
+    def step(index: Array, loop: _Legs) -> _Legs:
+        phase, draw, slack, record = leg(index, loop[0])
+        return phase, draw, slack, _with_row(loop[3], index, record)
+
+    phase, zero = transition.begin(parameters, start, _row(random, 0)), jnp.zeros((), int)
+    empty = _zeros(jax.eval_shape(leg, zero, phase)[3], observer.most_legs(target))
+    return jax.lax.fori_loop(zero, trajectory.legs, step, (phase, start, jnp.zeros(()), empty))[1:]
+
+
+def _with_row(table: Tree, index: Array, row: Tree) -> Tree:
+    def put(column: Array, value: Array) -> Array:
+        return jax.lax.dynamic_update_index_in_dim(column, value, index, 0)
+
+    return jax.tree.map(put, table, row)
+
+
+def _row(table: Any, index: Any) -> Any:
+    return jax.tree.map(lambda column: column[index], table)
+
+
+def _zeros(shapes: Any, *leading: int) -> Any:
+    return jax.tree.map(lambda like: jnp.zeros((*leading, *like.shape), like.dtype), shapes)

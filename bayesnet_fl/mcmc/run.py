@@ -1,0 +1,136 @@
+"""One whole run on any target: warm-up, sampling and the verdict."""
+
+import math
+import time
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayesnet_fl.deadline import Deadline
+from bayesnet_fl.mcmc import driver
+from bayesnet_fl.mcmc.checkpoint import Checkpoint
+from bayesnet_fl.mcmc.diagnostics import Diagnostics
+from bayesnet_fl.mcmc.precision import Precision
+from bayesnet_fl.mcmc.program import Sampler
+from bayesnet_fl.mcmc.progress import progress_bar
+from bayesnet_fl.mcmc.run_state import Modes, RunState
+from bayesnet_fl.mcmc.runner import Runner
+from bayesnet_fl.mcmc.verdict import Goal
+from bayesnet_fl.mcmc.warmup import WarmupPlan, warm_up
+from bayesnet_fl.runtime import make_room_for_programs, one_blas_thread
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """The positions to keep, over all chains: as many as fit in `budget` bytes, within limits.
+
+    `size` is the numbers that each will take up.
+    """
+
+    most: int = 0
+    fewest: int = 0
+    budget: float = math.inf
+    size: int = 1
+
+    def positions(self, dtype: np.dtype) -> int:
+        affordable = self.budget / (self.size * dtype.itemsize)
+        return max(int(min(self.most, affordable)), self.fewest)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """`closing_steps` is what the caller will then do with each kept position, in gradients."""
+
+    chains: int
+    warmup: WarmupPlan
+    goal: Goal
+    seed: int
+    keep: Allowance = Allowance()
+    closing_steps: float = 0.0
+    progress: bool | None = None
+
+    @property
+    def warmup_chains(self) -> int:
+        """A lone chain gets a companion, or nothing could show that it sits in a false mode."""
+        return max(self.chains, 2)
+
+
+@dataclass(frozen=True)
+class Run:
+    """Records (chains, draws, …), and each chain's kept positions (kept, size) along `axes`."""
+
+    records: dict[str, np.ndarray]
+    positions: list[np.ndarray]
+    diagnostics: Diagnostics
+    precision: Precision
+    step_size: float
+    axes: np.ndarray
+
+    def remarking(self, *messages: str) -> "Run":
+        messages = (*self.diagnostics.messages, *messages)
+        return replace(self, diagnostics=replace(self.diagnostics, messages=messages))
+
+
+def run_chains(
+    sampler: Sampler,
+    scales: np.ndarray,
+    settings: Settings,
+    deadline: Deadline,
+    checkpoint: Checkpoint | None = None,
+) -> Run:
+    """Call it under `double_precision`, with a sampler in float64.
+
+    Args:
+        sampler: What to sample, and how.
+        scales: The starting scale of each chain in warm-up.
+        settings: For how long.
+        deadline: Set when the caller began, since its preparations count as warm-up.
+        checkpoint: Where to resume from, and save to.
+    """
+    make_room_for_programs()
+    run = RunState() if checkpoint is None else checkpoint.state
+    with one_blas_thread, progress_bar(settings.progress) as progress:
+        runner = Runner(progress, deadline, None if checkpoint is None else checkpoint.save)
+        runner.hold_back(deadline.seconds / 2 if math.isfinite(deadline.seconds) else 0.0)
+        sampler = warm_up(sampler, scales, settings.warmup, settings.seed, run, runner)
+        del run.chains[settings.chains :]
+        keep, warmed = settings.keep.positions(run.dtype), time.perf_counter()
+        closing = keep * settings.closing_steps * runner.step_seconds
+        runner.hold_back(min(closing, deadline.seconds / 4))
+        draws = driver.draw(sampler, settings.goal, keep // settings.chains, run, runner)
+
+    problems, remarks = _findings(run, draws)
+    if not sampler.transition.ADJUSTED:
+        remarks.append(
+            f"`{sampler.transition.NAME}` is unadjusted: its step of {run.step_size:.3g} biases "
+            "the draws, and the error bars leave that out. To see the bias, halve `step_size`."
+        )
+    diagnostics = Diagnostics(
+        converged=not problems,
+        r_hat=draws.mixing.r_hat,
+        ess=draws.mixing.ess,
+        divergences=int(draws.records["diverging"].sum()),
+        messages=(*problems, *remarks),
+        seconds={"warmup": warmed - deadline.started, "sampling": time.perf_counter() - warmed},
+    )
+    return Run(draws.records, draws.positions, diagnostics, run.precision, run.step_size, run.axes)
+
+
+def _findings(run: RunState, draws: driver.Draws) -> tuple[list[str], list[str]]:
+    """What rules out convergence, and what is only worth knowing."""
+    problems, remarks = list(draws.problems), []
+    if run.too_coarse:
+        remarks.append("float32 is too coarse here, which slows the chains: use float64.")
+    if run.modes is Modes.UNCHECKED:
+        problems.append(
+            "Warm-up was too short to rule out a false mode. Lengthen it, or raise the time limit."
+        )
+    if run.modes is Modes.SEVERAL:
+        # Several chains that start out apart and then pass R-hat have crossed between the modes.
+        (problems if problems or len(run.chains) == 1 else remarks).append(
+            "Warm-up found separate modes, and neither proved negligible."
+        )
+    diverging = draws.records["diverging"]
+    if diverging.any() and not problems:
+        remarks.append(f"{diverging.sum()} of {diverging.size:,} trajectories diverged.")
+    return problems, remarks

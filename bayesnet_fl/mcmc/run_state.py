@@ -1,0 +1,66 @@
+"""Where a run stands. It is all that a checkpoint holds."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+
+import numpy as np
+
+from bayesnet_fl.mcmc.chain import Chain
+from bayesnet_fl.mcmc.logs import Trace, Window
+from bayesnet_fl.mcmc.precision import Precision
+
+
+class Modes(Enum):
+    """What warm-up found out."""
+
+    ONE = "one"
+    SEVERAL = "several"
+    UNCHECKED = "unchecked"
+
+
+@dataclass
+class RunState:
+    """
+    Attributes:
+        chains: None at all before warm-up starts.
+        axes: Those of the target's coupled coordinates, if they have a dense mass.
+        stage: Stages of warm-up that are done.
+        windows: The logs of the current stage.
+        levels: The log densities in the stage before, (chains, moves).
+        modes: None until warm-up is over.
+        mixed: Whether the Gram matrix is in float64, though the positions are in float32.
+        too_coarse: Whether float32, which the user asked for, proved too coarse.
+        wanted: The moves per chain at which the current round of sampling ends.
+    """
+
+    chains: list[Chain] = field(default_factory=list)
+    frequency: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    axes: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
+    stage: int = 0
+    windows: list[Window] = field(default_factory=list)
+    levels: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
+    modes: Modes | None = None
+    mixed: bool = False
+    too_coarse: bool = False
+    traces: list[Trace] = field(default_factory=list)
+    wanted: int = 0
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.chains[0].position.dtype
+
+    @property
+    def precision(self) -> Precision:
+        if self.mixed:
+            return Precision.MIXED
+        return Precision.SINGLE if self.dtype == np.float32 else Precision.DOUBLE
+
+    @precision.setter
+    def precision(self, precision: Precision) -> None:
+        self.mixed = precision is Precision.MIXED
+        for chain in self.chains:
+            chain.position = chain.position.astype(precision.layers)
+
+    @property
+    def step_size(self) -> float:
+        return float(np.median([chain.step_size for chain in self.chains]))

@@ -1,0 +1,170 @@
+"""Running chains side by side, until a deadline or an interruption."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from bayesnet_fl.deadline import Deadline
+from bayesnet_fl.mcmc import placement
+from bayesnet_fl.mcmc.chain import Chain, Log, follow
+from bayesnet_fl.mcmc.logs import Path
+from bayesnet_fl.mcmc.program import Sampler, Schedule, Trajectory
+from bayesnet_fl.mcmc.progress import Progress
+from bayesnet_fl.runtime import double_precision
+
+# Chains pause for a checkpoint this often, or less often if saving takes over 5% of the time.
+SECONDS_BETWEEN_SAVES, LARGEST_SAVING_SHARE = 5.0, 0.05
+# Blocks are this short, so that the time limit and Ctrl-C act soon.
+BLOCK_SECONDS = 0.2
+# A move is not begun if it would end more than this after the deadline.
+GRACE_SECONDS = 0.5
+
+
+@dataclass
+class Runner:
+    """Moves chains for as long as the `deadline` allows.
+
+    Attributes:
+        save: If there is one, it is called now and then while all chains rest, and on Ctrl-C.
+        reserve: Seconds to leave for what follows.
+        reserve_per_move: What each move of a chain adds to that.
+        step_seconds: The wall time of a step, as lately measured.
+    """
+
+    progress: Progress
+    deadline: Deadline = field(default_factory=Deadline)
+    save: Callable[[], None] | None = None
+    reserve: float = 0.0
+    reserve_per_move: float = 0.0
+    step_seconds: float = 0.0
+    _placement: placement.Placement = field(default_factory=placement.choose)
+    _interrupted: threading.Event = field(default_factory=threading.Event)
+    _next_save: float = field(default_factory=lambda: time.perf_counter() + SECONDS_BETWEEN_SAVES)
+    _move_was_too_long: bool = False
+
+    @property
+    def seconds_left(self) -> float:
+        return self.deadline.left - self.reserve
+
+    @property
+    def out_of_time(self) -> bool:
+        return self._interrupted.is_set() or self._move_was_too_long or self.seconds_left < 0
+
+    def hold_back(self, seconds: float, per_move: float = 0.0) -> None:
+        """Begin a phase that must leave this much time."""
+        self.reserve, self.reserve_per_move, self._move_was_too_long = seconds, per_move, False
+
+    def compile(self, sampler: Sampler, chains: Sequence[Chain]) -> None:
+        """Compile with the clock stopped, and then time a step, on copies of the chains."""
+        groups = self._placement.groups(len(chains))
+
+        def one_step() -> None:
+            copies = [replace(chain) for chain in chains[groups[0]]]
+            schedules, logs = [Schedule.of(np.zeros(1))] * len(copies), [Path() for _ in copies]
+            trajectory = Trajectory(most_steps=1)
+            follow(sampler, copies, schedules, logs, trajectory, self._placement, _Untimed())
+
+        with self.deadline.compiling():
+            one_step()
+        started = time.perf_counter()
+        one_step()
+        # That took two gradients. At worst, all groups will share one core.
+        self.step_seconds = (time.perf_counter() - started) / 2 * len(groups)
+
+    def follow(
+        self,
+        sampler: Sampler,
+        chains: Sequence[Chain],
+        schedules: Sequence[Schedule],
+        logs: Sequence[Log],
+        trajectory: Trajectory,
+        *,
+        at_any_cost: bool = False,
+    ) -> None:
+        """Take each chain through the rest of its schedule, or as far as the time allows."""
+
+        # JAX's precision is a setting of the thread, so each worker has to enter it again.
+        @double_precision()
+        def work(group: slice) -> None:
+            arguments = chains[group], schedules[group], logs[group]
+            timekeeper = _Untimed() if at_any_cost else _Timer(self)
+            follow(sampler, *arguments, trajectory, self._placement, timekeeper)
+
+        while groups := [
+            group
+            for group in self._placement.groups(len(chains))
+            if logs[group.start].moves < len(schedules[group.start].gain)
+        ]:
+            self._on_threads(work, groups)
+            if self._is_save_due():
+                self.save_now()
+            if self.out_of_time:
+                return
+
+    def stop_saving(self) -> None:
+        """A later call should go on from here, not from moves that the clock has altered."""
+        self.save_now()
+        self.save = None
+
+    def save_now(self) -> None:
+        if self.save is not None:
+            started = time.perf_counter()
+            self.save()
+            rest = (time.perf_counter() - started) / LARGEST_SAVING_SHARE
+            self._next_save = time.perf_counter() + max(SECONDS_BETWEEN_SAVES, rest)
+
+    def _is_save_due(self) -> bool:
+        return self.save is not None and time.perf_counter() > self._next_save
+
+    def _on_threads(self, work: Callable[[slice], None], groups: list[slice]) -> None:
+        futures = []
+        with ThreadPoolExecutor(len(groups)) as pool:
+            try:
+                futures += [pool.submit(work, group) for group in groups]
+                for future in as_completed(futures):
+                    future.result()
+            except BaseException:
+                self._interrupted.set()
+                pool.shutdown()
+                # Only then did every chain stop at the end of a block, in step with its log.
+                if not any(future.exception() for future in futures):
+                    self.save_now()
+                raise
+
+
+class _Timer:
+    """One thread's timekeeper, from one pause to the next. Late or not, it allows a short block."""
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner, self._has_moved, self._started = runner, False, 0.0
+
+    def allows(self, steps: float) -> int:
+        runner, self._started = self._runner, time.perf_counter()
+        if self._has_moved and (runner.out_of_time or runner._is_save_due()):
+            return 0
+        seconds = max(steps * runner.step_seconds, 1e-9)
+        if seconds > max(runner.seconds_left, 0) + GRACE_SECONDS:
+            runner._move_was_too_long = True
+            return 0
+        return max(int(BLOCK_SECONDS / seconds), 1)
+
+    def hears(self, moves: int, steps: float) -> None:
+        runner, self._has_moved = self._runner, True
+        # Slow to fall, since a thread runs faster while others rest.
+        runner.step_seconds = max(
+            (time.perf_counter() - self._started) / steps, runner.step_seconds / 2
+        )
+        runner.reserve += moves * runner.reserve_per_move
+        runner.progress.advance(moves)
+
+
+class _Untimed:
+    def allows(self, steps: float) -> int:
+        return 1
+
+    def hears(self, moves: int, steps: float) -> None:
+        pass

@@ -1,0 +1,159 @@
+"""What the chains sample: a density over one flat vector, which starts with unit normals."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial, wraps
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import DTypeLike
+
+from bayesnet_fl.runtime import quick_compilation
+
+Shapes = tuple[tuple[str, tuple[int, ...]], ...]
+STATIC = {"static": True}
+_SHARED_PROGRAMS: dict[Any, Any] = {}
+
+
+class Tilt(NamedTuple):
+    """A deformation of the target, for warm-up and the evidence. The defaults leave it as it is.
+
+    Attributes:
+        scale: Factor on the unit normals, which widens or narrows their prior.
+        power: Exponent on the likelihood.
+        stiffness: Of a spring that holds the log density near `anchor`.
+        anchor: A value of the log density.
+    """
+
+    scale: Any = 1.0
+    power: Any = 1.0
+    stiffness: Any = 0.0
+    anchor: Any = 0.0
+
+
+class Evaluation(NamedTuple):
+    """A target at one position.
+
+    Attributes:
+        log_prior: Of the coordinates that are not unit normals.
+        parts: Intermediate results that spare an observer from computing them again.
+    """
+
+    log_likelihood: Array
+    log_prior: Any = 0.0
+    parts: Any = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target(ABC):
+    """A pytree, so that new data of the same shape can reuse the compiled code.
+
+    Its log density always leaves out the prior of the unit normals, which transitions handle
+    exactly.
+
+    Attributes:
+        normal_sites: Their names and shapes.
+        other_sites: Those of the remaining coordinates, which are unconstrained.
+    """
+
+    normal_sites: Shapes = field(metadata=STATIC)
+    other_sites: Shapes = field(metadata=STATIC)
+
+    @abstractmethod
+    def evaluate(self, position: Array) -> Evaluation: ...
+
+    @abstractmethod
+    def astype(self, dtype: DTypeLike, *, mixed: bool = False) -> Self:
+        """The same target for positions of this type; if `mixed`, with a float64 Gram matrix."""
+
+    @abstractmethod
+    def starts(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Positions to start chains from, (count, size)."""
+
+    @property
+    def programs(self) -> dict[Any, Any]:
+        """Where its compiled functions are kept: by default, for later targets to use too."""
+        return _SHARED_PROGRAMS
+
+    def compiled(self, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+        if function not in self.programs:
+            # JAX's caches last as long as the function that they are for, so it gets a copy.
+            copy = wraps(function)(partial(function))
+            self.programs.setdefault(function, jax.jit(copy, **options))
+        return self.programs[function]
+
+    def minibatch(self, key: Array, size: int) -> Self:
+        """A target on `size` random rows, whose log-likelihood estimates this one's."""
+        raise NotImplementedError
+
+    def pooled(self, variances: np.ndarray) -> np.ndarray:
+        """Average a quantity over the coordinates that a symmetry makes alike."""
+        return variances
+
+    def coupled(self) -> np.ndarray:
+        """Indices of unit normals, (k, groups), whose groups may share one dense mass matrix."""
+        return np.zeros((0, 0), int)
+
+    def along(self, axes: np.ndarray) -> Self:
+        """The same target, with each coupled group given along the orthogonal columns of `axes`."""
+        return self
+
+    def frequency_profile(self) -> np.ndarray | float:
+        """A factor on the estimated frequencies, for what the moments do not show."""
+        return 1.0
+
+    @property
+    def normal_size(self) -> int:
+        return sum(math.prod(shape) for _, shape in self.normal_sites)
+
+    @property
+    def size(self) -> int:
+        return self.normal_size + sum(math.prod(shape) for _, shape in self.other_sites)
+
+    def is_normal(self, dtype: Any) -> Any:
+        """1 at the unit normals and 0 elsewhere, as a number if that is the same everywhere."""
+        if self.normal_size in (0, self.size):
+            return float(self.normal_size > 0)
+        return (jnp.arange(self.size) < self.normal_size).astype(dtype)
+
+    def normal_energy(self, position: Array) -> Array:
+        """Minus the log prior of the unit normals, up to its constant."""
+        return jnp.sum(position[: self.normal_size].astype(float) ** 2) / 2
+
+    def sites(self, position: Any) -> dict[str, Any]:
+        """Split the last axis of a NumPy or JAX array."""
+        shapes = dict(self.normal_sites + self.other_sites)
+        ends = np.cumsum([math.prod(shape) for shape in shapes.values()])
+        # The gradient of a split is one copy. That of slices takes a whole vector for each.
+        parts = position.__array_namespace__().split(position, ends[:-1], axis=-1)
+        return {
+            name: part.reshape((*position.shape[:-1], *shape))
+            for (name, shape), part in zip(shapes.items(), parts, strict=True)
+        }
+
+    def tilted(self, position: Array, tilt: Tilt) -> tuple[Array, Any]:
+        """The log density, in the widest precision that is switched on, and the `parts`."""
+        stretch = jnp.asarray(tilt.scale - 1, position.dtype) * self.is_normal(position.dtype)
+        log_likelihood, log_prior, parts = self.evaluate((1 + stretch) * position)
+        value = tilt.power * log_likelihood.astype(float) + log_prior
+        return value - tilt.stiffness * (value - tilt.anchor) ** 2 / 2, parts
+
+
+def jit_for_target(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`jax.jit`, for a function whose first argument is a target."""
+    return wraps(function)(lambda target, *others: target.compiled(function)(target, *others))
+
+
+def log_density(target: Target, position: np.ndarray) -> float:
+    """For checks and starting points."""
+    return float(target.compiled(_untilted, compiler_options=quick_compilation())(target, position))
+
+
+def _untilted(target: Target, position: Array) -> Array:
+    log_likelihood, log_prior, _ = target.evaluate(position)
+    return log_likelihood.astype(float) + log_prior

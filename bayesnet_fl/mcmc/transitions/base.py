@@ -1,0 +1,147 @@
+"""What all transitions share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+from jax import Array
+
+from bayesnet_fl.mcmc.target import Target, Tilt, jit_for_target
+from bayesnet_fl.mcmc.transitions.randomness import Randomness
+
+# A quarter turn of the prior's rotation, π/2, redraws every direction that the data leave alone.
+# Stopping somewhat short of it gives more effective draws per gradient.
+TRAJECTORY_LENGTH = 1.35
+# All that a `Move` may report.
+STATISTICS = ("acceptance_rate", "diverging", "energy_variance", "n_steps")
+
+
+class State(NamedTuple):
+    """A position, with the tilted target's log density, gradient and `parts` there."""
+
+    position: Array
+    logdensity: Array
+    logdensity_grad: Array
+    parts: Any = None
+
+
+class Move(NamedTuple):
+    """What a transition did.
+
+    Attributes:
+        statistics: By their names in ArviZ; `diverging` and `n_steps` at least.
+        slack: Between about −1 and 1; positive if the step could be longer.
+    """
+
+    statistics: dict[str, Any]
+    slack: Any
+
+
+class Parameters(NamedTuple):
+    """What holds throughout one move.
+
+    Attributes:
+        frequency: For each coordinate, the inverse root of its mass.
+    """
+
+    target: Target
+    tilt: Tilt
+    frequency: Array
+    step_size: Array
+
+
+class Transition(ABC):
+    """A Markov move, made of one or more legs that each end in a draw. A pytree."""
+
+    NAME: ClassVar[str]
+    # Whether it has an acceptance test, and so no step-size bias.
+    ADJUSTED: ClassVar[bool] = True
+    # Whether, for a network, it integrates the readout out.
+    COLLAPSED: ClassVar[bool] = True
+    # Whether its moves take long strides, so that a few steps make progress from a bad start.
+    BALLISTIC: ClassVar[bool] = True
+    # Whether a move with a step of 0 evaluates the target where the chain stands.
+    EVALUATES_AT_REST: ClassVar[bool] = False
+    # Whether its draws do not depend on the last, and so need no warm-up.
+    INDEPENDENT: ClassVar[bool] = False
+    # Whether a move may be cut into legs.
+    HAS_LEGS: ClassVar[bool] = False
+    # Whether it takes float64 unless it is told otherwise.
+    PREFERS_FLOAT64: ClassVar[bool] = False
+    # Moves of no steps that open warm-up, for a transition that can tune its step at rest.
+    PROBING_MOVES: ClassVar[int] = 0
+    WARMUP_MOVES: ClassVar[int] = 180
+    FIRST_STEP: ClassVar[float] = 0.02
+    LARGEST_STEP: ClassVar[float] = TRAJECTORY_LENGTH / 2
+
+    def steps(self, step_size: Any) -> Any:
+        """About how many steps a move should take; for NumPy and JAX numbers alike."""
+        return TRAJECTORY_LENGTH / step_size
+
+    def stretch(self, step_size: float) -> float:
+        """A factor on `steps`, once warm-up is over."""
+        return 1.0
+
+    def profile_strength(self, step_size: float) -> float:
+        """The exponent on the target's `frequency_profile`. At 0, a dense mass takes its place."""
+        return 1.0
+
+    def state_at(self, target: Target, tilt: Tilt, position: Array) -> State:
+        return evaluated(target, tilt, position)._replace(parts=None)
+
+    def begin(self, parameters: Parameters, state: State, random: Randomness) -> Any:
+        """Begin a move; the result is what its legs hand on."""
+        return None
+
+    @abstractmethod
+    def leg(
+        self,
+        parameters: Parameters,
+        start: State,
+        phase: Any,
+        random: Randomness,
+        steps: Array,
+    ) -> tuple[Any, State, Move]:
+        """Go on for `steps`. The last leg's draw is where the chain goes."""
+
+
+@jit_for_target
+def evaluated(target: Target, tilt: Tilt, position: Array) -> State:
+    (value, parts), gradient = jax.value_and_grad(target.tilted, has_aux=True)(position, tilt)
+    return State(position, value, gradient, parts)
+
+
+def whole_log_density(parameters: Parameters) -> Callable[[Array], Array]:
+    """The log density with the normals' prior, as a function of position/frequency.
+
+    BlackJAX widens its noise to float64, so the argument may be wider than the target.
+    """
+
+    def log_density(scaled: Array) -> Array:
+        position = parameters.frequency * scaled.astype(parameters.frequency.dtype)
+        return parameters.target.tilted(position, parameters.tilt)[
+            0
+        ] - parameters.target.normal_energy(position)
+
+    return log_density
+
+
+def to_whole(parameters: Parameters, state: State) -> tuple[Array, Array, Array]:
+    """A state as BlackJAX sees it under `whole_log_density`."""
+    position = state.position
+    gradient = state.logdensity_grad - parameters.target.is_normal(position.dtype) * position
+    value = state.logdensity - parameters.target.normal_energy(position)
+    return (
+        (position / parameters.frequency).astype(float),
+        value,
+        parameters.frequency * gradient.astype(float),
+    )
+
+
+def from_whole(parameters: Parameters, state: Any) -> State:
+    dtype = parameters.frequency.dtype
+    position = parameters.frequency * state.position.astype(dtype)
+    pull = parameters.target.is_normal(position.dtype) * position
+    value = state.logdensity + parameters.target.normal_energy(position)
+    return State(position, value, state.logdensity_grad.astype(dtype) / parameters.frequency + pull)

@@ -1,0 +1,105 @@
+"""Split HMC (Shahbaba et al., 2014): the unit normals rotate, and only the likelihood kicks."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from bayesnet_fl.mcmc.target import Target, Tilt
+from bayesnet_fl.mcmc.transitions.base import (
+    Move,
+    Parameters,
+    State,
+    Transition,
+    evaluated,
+)
+from bayesnet_fl.mcmc.transitions.randomness import MOVING, Randomness
+
+ACCEPTANCE = 0.8
+DIVERGENT_ENERGY = 1000.0
+# Where trajectories need many steps, the data hold the weights back, and short ones only diffuse.
+STEPS_WHEN_STIFF, LONGEST_STRETCH = 16, 1.2
+# The steps per trajectory over which a target's `frequency_profile` is faded out.
+FADING_STEPS = (14, 20)
+
+
+class Phase(NamedTuple):
+    """A trajectory's point in phase space. Momenta are shaped like the position, (size,)."""
+
+    state: State
+    momentum: Array
+    first_momentum: Array
+    step_size: Array
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class SplitTrajectory(Transition):
+    """Each leg's end is accepted or rejected against the trajectory's start, and is then a draw.
+
+    The trajectory flies on regardless, so the extra draws cost no gradients and leave the chain
+    as it is (Nishimura and Dunson, 2020).
+    """
+
+    NAME = "hmc"
+    EVALUATES_AT_REST = HAS_LEGS = True
+    WARMUP_MOVES = 120
+
+    def stretch(self, step_size: float) -> float:
+        return float(np.clip((self.steps(step_size) / STEPS_WHEN_STIFF) ** 0.5, 1, LONGEST_STRETCH))
+
+    def profile_strength(self, step_size: float) -> float:
+        """Extra mass buys a longer step. In a stiff posterior it also slows the slowest modes."""
+        return float(np.interp(self.steps(step_size), FADING_STEPS, (1, 0)))
+
+    def state_at(self, target: Target, tilt: Tilt, position: Array) -> State:
+        return evaluated(target, tilt, position)
+
+    def begin(self, parameters: Parameters, state: State, random: Randomness) -> Phase:
+        dtype = state.position.dtype
+        momentum = jax.random.normal(random.stream(MOVING), state.position.shape, dtype)
+        return Phase(state, momentum, momentum, random.jittered(parameters.step_size, dtype))
+
+    def leg(
+        self,
+        parameters: Parameters,
+        start: State,
+        phase: Phase,
+        random: Randomness,
+        steps: Array,
+    ) -> tuple[Phase, State, Move]:
+        # Importing BlackJAX starts JAX's backend, which would fix the user's device count.
+        from blackjax.mcmc import proposal, trajectory
+
+        normal = parameters.target.is_normal(start.position.dtype)
+
+        def step(point: tuple[State, Array], step_size: Array) -> tuple[State, Array]:
+            # With this drift, the three shears rotate a unit normal by exactly 2·arctan(kick).
+            # Unlike rounded sines and cosines, they keep volume and energy over a million weights.
+            kick = step_size / 2 * parameters.frequency
+            drift = 2 * kick / (1 + normal * kick**2)
+            state, momentum = point
+            momentum += kick * (state.logdensity_grad - normal * state.position)
+            state = evaluated(parameters.target, parameters.tilt, state.position + drift * momentum)
+            return state, momentum + kick * (state.logdensity_grad - normal * state.position)
+
+        end, momentum = trajectory.static_integration(step)(
+            (phase.state, phase.momentum), phase.step_size, steps
+        )
+        # Differences are summed, not energies, whose size would swamp them in float32.
+        growth = normal * (end.position**2 - start.position**2)
+        growth = jnp.sum(growth + (momentum**2 - phase.first_momentum**2)) / 2
+        log_ratio = proposal.safe_energy_diff(-start.logdensity, growth - end.logdensity)
+        acceptance = jnp.minimum(jnp.exp(log_ratio), 1)
+        is_accepted = jnp.log(1 - random.threshold) <= log_ratio
+        draw = jax.lax.cond(is_accepted, lambda: end, lambda: start)
+        statistics = {
+            "acceptance_rate": acceptance,
+            "diverging": log_ratio < -DIVERGENT_ENERGY,
+            "n_steps": steps,
+        }
+        phase = phase._replace(state=end, momentum=momentum)
+        return phase, draw, Move(statistics, acceptance - ACCEPTANCE)

@@ -1,0 +1,256 @@
+"""From starting points to tuned chains in the posterior.
+
+Every step reads and writes a `RunState`, so that a run can go on from any pause.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesnet_fl.mcmc import adaptation, modes
+from bayesnet_fl.mcmc.adaptation import ANNEALING_STEPS, SHORTEST_WINDOW
+from bayesnet_fl.mcmc.chain import Chain
+from bayesnet_fl.mcmc.logs import Window
+from bayesnet_fl.mcmc.precision import (
+    Precision,
+    fastest_accurate,
+    largest_error,
+    rounding_error,
+)
+from bayesnet_fl.mcmc.program import MOST_STEPS, Sampler, Schedule, Trajectory
+from bayesnet_fl.mcmc.run_state import Modes, RunState
+from bayesnet_fl.mcmc.runner import Runner
+from bayesnet_fl.mcmc.target import Tilt, log_density
+from bayesnet_fl.mcmc.transitions.base import Transition
+
+MOST_EXTRA_WINDOWS = 10
+SETTLING_WINDOW = 30
+# In nats: the rounding error that mixed precision may have until annealing is over.
+ERROR_TO_START = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class WarmupPlan:
+    """
+    Attributes:
+        moves: Per chain.
+        extend: Whether to go on while the chains drift.
+        precisions: To choose from. The run takes the first that is not too coarse.
+        step_size: None to tune it.
+        adapt: Whether to estimate the frequencies.
+        shortest_window: The fewest moves to estimate them from.
+    """
+
+    moves: int
+    extend: bool
+    precisions: tuple[Precision, ...] = tuple(Precision)
+    step_size: float | None = None
+    adapt: bool = True
+    shortest_window: int = SHORTEST_WINDOW
+
+
+class Stage(NamedTuple):
+    """Moves with one gain each. `annealing` is the exponent on each chain's starting scale."""
+
+    gain: np.ndarray
+    annealing: np.ndarray | float = 0.0
+    most_steps: int = MOST_STEPS
+    adapts: bool = False
+    refines: bool = False
+
+
+def warm_up(
+    sampler: Sampler, scales: np.ndarray, plan: WarmupPlan, seed: int, run: RunState, runner: Runner
+) -> Sampler:
+    """Bring `run` to the end of warm-up, with one chain for each of the starting `scales`.
+
+    `sampler` is in float64. The result is in the run's precision, with its frequencies.
+    """
+
+    def widen() -> bool:
+        """Whether the run's precision had become too coarse, and has given way to a wider one."""
+        before = run.precision
+        if not runner.out_of_time:
+            choices = plan.precisions[plan.precisions.index(before) :]
+            run.precision = fastest_accurate(choices, is_accurate)
+        return run.precision is not before
+
+    def is_accurate(precision: Precision) -> bool:
+        positions = [chain.position for chain in run.chains]
+        error = rounding_error(
+            sampler.target.along(run.axes), positions, precision, runner.deadline
+        )
+        if run.stage <= 1 and precision is not Precision.SINGLE:
+            # The misfit, and its error with it, is far larger than it will be in the posterior.
+            return error < ERROR_TO_START
+        steps = sampler.transition.steps(run.step_size) if sampler.transition.BALLISTIC else 1
+        return error <= largest_error(steps if run.stage else 1)
+
+    if not run.chains:
+        rng = np.random.default_rng(seed)
+        with runner.deadline.compiling():
+            starts = sampler.target.starts(len(scales), rng)
+            _check_finite(log_density(sampler.target, starts[0]))
+        step_size = plan.step_size or sampler.transition.FIRST_STEP
+        run.chains = [Chain.at(position, step_size, rng) for position in starts]
+        run.axes = np.eye(len(sampler.target.coupled()))
+        run.frequency, run.stage, run.windows = np.asarray(sampler.frequency), 0, []
+        run.precision = fastest_accurate(plan.precisions, is_accurate)
+    if run.stage == 0 and runner.deadline.has_passed:
+        # The scales and the precision were chosen in haste, so a later call should start afresh.
+        runner.save = None
+    while True:
+        typed = _as_tuned(sampler, run)
+        runner.compile(typed, run.chains)
+        if run.modes is not None:
+            return typed
+        found = _run_stages(typed, scales, plan, run, runner, widen)
+        if found is None or widen():
+            # The chains keep what they have reached, and tune again from the end of annealing.
+            run.stage, run.windows = min(run.stage, 1), []
+        else:
+            is_forced = run.precision is plan.precisions[-1] and not runner.out_of_time
+            run.too_coarse = is_forced and not is_accurate(run.precision)
+            run.modes, run.windows = found, []
+
+
+def _as_tuned(sampler: Sampler, run: RunState) -> Sampler:
+    tuned = sampler._replace(target=sampler.target.along(run.axes), frequency=run.frequency)
+    return tuned.in_precision(run.precision)
+
+
+def _check_finite(value: float) -> None:
+    if not np.isfinite(value):
+        raise ValueError(
+            "The likelihood is not finite at a draw from the prior. Standardise the data, raise "
+            "`noise`, or lower `g_in`, `g_hidden` or `depth`."
+        )
+
+
+def _stages(transition: Transition, plan: WarmupPlan) -> list[Stage]:
+    """In equal thirds: anneal, settle while estimating the frequencies, and refine the step."""
+    if transition.INDEPENDENT:
+        return [Stage(np.zeros(1))]
+    third = plan.moves // 3
+    # The prior is held at each chain's starting scale for a while, then brought to its own.
+    annealing = np.minimum(np.linspace(1.5, 0, third), 1)
+    stages = [
+        Stage(np.ones(third), annealing, ANNEALING_STEPS if transition.BALLISTIC else MOST_STEPS)
+    ]
+    if transition.PROBING_MOVES:
+        stages.insert(0, Stage(np.ones(transition.PROBING_MOVES), float(third > 0), most_steps=0))
+    settling = np.linspace(0.8, 0.3, third)
+    for gain in np.array_split(settling, min(max(third // SETTLING_WINDOW, 2), 8)):
+        stages.append(Stage(gain, adapts=plan.adapt and len(gain) >= plan.shortest_window))
+    refining = Stage(adaptation.refining_gain(np.arange(plan.moves - 2 * third)), refines=True)
+    return stages + [refining] * (1 + MOST_EXTRA_WINDOWS if plan.extend else 1)
+
+
+def _run_stages(
+    sampler: Sampler,
+    scales: np.ndarray,
+    plan: WarmupPlan,
+    run: RunState,
+    runner: Runner,
+    widen: Callable[[], bool],
+) -> Modes | None:
+    """What warm-up found, or None if it stopped because the precision was widened."""
+    stages, chains = _stages(sampler.transition, plan), run.chains
+    # A run from before there were axes goes on without them.
+    coupled = sampler.target.coupled()[: len(run.axes)]
+    while run.stage < len(stages):
+        stage = stages[run.stage]
+        sampler = _as_tuned(sampler, run)
+        gain = stage.gain if plan.step_size is None else np.zeros_like(stage.gain)
+        schedules = [Schedule.of(gain, Tilt(scale**stage.annealing)) for scale in scales]
+        run.windows = run.windows or [
+            Window(
+                normal_size=sampler.target.normal_size, sums_wanted=stage.adapts, coupled=coupled
+            )
+            for _ in chains
+        ]
+        runner.progress.stage(f"warm-up, stage {run.stage + 1}", len(gain) * len(chains))
+        runner.follow(
+            sampler, chains, schedules, run.windows, Trajectory(most_steps=stage.most_steps)
+        )
+        if any(window.moves < len(gain) for window in run.windows):
+            return _cut_short(runner)
+        levels = np.array([window.after for window in run.windows])
+        if stage.adapts:
+            _adapt_frequencies(sampler, run, rescale=plan.step_size is None)
+        has_settled = stage.refines and not _is_drifting(run.levels, levels)
+        run.stage = len(stages) if has_settled else run.stage + 1
+        run.levels, run.windows = levels, []
+        if run.stage == len(stages):
+            _pool_steps(chains)
+        elif runner.out_of_time:
+            return _cut_short(runner)
+        elif widen():
+            return None
+
+    if sampler.transition.INDEPENDENT:
+        return Modes.ONE
+    if plan.moves // 3 < SHORTEST_WINDOW:
+        return Modes.UNCHECKED
+    sampler = _as_tuned(sampler, run)
+    found, survivors = modes.leave_false_modes(sampler, chains, run.levels, runner)
+    if found is Modes.UNCHECKED:
+        return _cut_short(runner)
+    run.chains = survivors
+    return found
+
+
+def _cut_short(runner: Runner) -> Modes:
+    """A later call should finish this warm-up, not build on draws that are made without it."""
+    runner.stop_saving()
+    return Modes.UNCHECKED
+
+
+def _adapt_frequencies(sampler: Sampler, run: RunState, *, rescale: bool) -> None:
+    means = np.mean([window.sums / window.moves for window in run.windows], axis=0)
+    strength, before = sampler.transition.profile_strength(run.step_size), means.copy()
+    if strength == 0 and run.axes.size:
+        _turn_axes(run, means)
+    profile = sampler.target.along(run.axes).frequency_profile() ** strength
+    frequency = adaptation.from_moments(means, run.frequency / profile, sampler.target.pooled)
+    frequency *= profile
+    factor = adaptation.step_factor(run.frequency, frequency, before, means) if rescale else 1
+    run.frequency = frequency
+    for chain in run.chains:
+        chain.step_size = float(factor * chain.step_size)
+        if rescale:
+            chain.step_size = min(chain.step_size, sampler.transition.LARGEST_STEP)
+
+
+def _turn_axes(run: RunState, means: np.ndarray) -> None:
+    """Make the dense mass diagonal. The chains and the `means` are changed to the new axes."""
+    coupled = run.windows[0].coupled
+    products = np.mean([window.products / window.moves for window in run.windows], axis=0)
+    centres = means[::2, coupled].mean(axis=2)
+    covariances = products / coupled.shape[1] - centres[:, :, None] * centres[:, None, :]
+    if not np.isfinite(covariances).all():
+        return
+    turn = adaptation.principal_axes(*covariances)
+    means[::2, coupled] = 0
+    means[1::2, coupled] = np.einsum("ia,sij,ja->sa", turn, covariances, turn)[:, :, None]
+    run.axes = run.axes @ turn
+    for chain in run.chains:
+        chain.position = chain.position.copy()
+        chain.position[coupled] = turn.T @ chain.position[coupled]
+
+
+def _pool_steps(chains: list[Chain]) -> None:
+    """Average out the tuning's noise. A chain that needs quite another step keeps its own."""
+    steps = np.array([chain.step_size for chain in chains])
+    for chain, own in zip(chains, steps, strict=True):
+        ratios = np.log(steps / own)
+        chain.step_size = float(own * np.exp(ratios[np.abs(ratios) < 0.4].mean()))
+
+
+def _is_drifting(earlier: np.ndarray, later: np.ndarray) -> bool:
+    """Whether the chains' log density moved, on average, by more than it fluctuates."""
+    if 0 in (earlier.size, later.size):
+        return False
+    return bool(abs(later.mean() - earlier.mean()) > later.std(axis=1).mean() + 0.1)

@@ -1,0 +1,77 @@
+"""Testing what the sampler assumes of a user's subclass, on a few rows and one prior draw."""
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from numpyro import handlers
+from numpyro.infer.util import log_density
+
+from bayesnet_fl.networks.base import Network
+from bayesnet_fl.networks.finite import HANDLER_LOCK, activity, weight_sites
+from bayesnet_fl.networks.sites import unwrapped
+from bayesnet_fl.runtime import double_precision
+
+ROWS = 3
+REMEDY = "sample it with `bfl.sample_model(net.model, (X, y))`"
+
+
+@double_precision()
+def check_can_sample(net: Network, X: np.ndarray, y: np.ndarray) -> None:
+    """Refuse a network whose posterior is not the one that the sampler would give."""
+    if _is_built_in(net):
+        return
+    data, name = (X[:ROWS], y[:ROWS]), type(net).__name__
+    for site, properties in weight_sites(Network.model.__get__(net), *data).items():
+        fn = unwrapped(properties["fn"])
+        is_plain = not properties["is_observed"] and properties["scale"] is None
+        if not (is_plain and type(fn) is dist.Normal) or np.any((fn.loc != 0) | (fn.scale != 1)):
+            raise ValueError(
+                f"The site {site!r} of {name} is not a unit normal, as the sampler needs. Draw a "
+                f"unit normal and transform it, or {REMEDY}."
+            )
+    for model in ("model", "collapsed_model") if net.is_gaussian else ("model",):
+        if getattr(type(net), model) is getattr(Network, model):
+            continue
+        own, usual = getattr(net, model), getattr(Network, model).__get__(net)
+        with HANDLER_LOCK:
+            sites = handlers.trace(handlers.seed(own, 0)).get_trace(*data)
+            values = {s: v["value"] for s, v in sites.items() if v["type"] == "sample"}
+            densities = [log_density(handlers.seed(m, 0), data, {}, values) for m in (own, usual)]
+        if not np.isclose(densities[0][0], densities[1][0], rtol=1e-9):
+            raise ValueError(
+                f"{name} overrides `{model}` with another density, but the sampler builds its own "
+                f"from `hidden_layers`. Move the change there, or {REMEDY}."
+            )
+
+
+@double_precision()
+def inputs_enter_once(net: Network, X: np.ndarray) -> bool:
+    """`INPUTS_ENTER_ONCE`, which a subclass may have inherited and then made untrue.
+
+    If it holds, inputs and first weights can be carried along any axes, and nothing else changes.
+    """
+    if _is_built_in(net) or not net.INPUTS_ENTER_ONCE:
+        return net.INPUTS_ENTER_ONCE
+    rng, features = np.random.default_rng(0), X.shape[-1]
+    inputs = rng.standard_normal((ROWS, *X.shape[1:]))
+    sites = weight_sites(net.model, inputs, np.zeros(ROWS))
+    weights = {name: np.asarray(site["value"]) for name, site in sites.items()}
+    net = net.given(dict.fromkeys(net.hyperpriors, 1.0))
+    # A reflection into one more dimension, which needs no features × features matrix.
+    normal = rng.standard_normal(features + 1)
+    normal /= np.linalg.norm(normal)
+
+    def carried(rows: np.ndarray) -> np.ndarray:
+        rows = np.insert(rows, features, 0, axis=-1)
+        return rows - 2 * (rows @ normal)[..., None] * normal
+
+    try:
+        moved = weights | {net.INPUT_SITE: carried(weights[net.INPUT_SITE].mT).mT}
+        after = activity(net, moved, jnp.asarray(carried(inputs) * np.sqrt(1 + 1 / features)))
+        return all(map(np.allclose, activity(net, weights, jnp.asarray(inputs)), after))
+    except (IndexError, KeyError, TypeError, ValueError):
+        return False  # Some other part of the network has the inputs' size.
+
+
+def _is_built_in(net: Network) -> bool:
+    return type(net).__module__.startswith(f"{__package__}.")

@@ -1,0 +1,1 @@
+"""A network's posterior: its target, the sampled fit and the evidence."""

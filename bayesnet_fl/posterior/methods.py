@@ -1,0 +1,113 @@
+"""What each `method` of `sample` asks of a network, and how it is set up for one."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from bayesnet_fl.checks import as_count, check_choice
+from bayesnet_fl.fit.problem import Problem
+from bayesnet_fl.mcmc.convergence import mean_error
+from bayesnet_fl.mcmc.methods import TRANSITIONS
+from bayesnet_fl.mcmc.transitions.base import Transition
+from bayesnet_fl.mcmc.transitions.langevin import Langevin
+from bayesnet_fl.mcmc.transitions.split_hmc import SplitTrajectory
+from bayesnet_fl.networks.finite import weight_variances
+from bayesnet_fl.posterior.direct import Direct
+from bayesnet_fl.posterior.span import InputSpan
+from bayesnet_fl.posterior.target import NetworkTarget
+from bayesnet_fl.runtime import double_precision
+
+
+@dataclass(frozen=True)
+class Method:
+    """A transition that needs to know nothing of the network."""
+
+    kind: type[Transition] = SplitTrajectory
+    batch_size: int | None = None
+
+    ADAPTS_MASSES: ClassVar[bool] = True
+
+    def prepare(self, problem: Problem, target: NetworkTarget) -> tuple[Transition, np.ndarray]:
+        """The transition, and each coordinate's first frequency."""
+        return self.kind(), np.ones(target.size)
+
+    def remarks(self, records: Mapping[str, np.ndarray]) -> list[str]:
+        return []
+
+
+class DirectDraws(Method):
+    def prepare(self, problem: Problem, target: NetworkTarget) -> tuple[Transition, np.ndarray]:
+        return Direct.of(problem, np.asarray(target.X)), np.ones(target.size)
+
+
+class Training(Method):
+    """Langevin dynamics, with the frequencies that the network's weight decays amount to."""
+
+    ADAPTS_MASSES = False
+
+    def prepare(self, problem: Problem, target: NetworkTarget) -> tuple[Transition, np.ndarray]:
+        variances = weight_variances(target.net, target.X, target.y)
+        decays = {site: target.net.noise / variance for site, variance in variances.items()}
+        frequencies = [np.full(math.prod(n), decays[s] ** 0.5) for s, n in target.normal_sites]
+        slowest = min(decay for site, decay in decays.items() if not site.startswith("b_"))
+        roughness = 1 + len(problem.X) / self.batch_size if self.batch_size else 1.0
+        return Langevin(slowest, roughness, self.batch_size), np.concatenate(frequencies)
+
+    def remarks(self, records: Mapping[str, np.ndarray]) -> list[str]:
+        """The stiffest directions, where the step errs most, are those that make up the loss."""
+        excess = (records["loss"] - records["unbiased_loss"]) / records["unbiased_loss"].mean()
+        return [
+            f"Its training loss is {excess.mean():+.1%} ± {mean_error(excess):.1%} from that of an "
+            "exactly sampled readout."
+        ]
+
+
+def checked_method(name: str, problem: Problem, batch_size: int | None = None) -> Method:
+    check_choice("method", name, ("auto", *TRANSITIONS, Direct.NAME))
+    if name == "auto":
+        name = Direct.NAME if Direct.suits(problem) and _can_tabulate(problem) else "hmc"
+    if name == Langevin.NAME:
+        return _checked_training(problem, batch_size)
+    if batch_size is not None:
+        raise ValueError(f'`batch_size` is for `method="langevin"`; {name} uses every row.')
+    if name != Direct.NAME:
+        return Method(TRANSITIONS[name])
+    if not Direct.suits(problem):
+        raise ValueError(
+            '`method="direct"` needs an MLP with `activation="linear"`, `g_bias=0`, normal '
+            'weights, no hyperpriors and one output. For any other network, use `method="hmc"`.'
+        )
+    return DirectDraws(Direct)
+
+
+def _checked_training(problem: Problem, batch_size: int | None) -> Training:
+    if problem.net.hyperpriors:
+        raise ValueError(
+            '`method="langevin"` trains with fixed weight decays and noise, so it takes no '
+            'hyperpriors. Use `method="hmc"`.'
+        )
+    if not problem.net.is_gaussian:
+        raise ValueError(
+            '`method="langevin"` trains with weight decay, which is a normal `weight_prior`. Use '
+            '`method="hmc"`.'
+        )
+    points = len(problem.X)
+    rows = points if batch_size is None else as_count("batch_size", batch_size)
+    if rows > points:
+        raise ValueError(f"`batch_size` is {rows}, but there are {points} training rows.")
+    return Training(Langevin, None if rows == points else rows)
+
+
+@double_precision()
+def _can_tabulate(problem: Problem) -> bool:
+    """Whether `direct` can lay its grids, which extreme widths or labels rule out."""
+    if problem.net.noise == 0:
+        return False
+    try:
+        Direct.of(problem, InputSpan(problem.X).inputs)
+    except ValueError:
+        return False
+    return True

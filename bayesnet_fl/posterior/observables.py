@@ -1,0 +1,126 @@
+"""What is recorded of each draw of a network."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from bayesnet_fl.gaussian.fixed_readout import FixedReadout
+from bayesnet_fl.mcmc.convergence import mean_error
+from bayesnet_fl.mcmc.program import Observer
+from bayesnet_fl.mcmc.transitions.base import State
+from bayesnet_fl.networks.finite import features, readout_weights
+from bayesnet_fl.posterior.target import NetworkTarget
+
+# Summaries of the hidden weights alone. Nothing in them is redrawn, so a chain that is frozen
+# cannot look alive; and they ignore the neurons' symmetries, which would inflate R-hat.
+MONITORS = ("collapsed_log_likelihood", "kernel_trace", "label_overlap", "weight_norm")
+# Draws per trajectory. More pay off where each redraws weights outside the training span.
+LEGS_INSIDE_SPAN, LEGS_OUTSIDE_SPAN = 4, 12
+# Fewer are taken where their records would be large.
+MOST_PREDICTIONS_PER_MOVE = 600
+# A gradient costs about as much as predicting this many test points per training point.
+TEST_POINTS_PER_GRADIENT = 2.0
+LARGEST_OBSERVING_SHARE = 0.25
+ROWS_FOR_ERROR = 64
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class NetworkObserver(Observer):
+    """Measures draws, with predictions if there are test inputs.
+
+    The test inputs may have more columns than the target's. The weights for those lie outside the
+    training span, and are drawn from the prior each time.
+    """
+
+    test_inputs: Any = None
+
+    def astype(self, dtype: Any) -> Self:
+        typed = jax.tree.map(lambda X: jax.device_put(np.asarray(X, dtype)), self.test_inputs)
+        return replace(self, test_inputs=typed)
+
+    def most_legs(self, target: NetworkTarget) -> int:
+        if self.test_inputs is None:
+            return 1
+        is_outside = self.test_inputs.shape[-1] > target.X.shape[-1]
+        affordable = MOST_PREDICTIONS_PER_MOVE // (len(self.test_inputs) * target.y.shape[1])
+        return max(min(LEGS_OUTSIDE_SPAN if is_outside else LEGS_INSIDE_SPAN, affordable), 1)
+
+    def steps_per_draw(self, target: NetworkTarget) -> float:
+        tests = 0 if self.test_inputs is None else len(self.test_inputs)
+        return tests / (TEST_POINTS_PER_GRADIENT * len(target.X) * LARGEST_OBSERVING_SHARE)
+
+    def monitored(self, target: NetworkTarget) -> dict[str, str]:
+        sampled_readout = () if target.collapsed else ("readout_norm",)
+        predictions = () if self.test_inputs is None else ("f_mean",)
+        names = *MONITORS, *target.net.hyperpriors, *sampled_readout, *predictions
+        return {name: name for name in names}
+
+    def monitored_numbers(self, target: NetworkTarget) -> int:
+        tests = 0 if self.test_inputs is None else len(self.test_inputs)
+        return len(MONITORS) + tests * target.y.shape[1]
+
+    def error_share(self, target: NetworkTarget, records: Mapping[str, np.ndarray]) -> float | None:
+        """The root mean square over some of the test inputs. The deviation is a label's."""
+        if self.test_inputs is None:
+            return None
+        rows = slice(None, None, math.ceil(len(self.test_inputs) / ROWS_FOR_ERROR))
+        means, variances = records["f_mean"][:, :, rows], records["f_var"][:, :, rows, None]
+        noise = np.mean(records.get("noise", target.net.noise))
+        spread = means.var(axis=(0, 1)) + variances.mean(axis=(0, 1)) + noise
+        return float(np.sqrt(np.mean(mean_error(means) ** 2 / spread)))
+
+    def __call__(self, target: NetworkTarget, state: State, key: Array) -> dict[str, Array]:
+        variances, weights = target.variances(state.position), target.weights(state.position)
+        net, y = target.net.given(variances), target.y
+        readout, traces = target.conditional(state.position) if state.parts is None else state.parts
+
+        inside = weights[net.INPUT_SITE]
+        columns = 0 if self.test_inputs is None else self.test_inputs.shape[-1] - target.X.shape[-1]
+        outside_shape = (*inside.shape[:-2], columns, inside.shape[-1])
+        count = math.prod(readout.normals_shape)
+        normals = jax.random.normal(key, (count + math.prod(outside_shape),), y.dtype)
+        if target.collapsed:
+            w = readout.draw(normals[:count].reshape(readout.normals_shape))
+        else:
+            w = readout_weights(net, weights)
+
+        # The last layer's summaries come from F, which is φ times √(gain/N), then the bias.
+        neurons = len(w) - net.has_bias
+        bias_part = len(y) * net.g_bias if net.has_bias else 0
+        power = jnp.sum(readout.rows**2) - bias_part
+        overlaps = (y.T @ readout.rows if readout.is_wide else (readout.rows @ y).T)[:, :neurons]
+        record = variances | {
+            "collapsed_log_likelihood": readout.log_evidence,
+            "kernel_trace": jnp.stack([*traces, power / (len(y) * net.readout_gain)]),
+            "label_overlap": jnp.mean(overlaps**2) * neurons / (len(y) ** 2 * net.readout_gain),
+            "weight_norm": jnp.mean(state.position[: target.normal_size] ** 2),
+            "readout_norm": net.readout_gain * jnp.mean(w[:neurons] ** 2),
+        }
+        if not target.collapsed:
+            record["loss"] = jnp.sum((y - readout.F @ w) ** 2) / 2
+        if not target.collapsed and net.is_gaussian:
+            record["unbiased_loss"] = readout.expected_loss()
+        if self.test_inputs is None:
+            return _astype(record, y.dtype)
+
+        outside = normals[count:].reshape(outside_shape)
+        weights[net.INPUT_SITE] = jnp.concatenate([inside, outside], axis=-2)
+        F_test = features(net, weights, self.test_inputs)
+        posterior = readout if net.is_gaussian else FixedReadout(readout.F, y, net.noise, w)
+        record |= {
+            "f": F_test @ w,
+            "f_mean": F_test @ posterior.mean,
+            "f_var": posterior.variance(F_test),
+        }
+        return _astype(record, y.dtype)
+
+
+def _astype(record: dict[str, Array], dtype: np.dtype) -> dict[str, Array]:
+    return {name: values.astype(dtype) for name, values in record.items()}

@@ -1,0 +1,145 @@
+"""Parameters a run up for a network, and turning its positions into weights."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from bayesnet_fl.deadline import Deadline
+from bayesnet_fl.fit.problem import Problem
+from bayesnet_fl.mcmc import modes
+from bayesnet_fl.mcmc.checkpoint import Checkpoint
+from bayesnet_fl.mcmc.program import Sampler
+from bayesnet_fl.mcmc.run import Run, Settings, run_chains
+from bayesnet_fl.memory import check_memory
+from bayesnet_fl.networks import Network
+from bayesnet_fl.networks.finite import READOUT_SITES, weight_shapes
+from bayesnet_fl.networks.subclasses import check_can_sample, inputs_enter_once
+from bayesnet_fl.posterior.methods import Method
+from bayesnet_fl.posterior.observables import NetworkObserver
+from bayesnet_fl.posterior.span import InputSpan
+from bayesnet_fl.posterior.target import NetworkTarget
+from bayesnet_fl.runtime import double_precision
+
+WEIGHT_BUDGET_BYTES = 256e6
+
+
+class KeptWeights(Mapping[str, np.ndarray]):
+    """Hidden weights and inferred variances, (chains, kept, …), by site of `net.model`.
+
+    A readout is among them only if it is not Gaussian, and so cannot be recovered from the rest.
+    Drawing the first layer outside the training span can take longer than the sampling did, so it
+    waits until the weights are wanted.
+    """
+
+    def __init__(self, target: NetworkTarget, span: InputSpan, run: Run, seed: int) -> None:
+        self._target, self._span, self._seed = target, span, seed
+        self._positions = np.array(run.positions)
+
+    @cached_property
+    @double_precision()
+    def _sites(self) -> dict[str, np.ndarray]:
+        target, first = self._target, self._target.net.INPUT_SITE
+        positions = self._positions
+        sites = target.weights(positions)
+        sites |= {name: np.asarray(values) for name, values in target.variances(positions).items()}
+        sites[first] = self._span.full_weights(sites[first], np.random.default_rng([self._seed, 2]))
+        hidden = (name for name in sites if _is_kept(target.net, name))
+        completed = {name: np.ascontiguousarray(sites[name]) for name in hidden}
+        del self._positions  # Last of all, so that an interruption loses nothing.
+        return completed
+
+    def __getitem__(self, site: str) -> np.ndarray:
+        return self._sites[site]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._sites)
+
+    def __len__(self) -> int:
+        return len(self._sites)
+
+
+@double_precision()
+def run_network(
+    problem: Problem,
+    X_test: np.ndarray | None,
+    method: Method,
+    settings: Settings,
+    deadline: Deadline,
+    *,
+    weight: float = 1.0,
+    checkpoint: Checkpoint | None = None,
+) -> tuple[Run, KeptWeights]:
+    """Sample the posterior, with the exponent `weight` on the likelihood."""
+    _check_size(problem, X_test, settings)
+    check_can_sample(problem.net, problem.X, problem.label_matrix)
+    span = input_span(problem, method)
+    sampler = network_sampler(problem, span, method, X_test, weight)
+    scales = np.ones(settings.warmup_chains)
+    if settings.warmup.moves >= 3 and not method.kind.INDEPENDENT:
+        scales = starting_scales(problem, span, settings.warmup_chains, settings.seed, deadline)
+    run = run_chains(sampler, scales, settings, deadline, checkpoint)
+    assert isinstance(sampler.target, NetworkTarget)
+    run = run.remarking(*method.remarks(run.records))
+    return run, KeptWeights(sampler.target.along(run.axes), span, run, settings.seed)
+
+
+def input_span(problem: Problem, method: Method) -> InputSpan:
+    reduce = method.kind.COLLAPSED and inputs_enter_once(problem.net, problem.X)
+    return InputSpan(problem.X, reduce=reduce)
+
+
+def network_sampler(
+    problem: Problem,
+    span: InputSpan,
+    method: Method,
+    X_test: np.ndarray | None = None,
+    weight: float = 1.0,
+) -> Sampler:
+    if problem.net.noise == 0:
+        raise ValueError("This fitter needs `noise` above 0. For exact labels, use `bfl.nngp`.")
+    collapsed = method.kind.COLLAPSED and problem.net.is_gaussian
+    target = NetworkTarget.of(
+        problem.net, span.inputs, problem.label_matrix, collapsed=collapsed, weight=weight
+    )
+    target = replace(target, in_span=span.is_reduced)
+    transition, frequency = method.prepare(problem, target)
+    observer = NetworkObserver(None if X_test is None else span.extended(X_test))
+    return Sampler(target, transition, observer, frequency)
+
+
+def starting_scales(
+    problem: Problem, span: InputSpan, chains: int, seed: int, deadline: Deadline
+) -> np.ndarray:
+    net = problem.net.replace(weight_prior="normal")
+    target = NetworkTarget.of(net, span.inputs, problem.label_matrix, collapsed=True)
+    return modes.starting_scales(
+        target, net.unrolled_depth(problem.X.shape), chains, seed, deadline
+    )
+
+
+@double_precision()
+def hidden_size(problem: Problem) -> int:
+    shapes = weight_shapes(problem.net.model, problem.X, problem.label_matrix)
+    return sum(math.prod(shape) for site, shape in shapes if _is_kept(problem.net, site))
+
+
+def _is_kept(net: Network, site: str) -> bool:
+    return site not in READOUT_SITES or not net.is_gaussian
+
+
+def _check_size(problem: Problem, X_test: np.ndarray | None, settings: Settings) -> None:
+    weights, goal = hidden_size(problem), settings.goal
+    test_points = 0 if X_test is None else len(X_test)
+    positions = math.prod(problem.X.shape[1:-1])
+    activities = (len(problem.X) + test_points) * positions * sum(problem.net.widths)
+    records = goal.first_moves * test_points * (2 * problem.outputs + 1)
+    kept = min(settings.keep.fewest, settings.chains * goal.most_moves)
+    numbers = settings.chains * (20 * weights + 6 * activities + 3 * records) + 2 * kept * weights
+    check_memory(
+        8 * numbers,
+        f"Sampling {weights:,} weights on {len(problem.X) + test_points:,} points",
+        "Use a narrower network, or fewer points, chains, draws or kept draws.",
+    )

@@ -1,0 +1,1 @@
+"""From a file to columns of numbers and categories."""

@@ -1,0 +1,98 @@
+"""What a cell's text looks like: a number, a date, a gap or a word."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bayesnet_fl.names import FULL_WIDTH
+
+GAPS = " '’\u00a0\u2009\u202f"
+MISSING = re.compile(r"|[-–—?.]|na|n/a|[-+]?(nan|inf|infinity)|null|none|<na>|#n/a|#\S+[!?]", re.I)
+# Among words, these are answers and not gaps.
+ANSWERS = ("none", "-", "inf", "infinity")
+
+_CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹]|USD|EUR|GBP|CHF|JPY)"
+_DRESSED = re.compile(
+    rf"(?P<open>\()?(?P<sign>[-+−])?(?:(?P<before>{_CURRENCY})\s*)?(?P<inner>\()?"
+    rf"(?P<digits>[-+−]?[\d.,][\d.,{GAPS}]*?(?:[eE][-+−]?\d+)?)"
+    rf"(?:\s*(?P<after>{_CURRENCY}|%))?(?P<close>[)-])?"
+)
+_MONTH = r"(?:jan|feb|m[aä]r|apr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]*\.?"
+_TIME = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?\s*(?:[ap]m)?\s*(?:z|utc|[-+]\d\d:?\d\d)?"
+_DAY = (
+    r"\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2\d\d(?:\d\d)?|\d{4}[-/](?:0\d|1[0-2])"
+    rf"|(?:\d\d?(?:\.|st|nd|rd|th)?[- ]?)?{_MONTH}[- ]\d\d(?:\d\d)?|\d\d?[- ]{_MONTH}"
+    rf"|{_MONTH} \d\d?(?:st|nd|rd|th)?,? \d{{4}}"
+)
+DATE = re.compile(rf"(?:[a-z]{{3,9}},? )?(?:{_DAY})(?:(?:t|,? +){_TIME})?|{_TIME}", re.I)
+
+
+def _pattern(decimal: str, thousands: str) -> re.Pattern[str]:
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?P<mark>[{thousands}{GAPS}])\d{{3}}(?:(?P=mark)\d{{3}})*)"
+    return re.compile(rf"[-+−]?(?:{whole}(?:[{decimal}]\d+|\.)?|[{decimal}]\d+)(?:[eE][-+−]?\d+)?")
+
+
+POINT, COMMA = _pattern(".", ","), _pattern(",", ".")
+
+_PLAIN = r"^-?\d+([.,]\d+)?([eE][-+]?\d+)?$"
+_MAYBE_THOUSANDS = r"^-?[1-9]\d?\d?[.,]\d{3}([eE]|$)"
+
+
+class Typed(str):
+    """A number that its file stores as one, so that no decimal mark is in doubt."""
+
+    __slots__ = ()
+
+
+class Amount(NamedTuple):
+    """Digits, to be multiplied by `factor`, and the currency or per cent sign beside them."""
+
+    digits: str
+    factor: float = 1.0
+    unit: str = ""
+
+
+def amount(cell: str) -> Amount:
+    """Take off what a spreadsheet's formats put on: $5, 5 %, and (5) or 5- for −5."""
+    cell = cell if cell.isascii() else cell.translate(FULL_WIDTH)
+    if cell[:1].isdigit() and cell[-1:].isdigit():
+        return Amount(cell)
+    cell = cell.removeprefix("'")
+    if not (match := _DRESSED.fullmatch(cell)):
+        return Amount(cell)
+    is_bracketed, unit = bool(match["open"] or match["inner"]), match["before"] or match["after"]
+    minuses = (match["sign"] in ("-", "−")) + bool(match["close"]) + (match["digits"][0] in "-−")
+    if is_bracketed != (match["close"] == ")") or minuses > 1:
+        return Amount(cell)
+    sign = -1.0 if match["close"] or match["sign"] in ("-", "−") else 1.0
+    return Amount(match["digits"], sign / 100 if unit == "%" else sign, unit or "")
+
+
+def plain_numbers(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A whole column's bare numbers, such as -1.5e3 or 0,25, and NaN for its other cells.
+
+    Also each one's decimal mark: 0 for none, 1 for a point and 2 for a comma.
+    """
+    cells = pa.array(column, pa.large_string())
+    is_plain = pc.and_not(
+        pc.match_substring_regex(cells, _PLAIN), pc.match_substring_regex(cells, _MAYBE_THOUSANDS)
+    )
+    values = pc.replace_substring(pc.if_else(is_plain, cells, "nan"), ",", ".").cast(pa.float64())
+    point, comma = (np.asarray(pc.find_substring(cells, mark)) >= 0 for mark in ".,")
+    return np.asarray(values), np.where(comma, 2, point)
+
+
+def is_number(cell: str) -> bool:
+    digits = amount(cell).digits
+    return bool(POINT.fullmatch(digits) or COMMA.fullmatch(digits))
+
+
+def is_name(cell: str) -> bool:
+    return not (is_number(cell) or MISSING.fullmatch(cell))
+
+
+def is_gap_among_words(cell: str) -> bool:
+    return bool(MISSING.fullmatch(cell)) and cell.lower() not in ANSWERS

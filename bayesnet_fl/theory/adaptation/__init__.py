@@ -1,0 +1,1 @@
+"""Kernel adaptation, and its solvers."""

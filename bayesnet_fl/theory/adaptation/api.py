@@ -1,0 +1,88 @@
+"""Kernel adaptation (Seroussi, Naveh and Ringel, 2023; Helias et al., 2026, ch. 9)."""
+
+import warnings
+from typing import Any
+
+from bayesnet_fl.checks import as_seed, as_time_limit
+from bayesnet_fl.deadline import Deadline
+from bayesnet_fl.fit import Fit
+from bayesnet_fl.fit.problem import Problem
+from bayesnet_fl.mcmc.diagnostics import OUTSIDE_ASSUMPTIONS
+from bayesnet_fl.networks import Network
+from bayesnet_fl.networks.mlp import is_gaussian_mlp, is_linear_mlp
+from bayesnet_fl.theory.adaptation.deep_linear import adapt_deep_linear
+from bayesnet_fl.theory.adaptation.linear import adapt_linear
+from bayesnet_fl.theory.adaptation.particles import adapt_particles
+from bayesnet_fl.theory.adaptation.second_order import (
+    adapt_linear_second_order,
+    adapt_second_order,
+)
+from bayesnet_fl.theory.kernel_fit import annotated, finished
+
+
+def kernel_adaptation(
+    net: Network,
+    X: Any,
+    y: Any,
+    *,
+    order: int | None = None,
+    seed: int = 0,
+    max_seconds: float | None = None,
+) -> Fit:
+    """The Gaussian process whose hidden kernels have adapted to the labels.
+
+    Each neuron's prior is tilted by the data, self-consistently. In the last hidden layer:
+
+        C = g_out ⟨φφᵀ e^q⟩/⟨e^q⟩,   q = g_out φᵀBφ/(2N)
+        A = C + g_bias + κI,   a = A⁻¹y,   B = aaᵀ − outputs·A⁻¹
+
+    It drops the kernels' fluctuations, and warns where there are too few neurons for that.
+
+    Args:
+        net: The network. A linear MLP is solved deterministically. Any other is solved with random
+            neurons, so its predictions carry a Monte Carlo error.
+        X: Training inputs, with one row per point.
+        y: Labels, (points,) or (points, outputs).
+        order: 2 to stop at the second cumulant, for an MLP with one hidden layer; by default,
+            the full form.
+        seed: Of the random neurons.
+        max_seconds: Time limit, not counting compilation. A fit that it cuts short warns.
+    """
+    deadline = Deadline(as_time_limit(max_seconds))
+    problem, seed = Problem.checked(net, X, y), as_seed(seed)
+    net.check_gaussian("Kernel adaptation")
+    _check_order(order, net)
+    is_linear = is_linear_mlp(net)
+    fit: Fit
+    if not is_linear:
+        fit = (adapt_particles if order is None else adapt_second_order)(problem, seed, deadline)
+    elif order is not None:
+        fit = adapt_linear_second_order(problem, deadline)
+    else:
+        fit = (adapt_linear if len(net.widths) == 1 else adapt_deep_linear)(problem, deadline)
+    fit.diagnostics.warn_if_unconverged("kernel_adaptation")
+
+    remarks, rank = [], min(problem.X.shape) if is_linear else len(problem.X)
+    if 2 * rank > min(net.widths):
+        what = "the lesser of points and features" if is_linear else "points"
+        remarks.append(
+            f"{OUTSIDE_ASSUMPTIONS} far more neurons ({min(net.widths)}) than {what} ({rank})."
+        )
+        warnings.warn(remarks[0], stacklevel=2)
+    seconds = None if max_seconds is None else deadline.seconds
+    fit = annotated(
+        fit, *remarks, fitter=kernel_adaptation, order=order and 2, seed=seed, max_seconds=seconds
+    )
+    return finished(fit, deadline.started)
+
+
+def _check_order(order: Any, net: Network) -> None:
+    if order not in (None, 2):
+        raise ValueError(f"`order` must be 2, or None for the full form; got {order!r}.")
+    if order is not None and not is_gaussian_mlp(net):
+        raise ValueError("`order=2` takes an MLP. Use the full form, `order=None`.")
+    if order is not None and len(net.widths) > 1:
+        raise ValueError(
+            f"`order=2` takes one hidden layer, but `net` has {len(net.widths)}. Use the full "
+            "form, `order=None`."
+        )

@@ -1,0 +1,58 @@
+"""What the solvers that use random neurons share."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from bayesnet_fl.fit.estimates import KernelEstimate
+from bayesnet_fl.fit.prediction import Mixture
+from bayesnet_fl.posterior.kept_weights import BATCHES, Batch, pooled
+from bayesnet_fl.theory.kernel_fit import KernelFit
+
+
+class BatchedFit(KernelFit):
+    """Its kernels are means over batches of random neurons, whose spread gives their error."""
+
+    @abstractmethod
+    def _batches(self, X1: np.ndarray, X2: np.ndarray | None, layer: int = -1) -> Iterator[Batch]:
+        """As `kept_weights.batch_kernels`."""
+
+    @property
+    @abstractmethod
+    def _n_draws(self) -> int: ...
+
+    @cached_property
+    def _training_kernel(self) -> KernelEstimate:
+        return pooled(self._batches(self.problem.X, None))
+
+    def _hidden_kernel(self, layer: int) -> KernelEstimate:
+        if layer == len(self.net.widths) - 1:
+            return self._training_kernel
+        return pooled(self._batches(self.problem.X, None, layer))
+
+    def _last_kernel(self, X1: np.ndarray, X2: np.ndarray) -> np.ndarray:
+        return np.asarray(sum(share * kernel for share, kernel, _ in self._batches(X1, X2)))
+
+    def _mixture(self, X: np.ndarray) -> Mixture:
+        """Predict with the pooled kernel. The batches' first-order effects give the errors."""
+        self._check_cross_kernels_fit(X, copies=2 * BATCHES + 4)
+        process, train = self._process, self.problem.X
+        shares, crosses, diagonals = map(np.array, zip(*self._batches(X, train), strict=True))
+        cross = self._output(np.tensordot(shares, crosses, 1))
+        mean, variance = process.predict(cross, self._output(shares @ diagonals))
+
+        gains = process.solve(cross.T).T
+        on_mean, on_variance = [], []
+        own_kernels = self._batches(train, None)
+        for (_, own, _), batch_cross, diagonal in zip(own_kernels, crosses, diagonals, strict=True):
+            unexplained = batch_cross - gains @ own
+            on_mean.append(unexplained @ process.a)
+            on_variance.append(diagonal - np.sum((batch_cross + unexplained) * gains, axis=1))
+        mean_se, var_se = (
+            self._gain * np.std(effects, axis=0, ddof=1) / np.sqrt(len(shares))
+            for effects in (on_mean, on_variance)
+        )
+        variances = variance[None, :, None]
+        return Mixture(mean[None], variances, np.ones(1), mean_se, var_se[:, None], self._n_draws)

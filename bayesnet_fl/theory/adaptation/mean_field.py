@@ -1,0 +1,73 @@
+"""The most likely output under a readout of variance g_out/N² (Helias et al., 2026, ex. 9.18b).
+
+Its equations are those of kernel adaptation with B = aaᵀ, so it borrows those solvers.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bayesnet_fl.checks import as_seed, as_time_limit
+from bayesnet_fl.deadline import Deadline
+from bayesnet_fl.fit import Fit
+from bayesnet_fl.fit.problem import Problem
+from bayesnet_fl.networks import Network
+from bayesnet_fl.networks.finite import layer_sizes
+from bayesnet_fl.networks.mlp import is_linear_mlp
+from bayesnet_fl.theory.adaptation.linear import LinearAdaptationFit, adapt_linear
+from bayesnet_fl.theory.adaptation.particles import ParticleAdaptationFit, adapt_particles
+from bayesnet_fl.theory.kernel_fit import KernelFit, annotated, finished
+
+VARIANCE_REMARK = (
+    "The theory gives the most likely output only. Its variance is a heuristic: that of the "
+    "Gaussian process with the same kernel."
+)
+
+
+class _MeanField(KernelFit):
+    @property
+    def readout_norm(self) -> float:
+        """Each weight has its prior's variance, about the mean g_out·tᵀφ/N²."""
+        t, gain = self._process.a, self.net.readout_gain
+        overlap = np.sum(t * (self.hidden_kernel() @ t)) / self.problem.outputs
+        return gain * (1 + gain * float(overlap) / layer_sizes(self.net, self.problem.X)[-1])
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class LinearMeanFieldFit(_MeanField, LinearAdaptationFit):
+    KIND = "mean_field_readout_linear"
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ParticleMeanFieldFit(_MeanField, ParticleAdaptationFit):
+    KIND = "mean_field_readout_particles"
+
+
+def mean_field_readout(
+    net: Network, X: Any, y: Any, *, seed: int = 0, max_seconds: float | None = None
+) -> Fit:
+    """The most likely output of one hidden layer with `parameterization="mean_field"`.
+
+        ω = exp(g_out (tᵀφ)²/(2N²)),   C = (g_out/N) ⟨φφᵀω⟩/⟨ω⟩,   (C + g_bias + κI) t = y
+
+    At fixed noise the output shrinks to zero as N grows; let the noise fall as 1/N to prevent that.
+    `seed` and `max_seconds` are as for `kernel_adaptation`.
+    """
+    deadline = Deadline(as_time_limit(max_seconds))
+    problem, seed = Problem.checked(net, X, y), as_seed(seed)
+    net.check_gaussian("`mean_field_readout`")
+    if net.parameterization != "mean_field" or net.unrolled_depth(problem.X.shape) > 1:
+        raise ValueError(
+            '`mean_field_readout` needs `parameterization="mean_field"` and one hidden layer. For '
+            "any other network, use `bfl.kernel_adaptation`."
+        )
+    fit: Fit
+    if is_linear_mlp(net):
+        fit = adapt_linear(problem, deadline, LinearMeanFieldFit, mean_field=True)
+    else:
+        fit = adapt_particles(problem, seed, deadline, ParticleMeanFieldFit, mean_field=True)
+    fit.diagnostics.warn_if_unconverged("mean_field_readout")
+    seconds = None if max_seconds is None else deadline.seconds
+    fit = annotated(fit, VARIANCE_REMARK, fitter=mean_field_readout, seed=seed, max_seconds=seconds)
+    return finished(fit, deadline.started)

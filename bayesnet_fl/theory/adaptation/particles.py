@@ -1,0 +1,95 @@
+"""Kernel adaptation for any activation, depth and architecture, by particles.
+
+Multiply every width, and the log-likelihood, by one large factor. The whole action grows by that
+factor, so its saddle point stays, while the kernels' fluctuations around it vanish. So the
+network's own sampler finds the adapted kernels, and no importance weights are needed.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bayesnet_fl.deadline import Deadline
+from bayesnet_fl.fit.problem import Problem
+from bayesnet_fl.mcmc.run import Allowance, Settings
+from bayesnet_fl.mcmc.verdict import Goal
+from bayesnet_fl.mcmc.warmup import WarmupPlan
+from bayesnet_fl.netcdf import stored_names
+from bayesnet_fl.networks import Network
+from bayesnet_fl.posterior.kept_weights import BATCHES, Batch, batch_kernels
+from bayesnet_fl.posterior.methods import Method
+from bayesnet_fl.posterior.run import WEIGHT_BUDGET_BYTES, hidden_size, run_network
+from bayesnet_fl.theory.adaptation.fits import BatchedFit
+
+# M particles in a layer bias its kernel by about points/M of the adaptation itself. A deep network
+# gets fewer, since it has M² weights.
+FEWEST_PARTICLES, FEWEST_DEEP_PARTICLES, PARTICLES_PER_POINT = 2000, 400, 6
+MOST_KEPT, MOST_DEEP_WEIGHTS = 64, 10**7
+# A draw's kernels, in float64, take about as long as this many steps.
+STEPS_PER_KEPT_DRAW = 3
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ParticleAdaptationFit(BatchedFit):
+    """`particles` holds the widened network's hidden weights, (chains, draws, …), by site."""
+
+    KIND = "kernel_adaptation_particles"
+    STORED = stored_names("particles")
+
+    particles: dict[str, np.ndarray]
+
+    @cached_property
+    def _wide(self) -> Network:
+        return widened(self.net, self.particles[self.net.INPUT_SITE].shape[-1])
+
+    @property
+    def _n_draws(self) -> int:
+        return math.prod(self.particles[self.net.INPUT_SITE].shape[:2])
+
+    def _batches(self, X1: np.ndarray, X2: np.ndarray | None, layer: int = -1) -> Iterator[Batch]:
+        return batch_kernels(self._wide, self.particles, X1, X2, layer)
+
+
+def adapt_particles(
+    problem: Problem,
+    seed: int,
+    deadline: Deadline,
+    kind: type[ParticleAdaptationFit] = ParticleAdaptationFit,
+    mean_field: bool = False,
+) -> ParticleAdaptationFit:
+    """In the `mean_field`, only the likelihood's misfit is multiplied, not its log determinant."""
+    problem.check_kernels_fit()
+    widths, is_deep = problem.net.widths, problem.net.unrolled_depth(problem.X.shape) > 1
+    fewest = FEWEST_DEEP_PARTICLES if is_deep else FEWEST_PARTICLES
+    count = round(max(fewest, PARTICLES_PER_POINT * len(problem.X)) * widths[0] / min(widths))
+    factor = count / widths[0]
+    y, weight = (np.sqrt(factor) * problem.y, 1.0) if mean_field else (problem.y, factor)
+    wide = Problem(widened(problem.net, count), problem.X, y)
+    size = hidden_size(wide)
+    if is_deep and size > MOST_DEEP_WEIGHTS:
+        raise ValueError(
+            f"Adapting this deep network takes {size:,} weights, at the widths {wide.net.widths}, "
+            f"and the limit is {MOST_DEEP_WEIGHTS:,}. Use fewer points, more equal widths, or "
+            "`bfl.sample`."
+        )
+    # Each draw already averages over all particles, so few draws are needed; R-hat's limit allows
+    # for their noise.
+    settings = Settings(
+        chains=2,
+        warmup=WarmupPlan(moves=36, extend=True, shortest_window=3),
+        goal=Goal(ess=20, r_hat=1.1, first_moves=32, most_moves=512),
+        keep=Allowance(MOST_KEPT, BATCHES, WEIGHT_BUDGET_BYTES, size),
+        seed=seed,
+        closing_steps=STEPS_PER_KEPT_DRAW,
+    )
+    run, particles = run_network(wide, None, Method(), settings, deadline, weight=weight)
+    return kind(problem=problem, diagnostics=run.diagnostics, particles=dict(particles))
+
+
+def widened(net: Network, first_width: int) -> Network:
+    """With all widths in their old proportions, and the same prior kernels."""
+    widths = tuple(round(width * first_width / net.widths[0]) for width in net.widths)
+    return net.replace(width=widths, g_out=net.readout_gain, parameterization="standard")

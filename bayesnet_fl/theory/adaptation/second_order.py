@@ -1,0 +1,142 @@
+"""Kernel adaptation to the second cumulant: (9.50) of Helias et al. (2026).
+
+    C = g_out Φ + (g_out²/2N) Cov(φφᵀ, q),   q = φᵀBφ
+
+The covariance is taken with the scalar q, so the four-index cumulant is never built. The equation
+is the stationary point of ℓ(C) less a quadratic cost, which is climbed from the prior.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import jax
+import numpy as np
+from jax import Array
+
+from bayesnet_fl.deadline import Deadline
+from bayesnet_fl.fit import Diagnostics
+from bayesnet_fl.fit.problem import Problem
+from bayesnet_fl.gaussian.ascent import Action, climb
+from bayesnet_fl.gaussian.process import GaussianProcess
+from bayesnet_fl.memory import check_memory
+from bayesnet_fl.netcdf import stored_names
+from bayesnet_fl.networks import Network
+from bayesnet_fl.networks.finite import Weights, activity, weight_shapes
+from bayesnet_fl.networks.infinite import prior_diagonal, prior_kernel
+from bayesnet_fl.posterior.kept_weights import BATCHES, Batch, one_by_one, realised
+from bayesnet_fl.runtime import double_precision
+from bayesnet_fl.theory.adaptation.fits import BatchedFit
+from bayesnet_fl.theory.adaptation.linear import LinearAdaptationFit, training_span
+from bayesnet_fl.theory.adaptation.particles import widened
+from bayesnet_fl.theory.kernel_fit import annotated, solved, stopped_short
+from bayesnet_fl.theory.nngp import kernel_warnings
+
+# Neurons drawn from the prior, in each batch. Φ is exact, so they only estimate the correction.
+FEWEST_NEURONS, NEURONS_PER_POINT = 1024, 2
+MOST_STEPS = 300
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class SecondOrderFit(BatchedFit):
+    """The hidden kernel is Φ, plus the mean of tilt·φφᵀ over neurons from the prior.
+
+    Attributes:
+        particles: Their weights, (1, batches, …, neurons), by site.
+        tilts: (g_out/2N)(q − ⟨q⟩) for each, (batches, neurons).
+    """
+
+    KIND = "kernel_adaptation_second_order"
+    STORED = stored_names("particles", "tilts")
+
+    particles: dict[str, np.ndarray]
+    tilts: np.ndarray
+
+    @property
+    def _n_draws(self) -> int:
+        return self.tilts.size
+
+    def _batches(self, X1: np.ndarray, X2: np.ndarray | None, layer: int = -1) -> Iterator[Batch]:
+        prior = prior_kernel(self.net, X1, X1 if X2 is None else X2)
+        diagonal, (batches, neurons) = prior_diagonal(self.net, X1), self.tilts.shape
+        features = partial(_features, widened(self.net, neurons))
+        for weights, tilts in zip(one_by_one(self.particles), self.tilts / neurons, strict=True):
+            first = features(weights, X1)
+            second = first if X2 is None else features(weights, X2)
+            yield 1 / batches, prior + (first * tilts) @ second.T, diagonal + first**2 @ tilts
+
+
+def adapt_second_order(problem: Problem, seed: int, deadline: Deadline) -> SecondOrderFit:
+    net, X, gain = problem.net, problem.X, problem.net.readout_gain
+    neurons = max(FEWEST_NEURONS, NEURONS_PER_POINT * len(X))
+    check_memory(
+        8 * BATCHES * neurons * (4 * len(X) + X.shape[1]),
+        f"`order=2` on {len(X):,} training points",
+        "Use fewer points.",
+    )
+    wide, rng = widened(net, neurons), np.random.default_rng(seed)
+    particles = {
+        site: rng.standard_normal((1, BATCHES, *shape), np.float32)
+        for site, shape in weight_shapes(wide.collapsed_model, X, problem.y)
+    }
+    features = np.hstack([_features(wide, weights, X) for weights in one_by_one(particles)])
+    prior, count = gain * prior_kernel(net, X, X) + net.g_bias, features.shape[1]
+    unit = np.sqrt(count / net.widths[0])
+
+    def action(variables: np.ndarray) -> tuple[float, np.ndarray]:
+        change = (features * (variables - variables.mean())) @ features.T * (gain * unit / count)
+        process = GaussianProcess(prior + change, problem.label_matrix, net.noise)
+        q = np.einsum("pm,pm->m", features, process.sensitivity() @ features)
+        pull = gain * unit / (2 * count) * (q - q.mean())
+        return process.log_evidence() - variables @ variables / 2, pull - variables
+
+    variables, diagnostics = _solution(action, np.zeros(count), deadline)
+    tilts = unit * (variables - variables.mean()).reshape(BATCHES, neurons)
+    fit = SecondOrderFit(problem=problem, diagnostics=diagnostics, particles=particles, tilts=tilts)
+    return annotated(fit, *kernel_warnings(problem))
+
+
+def adapt_linear_second_order(problem: Problem, deadline: Deadline) -> LinearAdaptationFit:
+    """Wick's theorem gives C = K + KBK/N, so S = I + EᵀBE/N with no draws."""
+    net, (basis, inside) = problem.net, training_span(problem)
+    E, identity = np.sqrt(net.readout_gain) * inside, np.eye(inside.shape[1])
+    unit = np.sqrt(2 / net.widths[0])
+
+    def covariance(variables: np.ndarray) -> np.ndarray:
+        return identity + unit * (variables + variables.T) / 2
+
+    def action(variables: np.ndarray) -> tuple[float, np.ndarray]:
+        kernel = E @ covariance(variables) @ E.T + net.g_bias
+        process = GaussianProcess(kernel, problem.label_matrix, net.noise)
+        pull = unit / 2 * E.T @ process.sensitivity() @ E
+        return process.log_evidence() - np.sum(variables**2) / 2, pull - variables
+
+    variables, diagnostics = _solution(action, np.zeros_like(identity), deadline)
+    return LinearAdaptationFit(
+        problem=problem, diagnostics=diagnostics, basis=basis, covariance=covariance(variables)
+    )
+
+
+def _solution(
+    action: Action, start: np.ndarray, deadline: Deadline
+) -> tuple[np.ndarray, Diagnostics]:
+    variables, converged = climb(action, start, MOST_STEPS, deadline)
+    if not converged and deadline.has_passed:
+        return variables, stopped_short("The search had not yet found a solution.", deadline)
+    if not converged:
+        raise ValueError(
+            "`order=2` finds no solution here. Its truncated kernel can lose its positive "
+            "definiteness if the network is narrow for its data. Use the full form, "
+            "`order=None`, or a wider network."
+        )
+    return variables, solved()
+
+
+@double_precision()
+def _features(net: Network, weights: Weights, X: np.ndarray) -> np.ndarray:
+    return np.asarray(_last_activity(net, weights, X))
+
+
+@jax.jit
+def _last_activity(net: Network, weights: Weights, X: Array) -> Array:
+    return activity(*realised(net, weights), X)[-1]

@@ -1,0 +1,77 @@
+"""Kernel scaling (Li and Sompolinsky, 2021; Pacelli et al., 2023; Helias et al., 2026, ch. 9)."""
+
+import time
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from bayesnet_fl.activations.named import Linear
+from bayesnet_fl.checks import as_flag
+from bayesnet_fl.fit import Fit
+from bayesnet_fl.fit.problem import Problem
+from bayesnet_fl.gaussian.scale import ScalePosterior
+from bayesnet_fl.gaussian.scale_matrix import matrix_saddle
+from bayesnet_fl.networks import Network
+from bayesnet_fl.networks.infinite import prior_kernel
+from bayesnet_fl.networks.mlp import is_gaussian_mlp
+from bayesnet_fl.theory.kernel_fit import finished, solved
+from bayesnet_fl.theory.nngp import kernel_warnings
+from bayesnet_fl.theory.scaling.fits import MatrixScalingFit, ScalingFit, scale_spectrum
+
+
+def kernel_scaling(net: Network, X: Any, y: Any, *, centered: bool = False) -> Fit:
+    """The NNGP with its kernel scaled by one number per hidden layer.
+
+        M = (∏ u_l) g_out⟨φφᵀ⟩,   A = M + g_bias + κI,   a = A⁻¹y
+        N_l (1 − u_l) = tr(A⁻¹M) − aᵀMa
+
+    Of several solutions, the one of largest action is taken. This is (9.13) and (9.37) of Helias
+    et al. (2026), with the trace's missing ½ restored. For several outputs each u_l is a matrix.
+    For a deep MLP that is nonlinear or has biases, and for other architectures, the rule is a
+    heuristic, and the fit says so. The fit also has `order_parameters` and `action`.
+
+    With `centered`, only ⟨φφᵀ⟩ − μμᵀ is scaled, where μ = ⟨φ⟩. That is the consistent form for an
+    activation with a mean, such as ReLU.
+    """
+    started = time.perf_counter()
+    problem, centered = Problem.checked(net, X, y), as_flag("centered", centered)
+    net.check_gaussian("Kernel scaling")
+    if centered and not is_gaussian_mlp(net):
+        raise ValueError("`centered=True` takes an MLP. Leave it out, or use `bfl.sample`.")
+    problem.check_kernels_fit(copies=5 + problem.outputs)
+    messages = [*kernel_warnings(problem), *_heuristics(net, centered)]
+    hidden = prior_kernel(net, problem.X, problem.X)
+    spectrum = scale_spectrum(problem, hidden, centered=centered)
+    shared: dict[str, Any] = {"problem": problem, "options": {"centered": centered}}
+    shared["fitter"] = kernel_scaling
+    if problem.outputs > 1:
+        factors, axes, converged = matrix_saddle(spectrum, problem.y, net.widths)
+        if not converged:
+            messages.insert(0, "The search for the outputs' axes stopped short of a maximum.")
+        diagnostics = solved(*messages, converged=converged)
+        diagnostics.warn_if_unconverged("kernel_scaling")
+        fit = MatrixScalingFit(**shared, diagnostics=diagnostics, factors=factors, axes=axes)
+        return finished(fit, started)
+
+    saddles = np.exp(ScalePosterior(spectrum, net.widths).saddles())
+    if len(saddles) > 1:
+        norms = ", ".join(f"{net.readout_gain * u:.3g}" for u in saddles[:, -1])
+        messages.append(f"The action has maxima at Q = {norms}; the first is the highest.")
+    single = ScalingFit(**shared, diagnostics=solved(*messages), factors=saddles[0])
+    return finished(single._conditioned(hidden), started)
+
+
+def _heuristics(net: Network, centered: bool) -> list[str]:
+    messages = []
+    if not is_gaussian_mlp(net):
+        return ["Scaling is derived for MLPs, and is a heuristic for any other architecture."]
+    if len(net.widths) > 1 and (net.has_bias or not isinstance(net.phi, Linear)):
+        messages.append("Scaling is a heuristic for deep networks with a nonlinearity or biases.")
+    is_odd = np.isclose(*np.asarray(net.phi(jnp.array([1.0, -1.0]))) * [1, -1])
+    if not (is_odd or centered):
+        messages.append(
+            "Scaling is a heuristic for an activation that is not odd, so has a mean, unless "
+            "`centered=True`."
+        )
+    return messages

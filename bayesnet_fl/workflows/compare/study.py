@@ -1,0 +1,114 @@
+"""Fitting the network and its theories to one data set, and judging them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from bayesnet_fl.evaluation import agreement, compare
+from bayesnet_fl.fit import Fit
+from bayesnet_fl.fit.problem import Problem
+from bayesnet_fl.mcmc.diagnostics import without_reported_warnings
+from bayesnet_fl.networks import Network
+from bayesnet_fl.theory.default_variances import MOST_NOISE, default_variances, least_noise
+from bayesnet_fl.workflows.compare.plan import Plan
+from bayesnet_fl.workflows.pipeline import Pipeline, kept_draws
+from bayesnet_fl.workflows.registry import Fitter, compared, title
+from bayesnet_fl.workflows.scores import TOLERANCE, plain_scores
+
+# Of the network's weights. All fits are in memory together, and each a second time as it is saved.
+KEPT_BYTES = 100e6
+
+
+@dataclass(frozen=True)
+class Study:
+    """A finished comparison. The fits take and give values in the data's original units.
+
+    `net` is the theories' network. If the noise was inferred, it has the posterior median.
+    `agreement` is empty unless both the network and a theory were fitted.
+    """
+
+    plan: Plan
+    net: Network
+    fits: dict[str, Fit]
+    comparison: pd.DataFrame
+    agreement: pd.DataFrame
+    notes: tuple[str, ...]
+    tuning_messages: tuple[str, ...]
+
+    @property
+    def converged(self) -> bool:
+        return all(fit.diagnostics.converged for fit in self.fits.values())
+
+    @property
+    def lead(self) -> str:
+        """The fit that the headline is about: the network, or else the best on the test rows."""
+        return "network" if "network" in self.fits else str(self.comparison.index[0])
+
+
+def run_study(
+    plan: Plan, announce: Callable[[str], None], deliver: Callable[[str, Fit], None]
+) -> Study:
+    """Tune once, make every fit with the same network, and compare.
+
+    `announce` hears each stage, and `deliver` gets each fit as soon as it is finished.
+    """
+    request, fitters = plan.request, compared()
+    if plan.to_tune:
+        announce(f"Tuning {', '.join(plan.to_tune)} by the NNGP's evidence")
+    choose = partial(default_variances, names=plan.to_tune, infer_noise=request.infer_noise)
+    pipeline = Pipeline(plan.net, plan.data, choose)
+    problem, names, notes = Problem(plan.net, pipeline.data.X, pipeline.data.y), [], []
+    for name, fitter in fitters.items():
+        if request.fits is None and (why := _out_of_reach(fitter, problem)):
+            notes.append(f"{title(name).capitalize()} is left out: {why}.")
+        elif name in (request.fits or fitters):
+            names.append(name)
+    # The quick ones come first, so that a problem with the data shows at once.
+    order = sorted(names, key=lambda name: fitters[name].takes("max_seconds"))
+    if request.infer_noise:
+        # The theories have to wait for the sampled noise.
+        order.sort(key=lambda name: name != "network")
+    fits = {}
+    for name in order:
+        announce(f"Fitting {title(name)}")
+        with without_reported_warnings():
+            fits[name] = pipeline.fit(
+                fitters[name],
+                seed=request.seed,
+                max_seconds=request.max_seconds,
+                target_ess=request.target_ess,
+                keep=kept_draws(budget=KEPT_BYTES),
+            )
+        deliver(name, fits[name])
+    fits = {name: fits[name] for name in names}
+    if request.infer_noise:
+        low, median, high = np.quantile(pipeline.inferred["noise"], [0.05, 0.5, 0.95])
+        notes.append(
+            f"The noise lies between {low:.3g} and {high:.3g} with probability 0.9, from a "
+            f"prior uniform in its logarithm between {least_noise(problem.y):g} and "
+            f"{MOST_NOISE:g}. The theories take its median, {median:.3g}."
+        )
+    for name, fit in fits.items():
+        if fit.diagnostics.converged and fit.diagnostics.messages:
+            notes.append(f"{name}: {' '.join(fit.diagnostics.messages)}")
+
+    announce("Comparing")
+    scores = {name: plain_scores(fit, *plan.test) for name, fit in fits.items()}
+    can_judge = "network" in fits and len(fits) > 1
+    return Study(
+        plan,
+        pipeline.fixed_net,
+        fits,
+        compare(fits, *plan.test).join(pd.DataFrame.from_dict(scores, orient="index")),
+        agreement(fits, plan.test[0], tolerance=TOLERANCE) if can_judge else pd.DataFrame(),
+        tuple(notes),
+        pipeline.messages,
+    )
+
+
+def _out_of_reach(fitter: Fitter, problem: Problem) -> str:
+    is_possible = problem.net.is_gaussian or fitter.any_weights
+    return fitter.obstacle(problem) if is_possible else "it needs normal weights"

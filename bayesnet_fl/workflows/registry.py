@@ -1,0 +1,112 @@
+"""Every fitter, as `compare`, sweeps, the estimator and `load` know it."""
+
+import inspect
+import math
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field
+
+from bayesnet_fl.fit import Fit
+from bayesnet_fl.fit.problem import Problem
+from bayesnet_fl.mcmc.methods import TRANSITIONS
+from bayesnet_fl.posterior.api import sample
+from bayesnet_fl.posterior.sampled_fit import SampledFit
+from bayesnet_fl.theory.adaptation.api import kernel_adaptation
+from bayesnet_fl.theory.adaptation.deep_linear import DeepLinearAdaptationFit
+from bayesnet_fl.theory.adaptation.linear import LinearAdaptationFit
+from bayesnet_fl.theory.adaptation.mean_field import (
+    LinearMeanFieldFit,
+    ParticleMeanFieldFit,
+    mean_field_readout,
+)
+from bayesnet_fl.theory.adaptation.particles import ParticleAdaptationFit
+from bayesnet_fl.theory.adaptation.second_order import SecondOrderFit
+from bayesnet_fl.theory.exact import ExactFit, exact
+from bayesnet_fl.theory.nngp import NNGPFit, nngp
+from bayesnet_fl.theory.scaling.api import kernel_scaling
+from bayesnet_fl.theory.scaling.fits import MatrixScalingFit, ScalingFit
+from bayesnet_fl.workflows.rules import COUNT, FLAG, POSITIVE, Rule, one_of, whole
+
+MOST_POINTS_FOR_DEEP_ADAPTATION = 100
+# Summed over the training rows. Each holds thousands of particles.
+MOST_POSITIONS_FOR_ADAPTATION = 7000
+
+
+@dataclass(frozen=True)
+class Fitter:
+    """
+    Attributes:
+        function: Takes a network, X and y; and `seed` and `max_seconds` if it has a use for them.
+        title: Its name within a sentence.
+        kinds: The classes of its fits.
+        options: Those that an experiment file may set.
+        compared: Whether `compare` runs it.
+        any_weights: Whether it takes weights that are not normal.
+        obstacle: Why `compare` should not run it unasked on a problem, if there is a reason.
+    """
+
+    function: Callable[..., Fit]
+    title: str
+    kinds: tuple[type[Fit], ...]
+    _: KW_ONLY
+    options: dict[str, Rule] = field(default_factory=dict)
+    compared: bool = True
+    any_weights: bool = False
+    obstacle: Callable[[Problem], str] = lambda problem: ""
+
+    def takes(self, argument: str) -> bool:
+        return argument in inspect.signature(self.function).parameters
+
+
+def _slow_adaptation(problem: Problem) -> str:
+    shape, most = problem.X.shape, MOST_POINTS_FOR_DEEP_ADAPTATION
+    if problem.net.unrolled_depth(shape) > 1 and shape[0] > most:
+        return f"in a deep or recurrent network it is slow beyond {most} training rows"
+    if len(shape) > 2 and math.prod(shape[:-1]) > (most := MOST_POSITIONS_FOR_ADAPTATION):
+        return f"it is slow beyond {most:,} positions, over all training rows"
+    return ""
+
+
+FITTERS = {
+    "sample": Fitter(
+        sample,
+        "the sampled network",
+        (SampledFit,),
+        options={
+            "method": one_of("auto", *TRANSITIONS, "direct"),
+            **dict.fromkeys(("chains", "draws", "keep", "batch_size"), COUNT),
+            **dict.fromkeys(("target_ess", "max_seconds", "step_size"), POSITIVE),
+            "warmup": whole(0),
+            **dict.fromkeys(("dtype", "layer_dtype"), one_of("float32", "float64")),
+        },
+        any_weights=True,
+    ),
+    "nngp": Fitter(nngp, "the NNGP", (NNGPFit,), any_weights=True),
+    "scaling": Fitter(
+        kernel_scaling, "kernel scaling", (ScalingFit, MatrixScalingFit), options={"centered": FLAG}
+    ),
+    "adaptation": Fitter(
+        kernel_adaptation,
+        "kernel adaptation",
+        (LinearAdaptationFit, DeepLinearAdaptationFit, ParticleAdaptationFit, SecondOrderFit),
+        options={"order": one_of(2), "max_seconds": POSITIVE},
+        obstacle=_slow_adaptation,
+    ),
+    "mean_field": Fitter(
+        mean_field_readout,
+        "the mean field",
+        (LinearMeanFieldFit, ParticleMeanFieldFit),
+        options={"max_seconds": POSITIVE},
+        compared=False,
+    ),
+    "exact": Fitter(exact, "the exact posterior", (ExactFit,), compared=False),
+}
+
+
+def compared() -> dict[str, Fitter]:
+    """Those of `compare`, by the names that it gives their fits."""
+    named = {"network" if name == "sample" else name: own for name, own in FITTERS.items()}
+    return {name: own for name, own in named.items() if own.compared}
+
+
+def title(name: str) -> str:
+    return compared()[name].title

@@ -1,0 +1,1 @@
+"""What the commands show: in a terminal, as HTML and as CSV."""

@@ -1,0 +1,26 @@
+"""What a report is made of."""
+
+from typing import NamedTuple
+
+from matplotlib.figure import Figure
+
+
+class Table(NamedTuple):
+    title: str
+    caption: str
+    header: list[str]
+    rows: list[list[str]]
+
+
+class Advice(NamedTuple):
+    problem: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.problem} {self.remedy}"
+
+
+class Illustration(NamedTuple):
+    title: str
+    caption: str
+    figure: Figure

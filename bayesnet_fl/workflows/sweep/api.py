@@ -1,0 +1,179 @@
+"""`run_experiment`: from a description to a folder of results."""
+
+import json
+import os
+import shlex
+import warnings
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+import xarray as xr
+
+from bayesnet_fl.checks import as_count
+from bayesnet_fl.fit import ConvergenceWarning
+from bayesnet_fl.workflows.dataset import BUILT_IN
+from bayesnet_fl.workflows.sweep import catalogue, cells, outputs, page, spec
+from bayesnet_fl.workflows.sweep.cells import Cell, Place
+from bayesnet_fl.workflows.sweep.compute import Outcome, compute
+from bayesnet_fl.workflows.sweep.store import Store, has_failed
+from bayesnet_fl.workflows.sweep.table import COLUMNS, as_dataset, tidy
+
+Source = str | os.PathLike[str] | Mapping[str, Any]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SweepResults:
+    """
+    Attributes:
+        table: One row for each cell and fit.
+        dataset: The same, with a dimension for each axis, for the seeds and for the fits.
+        folder: Where the files are.
+        computed: How many cells this call computed. The others were there already.
+    """
+
+    table: pd.DataFrame
+    dataset: xr.Dataset
+    folder: Path
+    computed: int
+
+    def __repr__(self) -> str:
+        return f"SweepResults in {self.folder}. {page.verdict(self.table, None)[0]}"
+
+
+class Planned(NamedTuple):
+    name: str
+    experiment: spec.Experiment
+    places: list[Place]
+    recipe: str
+
+
+def run_experiment(
+    experiment: Source,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    workers: int | None = None,
+    scheduler: Any = None,
+) -> SweepResults:
+    """Compute the cells that `out` lacks, and write the table and the report.
+
+    Warns with `ConvergenceWarning` if a fit did not converge or failed.
+
+    Args:
+        experiment: A TOML file, the name of one that comes with the package, or the same as a
+            dictionary.
+        out: The folder for the results; by default results/NAME.
+        overrides: Settings to change, such as {"network.width": 50, "seeds": [0, 1]}.
+        workers: Start a local Dask cluster of so many processes. They import the main module, so a
+            script needs `if __name__ == "__main__":`.
+        scheduler: The address of a running Dask cluster, or the cluster itself.
+    """
+    results = run(prepare(experiment, overrides or {}), out, workers, scheduler, lambda line: None)
+    if not results.table["converged"].all():
+        message = f"{page.verdict(results.table, None)[0]} See the columns `messages` and `error`."
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    return results
+
+
+def prepare(source: Source, overrides: Mapping[str, Any]) -> Planned:
+    """Check everything that can be checked without fitting."""
+    if not isinstance(source, str | os.PathLike | Mapping) or not isinstance(overrides, Mapping):
+        raise TypeError("`experiment` must be a path, name or dictionary, and `overrides` one too.")
+    path = Path("experiment") if isinstance(source, Mapping) else catalogue.locate(source)
+    try:
+        document = source if isinstance(source, Mapping) else catalogue.read_document(path)
+        experiment = spec.parse(document, _with_absolute_sources(overrides))
+        if taken := set(experiment.axes) & set(COLUMNS):
+            raise ValueError(f"the axis {taken.pop()!r} has a result's name. Give it another.")
+        places = cells.plan(experiment, path.parent)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+    return Planned(path.stem, experiment, places, _recipe(source, path, overrides))
+
+
+def _with_absolute_sources(overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """A file's own paths start at its folder, but a caller's at the working directory."""
+
+    def absolute(source: Any) -> Any:
+        if isinstance(source, list):
+            return list(map(absolute, source))
+        is_path = isinstance(source, str) and source not in BUILT_IN
+        return str(Path(source).expanduser().absolute()) if is_path else source
+
+    return {
+        ".".join(key): absolute(value) if key[-2:] == ("data", "source") else value
+        for key, value in spec.flattened(overrides)
+    }
+
+
+def run(
+    planned: Planned,
+    out: str | os.PathLike[str] | None,
+    workers: int | None,
+    scheduler: Any,
+    announce: Callable[[str], None],
+) -> SweepResults:
+    name, experiment, places, recipe = planned
+    _check_cluster(workers, scheduler)
+    folder = Path("results", name) if out is None else Path(out).expanduser()
+    outputs.check_folder(folder)
+    store = Store(folder, experiment.get("save_fits", False))
+    distinct = {place.cell.key: place for place in places}
+    records = {key: own for key, place in distinct.items() if (own := store.finished(place.cell))}
+    missing = [place.cell for key, place in distinct.items() if key not in records]
+    announce(f"Cells: {len(missing):,} to compute, and {len(records):,} already in {folder}.")
+    with closing(_outcomes(missing, store.save_fits, workers, scheduler, announce)) as finished:
+        for cell, outcome in finished:
+            record = records[cell.key] = store.write(cell, outcome)
+            is_sound = all(row["converged"] for row in record["rows"].values())
+            state = "" if is_sound else ": FAILED" if has_failed(record) else ": not converged"
+            where = cells.located(distinct[cell.key].labels)
+            announce(f"[{len(records)}/{len(distinct)}] {where}{state}")
+
+    title, table = experiment.get("title", name), tidy(places, records)
+    dataset = as_dataset(table, title)
+    outputs.write_tables(folder, table, dataset)
+    outputs.write_report(folder, *page.render(experiment, title, recipe, table, places, records))
+    return SweepResults(table, dataset, folder, len(missing))
+
+
+def _check_cluster(workers: int | None, scheduler: Any) -> None:
+    if workers is not None:
+        as_count("workers", workers)
+        if scheduler is not None:
+            raise ValueError("Give `workers` to start a cluster, or a `scheduler`, but not both.")
+    if (workers is not None or scheduler is not None) and find_spec("distributed") is None:
+        raise ValueError(
+            "A cluster needs Dask: in a clone, run `pip install '.[dask]'`. Without `workers` and "
+            "`scheduler`, the cells run one after another."
+        )
+
+
+def _outcomes(
+    missing: Sequence[Cell],
+    save_fits: bool,
+    workers: int | None,
+    scheduler: Any,
+    announce: Callable[[str], None],
+) -> Generator[tuple[Cell, Outcome], None, None]:
+    if missing and (workers is not None or scheduler is not None):
+        from bayesnet_fl.workflows.sweep import cluster
+
+        count = workers and min(workers, len(missing))
+        yield from cluster.outcomes(missing, save_fits, count, scheduler, announce)
+    else:
+        yield from ((cell, compute(cell, save_fits)) for cell in missing)
+
+
+def _recipe(source: Source, path: Path, overrides: Mapping[str, Any]) -> str:
+    if isinstance(source, Mapping):
+        return f"bfl.run_experiment({dict(source)!r}, overrides={dict(overrides)!r})"
+    words = ["bayesnet-fl", "run", os.fspath(source)]
+    for key, value in spec.flattened(overrides):
+        words += ["--set", f"{'.'.join(key)}={json.dumps(value)}"]
+    return f"{shlex.join(words)}\n\n{path.read_text(encoding='utf-8-sig')}"

@@ -1,0 +1,57 @@
+"""What a sweep records of a fit."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayesnet_fl.evaluation.against_network import Estimates, distances, estimates, judged
+from bayesnet_fl.fit import Fit
+from bayesnet_fl.theory.tuning import tunable_variances
+from bayesnet_fl.workflows.scores import TOLERANCE, plain_scores
+from bayesnet_fl.workflows.sweep.cells import Cell
+from bayesnet_fl.workflows.sweep.order_parameters import products
+
+
+class Measured(NamedTuple):
+    """A row of the results, and arrays as lists, each with its Monte Carlo error."""
+
+    fit: Fit
+    estimates: Estimates
+    row: dict[str, Any]
+    details: dict[str, Any]
+
+
+def measure(fit: Fit, cell: Cell, reference: Measured | None) -> Measured:
+    data, checks = cell.rows.data, fit.diagnostics
+    assert data.X_test is not None
+    assert data.y_test is not None
+    prediction, training = fit.predict(data.X_test), fit.discrepancy()
+    densities = prediction.log_density(data.y_test)
+    own = estimates(fit, data.X_test)
+    own["discrepancy"] = training.mean, float(np.linalg.norm(training.mean_se))
+    row = {name: getattr(fit.net, name) for name in tunable_variances(fit.net, data.X)}
+    row |= plain_scores(fit, data.X_test, data.y_test) | {
+        "rmse": float(np.sqrt(np.mean((prediction.mean - data.y_test) ** 2))),
+        "elpd": float(densities.sum()),
+        "elpd_se": float(np.sqrt(len(densities)) * densities.std()),
+        "readout_norm": float(fit.readout_norm),
+        "readout_norm_se": fit.readout_norm_se,
+        "loss": training.loss,
+        "loss_se": training.loss_se,
+        **{name: getattr(checks, name) for name in ("converged", "r_hat", "ess", "divergences")},
+    }
+    if reference is not None:
+        converged = checks.converged and reference.fit.diagnostics.converged
+        row |= judged(distances(own, reference.estimates), converged, TOLERANCE)
+
+    details: dict[str, Any] = {}
+    if "discrepancy" in cell.details:
+        errors = np.broadcast_to(training.mean_se, training.mean.shape)
+        details["discrepancy"] = training.mean.ravel().tolist(), errors.ravel().tolist()
+    if "kernel" in cell.details:
+        order = np.argsort(data.y if data.y.ndim == 1 else data.y.argmax(axis=1), kind="stable")
+        kernel, error = own["kernel"]
+        details["kernel"] = kernel[np.ix_(order, order)].tolist(), float(error)
+    if "order_parameters" in cell.details and (found := products(fit)) is not None:
+        details["order_parameters"] = [values.tolist() for values in found]
+    return Measured(fit, own, row, details)

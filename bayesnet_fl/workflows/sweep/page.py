@@ -1,0 +1,186 @@
+"""A sweep's report."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from bayesnet_fl.workflows.report import html
+from bayesnet_fl.workflows.report.parts import Advice, Illustration, Table
+from bayesnet_fl.workflows.scores import TOLERANCE
+from bayesnet_fl.workflows.sweep import curves, detail_figures
+from bayesnet_fl.workflows.sweep.cells import Place, as_keys, located
+from bayesnet_fl.workflows.sweep.schema import DISTANCES
+from bayesnet_fl.workflows.sweep.spec import Experiment
+from bayesnet_fl.workflows.sweep.table import axes_of
+
+MOST_WARNINGS = 20
+DEFAULT_CURVES = ("rmse", "readout_norm", "mean_error", "var_error", "kernel_error")
+DETAILS = {
+    "discrepancy": ("Training discrepancy", "Sampled values are dots, with their errors."),
+    "kernel": ("Last hidden kernel", "Training points are in the order of their labels."),
+    "order_parameters": ("Order parameters", "The readout, carried back through the layers."),
+}
+
+
+def verdict(table: pd.DataFrame, reference: str | None) -> list[str]:
+    failed = table["error"] != ""
+    rough = ~table["converged"] & ~failed
+    problems = [f"{rough.sum():,} did not converge"] * bool(rough.any())
+    problems += [f"{failed.sum():,} failed"] * bool(failed.any())
+    cells = len(table) // table["fit"].nunique()
+    start = f"Of {len(table):,} fits in {cells:,} cell{'s' * (cells > 1)}"
+    sentences = [f"{start}, {' and '.join(problems) or 'all converged'}."]
+    if (judged := table[table["verdict"] != ""]).size:
+        counts = [
+            f"{(own['verdict'] == 'agrees').sum():,} for {name}"
+            for name, own in judged.groupby("fit", sort=False)
+        ]
+        sentences.append(
+            f"Cells in which the means are shown to be within {TOLERANCE:.0%} of those of "
+            f"{reference!r}: {', '.join(counts)}."
+        )
+    return sentences
+
+
+def overview(table: pd.DataFrame) -> Table:
+    rows, forms = [], {"rmse": ".4g", "readout_norm": ".4g"} | dict.fromkeys(DISTANCES[:3], ".1%")
+    for name, own in table.groupby("fit", sort=False):
+        texts = [
+            format(own[k].median(), form) if own[k].count() else "" for k, form in forms.items()
+        ]
+        rows.append([str(name), f"{own['converged'].sum()} of {len(own)}", *texts])
+    return Table(
+        "Medians over all cells",
+        "The last three are relative distances from the reference. results.csv has every cell, "
+        "with its errors.",
+        ["fit", "converged", "RMSE", "Q", "mean", "variance", "hidden kernel"],
+        rows,
+    )
+
+
+def problems(table: pd.DataFrame) -> list[Advice]:
+    """Failures come first."""
+    unsound = table[~table["converged"]].sort_values("error", ascending=False, kind="stable")
+    found = []
+    for row in unsound[:MOST_WARNINGS].to_dict("records"):
+        where = f"{row['fit']} at {located({a: row[a] for a in (*axes_of(table), 'seed')})}"
+        if row["error"]:
+            remedy = "Running the same again tries this cell anew, and keeps the others."
+            found.append(Advice(f"{where} failed: {row['error']}", remedy))
+        else:
+            remedy = "Give the fit more draws or time, or the network more noise or width."
+            found.append(Advice(f"{where} did not converge. {row['messages']}", remedy))
+    if (more := len(unsound) - MOST_WARNINGS) > 0:
+        found.append(Advice(f"{more:,} more fits have problems.", "See results.csv."))
+    return found
+
+
+def data_notes(places: Sequence[Place]) -> list[str]:
+    return list(dict.fromkeys(as_keys(n) for _, cell in places for n in cell.rows.data.notes))
+
+
+def render(
+    experiment: Experiment,
+    title: str,
+    recipe: str,
+    table: pd.DataFrame,
+    places: Sequence[Place],
+    records: Mapping[str, dict[str, Any]],
+) -> tuple[str, dict[str, bytes]]:
+    """The page, and its pictures by file name."""
+    drawn = dict(_along_axis(experiment, table)) | dict(_details(experiment, places, records))
+    pictures = {name: html.as_png(own.figure) for name, own in drawn.items()}
+    fixed = [
+        f"{'.'.join(key)} = {value}"
+        for key, value in experiment.settings.items()
+        if len(key) > 1 and key[0] != "report"
+    ]
+    varied = [f"{axis}: {', '.join(map(str, labels))}" for axis, labels in experiment.axes.items()]
+    notes = data_notes(places)
+    if any(record["versions"] != html.versions() for record in records.values()):
+        notes.append("Some cells were made with other versions than those below; see their files.")
+    page = html.page(
+        title=title,
+        converged=table["converged"].all(),
+        verdict=verdict(table, experiment.reference),
+        tables=[overview(table)],
+        pictures=[(own.title, own.caption, pictures[name]) for name, own in drawn.items()],
+        warnings=problems(table),
+        setting=[
+            experiment.get("description", ""),
+            "; ".join(fixed),
+            *varied,
+            f"Seeds: {experiment.seeds}",
+        ],
+        notes=notes,
+        recipe=recipe,
+    )
+    return page, pictures
+
+
+def _along_axis(experiment: Experiment, table: pd.DataFrame) -> Iterator[tuple[str, Illustration]]:
+    x, others = _layout(experiment, table)
+    # A distance is no sounder than the reference that it is measured from.
+    is_reference = table["fit"] == experiment.reference
+    unsound_cells = table["cell"][is_reference & ~table["converged"]]
+    panels = table.groupby(others).ngroups if others else 1
+    seeds = "Values are means over the seeds. " * (len(experiment.seeds) > 1)
+    maps = experiment.get("report.maps", [])
+    defaults = DEFAULT_CURVES if experiment.axes and not maps else ()
+    for is_map, names in (False, experiment.get("report.curves", defaults)), (True, maps):
+        for name in (name for name in names if table[name].count()):
+            tainted = table["cell"].isin(unsound_cells) & (name in DISTANCES)
+            marked = table.assign(sound=table["converged"] & ~tainted)
+            most = curves.MOST_MAP_ROWS if is_map else curves.MOST_PANELS
+            caption = seeds + _caption(name, is_map, bool(seeds))
+            caption += f" Only {most} of {panels} settings are shown." * (panels > most)
+            figure = (curves.distance_map if is_map else curves.curves)(marked, name, x, others)
+            heading = curves.LABELS[name][0].upper() + curves.LABELS[name][1:]
+            yield f"{name}{'_map' * is_map}.png", Illustration(heading, caption, figure)
+
+
+def _layout(experiment: Experiment, table: pd.DataFrame) -> tuple[str, list[str]]:
+    """The column along the x axis, and the axes that tell panels apart."""
+    axes, x = axes_of(table), experiment.get("report.x")
+    if x == "points_per_neuron":
+        # It takes the place of one axis that moves it, so that no curve mixes two settings.
+        for axis in reversed(axes):
+            others = [other for other in axes if other != axis]
+            counts = table.assign(all=0).groupby(["all", *others])[x].nunique()
+            if (counts == table[axis].nunique()).all():
+                return x, others
+    if not axes:
+        return "fit", []
+    numeric = [axis for axis in axes if table[axis].dtype.kind in "if"]
+    x = x if x in axes else max(numeric or axes, key=lambda axis: table[axis].nunique())
+    return x, [axis for axis in axes if axis != x]
+
+
+def _caption(quantity: str, is_map: bool, has_seeds: bool) -> str:
+    if is_map:
+        return (
+            f"Relative distance from the reference. In brackets, it is under {curves.RESOLVED} "
+            "times its Monte Carlo floor. † marks a fit or reference that did not converge."
+        )
+    bars = "Bars are standard errors over them. " * has_seeds
+    if quantity in DISTANCES:
+        return f"{bars}Relative distance from the reference. Monte Carlo floors are dotted."
+    return bars or "Bars are Monte Carlo errors, where those are known."
+
+
+def _details(
+    experiment: Experiment, places: Sequence[Place], records: Mapping[str, dict[str, Any]]
+) -> Iterator[tuple[str, Illustration]]:
+    for name in experiment.get("report.details", ()):
+        shown = []
+        for labels, cell in (own for own in places if own.cell.seed == experiment.seeds[0]):
+            record = records[cell.key]
+            values = {fit: own[name] for fit, own in record["details"].items() if name in own}
+            converged = {fit: row["converged"] for fit, row in record["rows"].items()}
+            shown += [detail_figures.Shown(located(labels), values, converged)] * bool(values)
+        if shown:
+            (title, caption), most = DETAILS[name], detail_figures.MOST_CELLS
+            caption += f" Only {most} of {len(shown)} settings are shown." * (len(shown) > most)
+            figure = getattr(detail_figures, name)(shown[:most], experiment.reference)
+            yield f"{name}.png", Illustration(title, caption, figure)
