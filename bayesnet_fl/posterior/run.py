@@ -1,4 +1,4 @@
-"""Parameters a run up for a network, and turning its positions into weights."""
+"""Setting a run up for a network, and turning its positions into weights."""
 
 import math
 from collections.abc import Iterator, Mapping

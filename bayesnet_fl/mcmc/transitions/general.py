@@ -143,7 +143,7 @@ class Mclmc(Transition):
 
         position, value, gradient = to_whole(parameters, start)
         direction = generate_unit_vector(for_direction, position)
-        first = integrators.Phase(position, direction, value, gradient), jnp.zeros(())
+        first = integrators.IntegratorState(position, direction, value, gradient), jnp.zeros(())
         end, variance = jax.lax.fori_loop(0, steps, step, first)
         # The variance grows as the sixth power of the step. Overshoots are punished harder.
         slack = jnp.clip(1 - jnp.sqrt(variance / MCLMC_ENERGY_VARIANCE), -3, 1) / 4
