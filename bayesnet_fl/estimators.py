@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -90,15 +91,15 @@ class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.max_seconds = max_seconds
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Warns with `bfl.ConvergenceWarning` if the method does not converge."""
         check_choice("method", self.method, FITTERS)
-        X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, ensure_min_samples=2)
+        rows = validate_data(self, X, y, multi_output=True, y_numeric=True, ensure_min_samples=2)
         names = tuple(getattr(self, "feature_names_in_", ()))
         deadline = Deadline(as_time_limit(self.max_seconds))
         net = MLP(self.width, depth=self.depth, activation=self.activation)
         choose = partial(self._variances, deadline=deadline)
-        pipeline = Pipeline(net, Data(X, y, feature_names=names), choose)
+        pipeline = Pipeline(net, Data(rows[0], rows[1], feature_names=names), choose)
         for message in pipeline.messages:
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         fit = pipeline.fit(
@@ -114,7 +115,7 @@ class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.fit_ = replace(fit, diagnostics=checks, options=fit.options | limit)
         return self
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
+    def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
         """The predictive mean; with `return_std`, also the deviation of a label, noise included."""
         check_is_fitted(self, "fit_")
         blocks = predictions_in_blocks(self.fit_, validate_data(self, X, reset=False))

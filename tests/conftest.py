@@ -1,5 +1,6 @@
+import gc
 import os
-import tempfile
+from pathlib import Path
 
 import jax
 import pytest
@@ -13,12 +14,15 @@ if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_seta
     cores = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, {cores[int(worker.removeprefix("gw")) % len(cores)]})
 
-# Workers and subprocesses share compiled programs within one run, and leave none behind.
+# Tracing makes millions of small objects, and the collector would keep going through them all.
+gc.set_threshold(50_000, 20, 100)
+
+# Workers, subprocesses and later runs share compiled programs.
 if not worker:
-    _cache = tempfile.TemporaryDirectory()
-    os.environ["XDG_CACHE_HOME"] = os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
-    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
-    jax.config.update("jax_compilation_cache_dir", _cache.name)
+    cache = str(Path(__file__).parents[1] / ".cache")
+    os.environ["XDG_CACHE_HOME"] = os.environ["JAX_COMPILATION_CACHE_DIR"] = cache
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.03"
+    jax.config.update("jax_compilation_cache_dir", cache)
     # Most of the tests' time is compilation, which XLA's older code generator halves.
     if jax.__version_info__ < (0, 11):
         flags = os.environ.get("XLA_FLAGS", "")

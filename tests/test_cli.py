@@ -242,7 +242,7 @@ def test_an_unconverged_run_exits_3_and_says_so_everywhere(table, tmp_path, monk
         (["digits", "--fits", "nngp,gp"], "--fits takes some of network, nngp"),
         (["digits", "--fits", ""], "--fits takes some of"),
         (["digits", "--fits", "nngp", "--noise", "infer"], "Add network to --fits"),
-        (["digits", "--fits", "scaling", "--set", "weight_prior=uniform"], "need normal weights"),
+        (["digits", "--fits", "scaling", "--set", "weight_prior=uniform"], "needs normal weights"),
         (["digits", "--g-in", -1], "`g_in` is a variance"),
         (["digits", "--noise", "nan"], "`noise` must be finite"),
         (["digits", "--noise", 0], "--noise must be above 0"),

@@ -9,7 +9,8 @@ from scipy.stats import norm
 
 import bayesnet_fl as bfl
 from bayesnet_fl.fit.arviz_adapter import _arviz
-from bayesnet_fl.fit.prediction import Mixture
+from bayesnet_fl.gaussian.mixture import Mixture
+from bayesnet_fl.likelihoods.normal import Normal
 
 NET, X, Y, X_TEST = sharp_problem()
 FITTERS = [bfl.sample, bfl.nngp, bfl.kernel_scaling, bfl.kernel_adaptation, bfl.exact]
@@ -40,7 +41,9 @@ def test_intervals_and_densities_are_the_mixtures(seed, components, prob):
     )
     weights, y = rng.dirichlet(np.ones(components)), 5 * rng.normal(size=(4, 2))
     shift, scale = np.array([1.0, -2.0]), np.array([2.0, 0.5])
-    prediction = bfl.Prediction(Mixture(means, variances, weights), 0.1, shift, scale, True)
+    prediction = bfl.Prediction(
+        Normal(0.1).predictive(Mixture(means, variances, weights)), shift, scale, True
+    )
 
     parts = norm(shift + scale * means, scale * np.sqrt(variances + 0.1))
     for end, level in zip(prediction.interval(prob), [(1 - prob) / 2, (1 + prob) / 2], strict=True):

@@ -8,7 +8,10 @@ import pytest
 from scipy.stats import multivariate_normal
 
 import bayesnet_fl as bfl
-from bayesnet_fl.fit.prediction import Mixture, Prediction
+from bayesnet_fl.fit.prediction import Prediction
+from bayesnet_fl.fit.table_view import TableView
+from bayesnet_fl.gaussian.mixture import Mixture
+from bayesnet_fl.likelihoods.normal import Normal
 
 NET = bfl.MLP(5, g_bias=0.3)
 X, Y = np.array([[1, 0], [2, 1], [-1, 1], [0, 0]]), np.array([1, 2, -1, 0])
@@ -61,13 +64,15 @@ def test_class_probabilities_are_the_mixtures_orthant_probabilities(correlated):
         covariance = 4 * leads @ axes @ np.diag(variances[component, row] + 0.3) @ axes.T @ leads.T
         orthant = multivariate_normal(leads @ (shift + 2 * means[component, row]), covariance)
         expected[row, winner] += mixture.weights[component] * orthant.cdf([0, 0])
-    shares = Prediction(mixture, 0.3, shift, np.full(3, 2.0), True).class_probabilities()
+    shares = Prediction(
+        Normal(0.3).predictive(mixture), shift, np.full(3, 2.0), True
+    ).class_probabilities()
     np.testing.assert_allclose(shares, expected, atol=3.5 * 0.5 / 4096**0.5)
     np.testing.assert_allclose(shares.sum(axis=1), 1)
 
 
 def test_a_fit_in_a_notebook_shows_its_status_and_keeps_names_as_text():
-    fit = replace(bfl.nngp(NET, X, Y), target_name="<b>x</b>")
+    fit = replace(bfl.nngp(NET, X, Y), view=TableView(target_name="<b>x</b>"))
     rough = replace(fit, diagnostics=replace(fit.diagnostics, converged=False))
     assert "&lt;b&gt;x&lt;/b&gt;" in fit._repr_html_()
     assert ["NOT CONVERGED" in own._repr_html_() for own in (fit, rough)] == [False, True]

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 import bayesnet_fl as bfl
 from bayesnet_fl import plot
+from bayesnet_fl.fit.table_view import TableView
 
 NET, X, Y, X_TEST = sharp_problem()
 
@@ -25,9 +26,8 @@ def legend(ax):
 
 def test_one_varying_feature_is_the_axis_and_names_stay_text(ax):
     x = np.array([[0.5, 1], [-1, 1], [2, 1]])
-    fit = replace(
-        bfl.nngp(bfl.MLP(3), x, [1, 0, 2]), feature_names=("$x^$", "b"), target_name="$_$"
-    )
+    view = TableView(feature_names=("$x^$", "b"), target_name="$_$")
+    fit = replace(bfl.nngp(bfl.MLP(3), x, [1, 0, 2]), view=view)
     fit = replace(fit, diagnostics=replace(fit.diagnostics, converged=False))
     assert plot.predictions(fit, x, [1, 0, 2], prob=0.5, ax=ax) is ax
     prediction = fit.predict(x[[1, 0, 2]])

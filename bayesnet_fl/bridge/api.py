@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import DTypeLike
 
 from bayesnet_fl.bridge.target import Call, ModelTarget, starting_spread
 from bayesnet_fl.checks import as_time_limit, check_choice
@@ -69,7 +70,7 @@ def sample_model(
     draws: int | None = None,
     target_ess: float = 400,
     max_seconds: float | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     seed: int = 0,
     progress: bool | None = None,
     step_size: float | None = None,

@@ -1,10 +1,10 @@
 """Which fit predicts held-out labels best."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from bayesnet_fl.checks import as_count, as_labels, as_seed, check_choice
 from bayesnet_fl.evaluation.cross_validation import cross_validate
@@ -16,8 +16,8 @@ from bayesnet_fl.fit.held_out import HeldOut
 
 def compare(
     fits: Mapping[str, Fit],
-    X_test: Any = None,
-    y_test: Any = None,
+    X_test: ArrayLike | None = None,
+    y_test: ArrayLike | None = None,
     *,
     method: str = "auto",
     folds: int = 10,
@@ -63,7 +63,9 @@ def compare(
     )
 
 
-def _on_test_set(fits: Mapping[str, Fit], X_test: Any, y_test: Any) -> dict[str, HeldOut]:
+def _on_test_set(
+    fits: Mapping[str, Fit], X_test: ArrayLike, y_test: ArrayLike
+) -> dict[str, HeldOut]:
     if X_test is None or y_test is None:
         raise ValueError(
             "A test set needs both `X_test` and `y_test`. Hold some rows out with `Data.split`, or "

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from bayesnet_fl.checks import as_positive
 from bayesnet_fl.evaluation.fits import check_comparable
@@ -15,7 +16,11 @@ Estimates = dict[str, tuple[np.ndarray, float]]
 
 
 def agreement(
-    fits: Mapping[str, Fit], X_test: Any, *, reference: str = "network", tolerance: float = 0.05
+    fits: Mapping[str, Fit],
+    X_test: ArrayLike,
+    *,
+    reference: str = "network",
+    tolerance: float = 0.05,
 ) -> pd.DataFrame:
     """Measure how far each fit is from a reference fit.
 
@@ -78,7 +83,7 @@ def mean_verdict(error: float, floor: float, tolerance: float) -> str:
     return "agrees" if error <= tolerance and floor <= tolerance / 2 else "unresolved"
 
 
-def estimates(fit: Fit, X: np.ndarray) -> Estimates:
+def estimates(fit: Fit, X: ArrayLike) -> Estimates:
     prediction = fit.predict(X)
     # The target's offset is arbitrary, and would make every relative distance look small.
     offset = 0.0 if fit.scaling is None else fit.scaling.y_mean
@@ -90,7 +95,7 @@ def estimates(fit: Fit, X: np.ndarray) -> Estimates:
     }
 
 
-def _relative(distance: Any, target: np.ndarray) -> float:
+def _relative(distance: float | np.floating, target: np.ndarray) -> float:
     size = np.linalg.norm(target)
     if size == 0:
         return 0.0 if distance == 0 else np.inf

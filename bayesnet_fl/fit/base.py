@@ -8,20 +8,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from bayesnet_fl.checks import (
-    as_count,
-    as_labels,
-    as_positive,
-    as_seed,
-    as_time_limit,
-)
+from bayesnet_fl.checks import as_count, as_labels, as_positive, as_seed, as_time_limit
 from bayesnet_fl.data.scaling import Scaling
 from bayesnet_fl.fit import archive, arviz_adapter, display
 from bayesnet_fl.fit.arviz_adapter import Groups
 from bayesnet_fl.fit.estimates import Effort, Estimate, KernelEstimate
 from bayesnet_fl.fit.held_out import HeldOut
-from bayesnet_fl.fit.prediction import Mixture, Prediction
+from bayesnet_fl.fit.prediction import Prediction
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.fit.summaries import (
     Discrepancy,
@@ -30,6 +25,7 @@ from bayesnet_fl.fit.summaries import (
     covariance_of_means,
 )
 from bayesnet_fl.fit.table_view import TableView
+from bayesnet_fl.gaussian.mixture import Mixture
 from bayesnet_fl.mcmc.diagnostics import ConvergenceWarning, Diagnostics
 from bayesnet_fl.memory import check_memory
 from bayesnet_fl.networks import Network
@@ -113,7 +109,7 @@ class Fit(ABC):
         """If the data were standardised for the fit, the way back to their units."""
         return self.view.scaling
 
-    def predict(self, X: Any) -> Prediction:
+    def predict(self, X: ArrayLike) -> Prediction:
         """Predict at inputs with one row per point, shaped like the training inputs."""
         inputs = self._inputs(X)
         # `compare`, `agreement` and plots all ask for the same test set in turn.
@@ -123,7 +119,7 @@ class Fit(ABC):
             vars(self)["_last_prediction"] = inputs, prediction
         return prediction
 
-    def draw(self, X: Any, n: int, seed: int = 0) -> np.ndarray:
+    def draw(self, X: ArrayLike, n: int, seed: int = 0) -> np.ndarray:
         """Return `n` joint draws of the noiseless function: (n, rows) or (n, rows, outputs)."""
         inputs, n = self._inputs(X), as_count("n", n)
         check_memory(
@@ -148,7 +144,7 @@ class Fit(ABC):
         """
         return centred_alignment(self.hidden_kernel(layer), self.problem.label_matrix)
 
-    def variance_split(self, X: Any) -> VarianceSplit:
+    def variance_split(self, X: ArrayLike) -> VarianceSplit:
         """The variance of noisy labels at `X`, in parts from noise, readout and hidden weights.
 
         A theory that yields one kernel has no part from the hidden weights.
@@ -190,7 +186,7 @@ class Fit(ABC):
             good_k=held_out.good_k,
         )
 
-    def refit(self, X: Any, y: Any) -> "Fit":
+    def refit(self, X: ArrayLike, y: ArrayLike) -> "Fit":
         """The same fitter, network and options on other data.
 
         A fit that standardised its data applies the same shift and scale to these.
@@ -226,20 +222,20 @@ class Fit(ABC):
         """Write one netCDF file, atomically. `bfl.load` reads it back."""
         archive.write(self, path)
 
-    def _refit(self, X: Any, y: Any, only_at: np.ndarray | None = None) -> "Fit":
+    def _refit(self, X: ArrayLike, y: ArrayLike, only_at: np.ndarray | None = None) -> "Fit":
         """Given `only_at`, the result need not predict anywhere else."""
         assert self.fitter is not None
         return self.fitter(self.net, X, y, **self._options_for(X, only_at))
 
-    def _options_for(self, X: Any, only_at: np.ndarray | None) -> dict[str, Any]:
+    def _options_for(self, X: ArrayLike, only_at: np.ndarray | None) -> dict[str, Any]:
         return self.options
 
     def _prediction(self, inputs: np.ndarray) -> Prediction:
         mixture = self._mixture(inputs)
         if not (np.isfinite(mixture.means).all() and np.isfinite(mixture.variances).all()):
             raise ValueError("The prediction overflows. Check the scale of `X`, or raise `noise`.")
-        noise = self.net.noise if mixture.noise is None else mixture.noise
-        return Prediction(mixture, noise, *self._label_units(), self.diagnostics.converged)
+        labels = self.net.label_model.predictive(mixture)
+        return Prediction(labels, *self._label_units(), self.diagnostics.converged)
 
     def _loss_error(self, training: Mixture, scale: np.ndarray) -> float:
         """To first order, taking the errors of the training points' moments as independent."""
@@ -270,7 +266,7 @@ class Fit(ABC):
             "posterior": {"f_train": (self._label_axes("chain", "draw", "train_point"), f[None])}
         }
 
-    def _inputs(self, X: Any, name: str = "X") -> np.ndarray:
+    def _inputs(self, X: ArrayLike, name: str = "X") -> np.ndarray:
         return self.view.inputs(name, X, self.problem)
 
     def _label_units(self) -> tuple[np.ndarray, np.ndarray]:

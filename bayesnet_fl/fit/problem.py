@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bayesnet_fl.checks import as_inputs, as_labels, column_names
 from bayesnet_fl.fit.scale_check import scale_mismatches
+from bayesnet_fl.gaussian.process import GaussianProcess
 from bayesnet_fl.memory import check_memory
 from bayesnet_fl.networks.base import Network, check_network
 
@@ -22,7 +24,13 @@ class Problem:
 
     @classmethod
     def checked(
-        cls, net: Any, X: Any, y: Any, *, hyperpriors: bool = False, any_scale: bool = False
+        cls,
+        net: Any,
+        X: ArrayLike,
+        y: ArrayLike,
+        *,
+        hyperpriors: bool = False,
+        any_scale: bool = False,
     ) -> "Problem":
         check_network(net)
         if not hyperpriors:
@@ -46,6 +54,10 @@ class Problem:
     @property
     def outputs(self) -> int:
         return self.label_matrix.shape[1]
+
+    def process(self, kernel: np.ndarray) -> GaussianProcess:
+        """The posterior of an output with this kernel on the training inputs."""
+        return self.net.label_model.process(kernel, self.label_matrix)
 
     def check_kernels_fit(self, copies: int = 6) -> None:
         check_memory(

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesnet_fl.fit.prediction import Mixture
+from bayesnet_fl.gaussian.mixture import Mixture
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,13 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesnet_fl.checks import (
-    as_inputs,
-    as_labels,
-    as_nonnegative,
-    as_positive,
-    column_names,
-)
+from bayesnet_fl.checks import as_inputs, as_labels, as_nonnegative, as_positive, column_names
 from bayesnet_fl.fit import Prediction
 from bayesnet_fl.memory import check_memory
 

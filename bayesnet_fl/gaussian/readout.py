@@ -28,9 +28,8 @@ def scaled_features(features: Array, g_out: ArrayLike, g_bias: ArrayLike | None)
     points, neurons = features.shape
     # In the orientation of `linalg.dense`, so that the transposes cancel.
     is_tall = points > neurons
-    scaled = (features.T if is_tall else features) * jnp.sqrt(g_out / neurons).astype(
-        features.dtype
-    )
+    gain = jnp.sqrt(g_out / neurons).astype(features.dtype)
+    scaled = (features.T if is_tall else features) * gain
     if g_bias is not None:
         constant = jnp.full((1, points) if is_tall else (points, 1), jnp.sqrt(g_bias), scaled.dtype)
         scaled = jnp.concatenate([scaled, constant], axis=0 if is_tall else 1)

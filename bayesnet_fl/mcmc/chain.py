@@ -78,11 +78,8 @@ def follow(
     states = placement.gather([ChainState(c.position, np.float64(c.step_size)) for c in chains])
     while (done := logs[0].moves) < len(schedules[0].gain):
         step_size = schedules[0].step_size[done] or float(np.min(states.step_size))
-        steps = np.clip(
-            sampler.transition.steps(step_size) * trajectory.stretch,
-            1,
-            max(trajectory.most_steps, 1),
-        )
+        wanted = sampler.transition.steps(step_size) * trajectory.stretch
+        steps = max(min(wanted, trajectory.most_steps), 1)
         if not (count := min(len(schedules[0].gain) - done, size, timekeeper.allows(steps))):
             break
         inputs = [

@@ -52,11 +52,8 @@ def draw(sampler: Sampler, goal: Goal, keep: int, run: RunState, runner: Runner)
         run.traces = [Trace(trajectory.legs, keep, none) for _ in run.chains]
         run.wanted = math.ceil(goal.first_moves / (trajectory.stretch if goal.recycle else 1))
     traces, chains, label = run.traces, run.chains, "sampling"
-    trajectory, observer, target = (
-        trajectory._replace(legs=traces[0].legs),
-        sampler.observer,
-        sampler.target,
-    )
+    trajectory = trajectory._replace(legs=traces[0].legs)
+    observer, target = sampler.observer, sampler.target
     started, resumed_at = time.perf_counter(), min(trace.moves for trace in traces)
     is_timed = math.isfinite(runner.deadline.seconds)
     if is_timed:
@@ -122,10 +119,8 @@ def _ensure_a_draw(sampler: Sampler, run: RunState, runner: Runner) -> None:
         runner.stop_saving()
         for trace in run.traces:
             trace.legs, trace.moves, trace.stride = 1, 0, 1
-        one, hurried = (
-            [Schedule.of(np.zeros(1))] * len(run.chains),
-            Trajectory(1, 1, observing=True),
-        )
+        one = [Schedule.of(np.zeros(1))] * len(run.chains)
+        hurried = Trajectory(most_steps=1, observing=True)
         runner.follow(sampler, run.chains, one, run.traces, hurried, at_any_cost=True)
 
 

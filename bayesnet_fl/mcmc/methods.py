@@ -1,7 +1,6 @@
 """The `method`s, and the options that `sample` and `sample_model` share."""
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -26,14 +25,14 @@ def checked_settings(
     kind: type[Transition],
     default_warmup: int,
     *,
-    chains: Any,
-    warmup: Any,
-    draws: Any,
-    target_ess: Any,
+    chains: int,
+    warmup: int | None,
+    draws: int | None,
+    target_ess: float,
     precisions: tuple[Precision, ...],
-    seed: Any,
+    seed: int,
     progress: bool | None,
-    step_size: Any,
+    step_size: float | None,
 ) -> Settings:
     chains, target_ess = as_count("chains", chains), as_positive("target_ess", target_ess)
     draws = None if draws is None else as_count("draws", draws)

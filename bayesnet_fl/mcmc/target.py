@@ -16,6 +16,7 @@ from numpy.typing import DTypeLike
 from bayesnet_fl.runtime import quick_compilation
 
 Shapes = tuple[tuple[str, tuple[int, ...]], ...]
+Numbers = float | np.ndarray | Array
 STATIC = {"static": True}
 _SHARED_PROGRAMS: dict[Any, Any] = {}
 
@@ -30,10 +31,10 @@ class Tilt(NamedTuple):
         anchor: A value of the log density.
     """
 
-    scale: Any = 1.0
-    power: Any = 1.0
-    stiffness: Any = 0.0
-    anchor: Any = 0.0
+    scale: Numbers = 1.0
+    power: Numbers = 1.0
+    stiffness: Numbers = 0.0
+    anchor: Numbers = 0.0
 
 
 class Evaluation(NamedTuple):
@@ -45,7 +46,7 @@ class Evaluation(NamedTuple):
     """
 
     log_likelihood: Array
-    log_prior: Any = 0.0
+    log_prior: Array | float = 0.0
     parts: Any = None
 
 
@@ -115,7 +116,7 @@ class Target(ABC):
     def size(self) -> int:
         return self.normal_size + sum(math.prod(shape) for _, shape in self.other_sites)
 
-    def is_normal(self, dtype: Any) -> Any:
+    def is_normal(self, dtype: np.dtype) -> Array | float:
         """1 at the unit normals and 0 elsewhere, as a number if that is the same everywhere."""
         if self.normal_size in (0, self.size):
             return float(self.normal_size > 0)

@@ -13,12 +13,7 @@ from bayesnet_fl.mcmc import adaptation, modes
 from bayesnet_fl.mcmc.adaptation import ANNEALING_STEPS, SHORTEST_WINDOW
 from bayesnet_fl.mcmc.chain import Chain
 from bayesnet_fl.mcmc.logs import Window
-from bayesnet_fl.mcmc.precision import (
-    Precision,
-    fastest_accurate,
-    largest_error,
-    rounding_error,
-)
+from bayesnet_fl.mcmc.precision import Precision, fastest_accurate, largest_error, rounding_error
 from bayesnet_fl.mcmc.program import MOST_STEPS, Sampler, Schedule, Trajectory
 from bayesnet_fl.mcmc.run_state import Modes, RunState
 from bayesnet_fl.mcmc.runner import Runner

@@ -18,6 +18,7 @@ from bayesnet_fl.activations.base import Activation
 from bayesnet_fl.checks import as_count, check_choice
 from bayesnet_fl.gaussian.likelihood import Readout
 from bayesnet_fl.gaussian.linalg import dense
+from bayesnet_fl.likelihoods.normal import Normal
 from bayesnet_fl.networks.hyperpriors import summary
 from bayesnet_fl.networks.kernels import output_kernel
 from bayesnet_fl.networks.settings import checked_activation, checked_shape, checked_variance
@@ -124,6 +125,10 @@ class Network(ABC):
         return vars(self)["_phi"]
 
     @property
+    def label_model(self) -> Normal:
+        return Normal(self.noise)
+
+    @property
     def has_bias(self) -> bool:
         return vars(self)["_has_bias"]
 
@@ -188,7 +193,7 @@ class Network(ABC):
         net = self._with_sampled_variances()
         f = net.dense("out", net.hidden_layers(inputs)[-1], outputs or 1, net.readout_gain)
         f = f[:, 0] if outputs is None else f
-        numpyro.sample("y", dist.Normal(f, jnp.sqrt(net.noise)).to_event(f.ndim), obs=labels)
+        numpyro.sample("y", net.label_model.distribution(f), obs=labels)
 
     def collapsed_model(
         self, X: ArrayLike, y: ArrayLike | None = None, *, outputs: int | None = None
@@ -247,11 +252,20 @@ class Network(ABC):
     def _weights(self, layer: object, shape: tuple[int, ...], gain: Any) -> Array:
         """Site w_<layer>, at unit variance: the caller applies √(gain/fan-in)."""
         site = f"w_{layer}"
-        normals = unit_normal(site, shape, gain / math.prod(shape[:-1]))
+        normals = self._normals(site, shape, gain / math.prod(shape[:-1]))
         return normals if self.is_gaussian or site == self.INPUT_SITE else to_uniform(normals)
 
     def _biases(self, layer: object, shape: tuple[int, ...]) -> Array:
-        return jnp.sqrt(self.g_bias) * unit_normal(f"b_{layer}", shape, self.g_bias)
+        return jnp.sqrt(self.g_bias) * self._normals(f"b_{layer}", shape, self.g_bias)
+
+    def _with_weights(self, weights: Mapping[str, Array]) -> Self:
+        """A copy whose layers take these weights, and so are a pure function of their inputs."""
+        net = self.given({})
+        vars(net)["_normals"] = lambda site, shape, variance: jnp.asarray(weights[site])
+        return net
+
+    def _normals(self, site: str, shape: tuple[int, ...], variance: Variance) -> Array:
+        return unit_normal(site, shape, variance)
 
     def _check_one_width(self, reason: str) -> None:
         if len(set(self.widths)) > 1:

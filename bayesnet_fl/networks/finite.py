@@ -60,15 +60,15 @@ def weight_sites(model: Callable[..., None], X: ArrayLike, y: ArrayLike) -> dict
     return {name: site for name, site in samples.items() if name not in ("y", *VARIANCES)}
 
 
-def label_log_density(model: Callable[..., None], weights: Weights, X: Array, y: Array) -> Array:
-    """ln p(y | weights) under a network's `model` or `collapsed_model`."""
-    with HANDLER_LOCK:
-        site = handlers.trace(handlers.substitute(model, dict(weights))).get_trace(X, y)["y"]
-    return site["fn"].log_prob(site["value"])
+def is_built_in(net: Network) -> bool:
+    return type(net).__module__.startswith(f"{__package__}.")
 
 
 def activity(net: Network, weights: Weights, X: Array) -> list[Array]:
     """Each hidden layer's φ(h), (points, neurons)."""
+    if is_built_in(net):
+        return net._with_weights(weights).hidden_layers(X)
+    # A user's layers may sample their own sites.
     with HANDLER_LOCK:
         return handlers.substitute(net.hidden_layers, dict(weights))(X)
 

@@ -7,7 +7,7 @@ from numpyro import handlers
 from numpyro.infer.util import log_density
 
 from bayesnet_fl.networks.base import Network
-from bayesnet_fl.networks.finite import HANDLER_LOCK, activity, weight_sites
+from bayesnet_fl.networks.finite import HANDLER_LOCK, activity, is_built_in, weight_sites
 from bayesnet_fl.networks.sites import unwrapped
 from bayesnet_fl.runtime import double_precision
 
@@ -18,7 +18,7 @@ REMEDY = "sample it with `bfl.sample_model(net.model, (X, y))`"
 @double_precision()
 def check_can_sample(net: Network, X: np.ndarray, y: np.ndarray) -> None:
     """Refuse a network whose posterior is not the one that the sampler would give."""
-    if _is_built_in(net):
+    if is_built_in(net):
         return
     data, name = (X[:ROWS], y[:ROWS]), type(net).__name__
     for site, properties in weight_sites(Network.model.__get__(net), *data).items():
@@ -50,7 +50,7 @@ def inputs_enter_once(net: Network, X: np.ndarray) -> bool:
 
     If it holds, inputs and first weights can be carried along any axes, and nothing else changes.
     """
-    if _is_built_in(net) or not net.INPUTS_ENTER_ONCE:
+    if is_built_in(net) or not net.INPUTS_ENTER_ONCE:
         return net.INPUTS_ENTER_ONCE
     rng, features = np.random.default_rng(0), X.shape[-1]
     inputs = rng.standard_normal((ROWS, *X.shape[1:]))
@@ -71,7 +71,3 @@ def inputs_enter_once(net: Network, X: np.ndarray) -> bool:
         return all(map(np.allclose, activity(net, weights, jnp.asarray(inputs)), after))
     except (IndexError, KeyError, TypeError, ValueError):
         return False  # Some other part of the network has the inputs' size.
-
-
-def _is_built_in(net: Network) -> bool:
-    return type(net).__module__.startswith(f"{__package__}.")

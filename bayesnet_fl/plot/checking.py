@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 from scipy.stats import binom
 
 from bayesnet_fl.checks import as_count, as_inputs, as_labels
@@ -21,8 +22,8 @@ TRACES = {
 
 def predictions(
     fits: Fit | Mapping[str, Fit],
-    X: Any,
-    y: Any = None,
+    X: ArrayLike,
+    y: ArrayLike | None = None,
     *,
     prob: float = 0.9,
     output: int = 0,
@@ -58,19 +59,20 @@ def predictions(
     return ax
 
 
-def _varying_feature(fit: Fit, X: Any) -> tuple[np.ndarray, str] | None:
+def _varying_feature(fit: Fit, X: ArrayLike) -> tuple[np.ndarray, str] | None:
     if any(column.categories for column in fit.view.columns or ()):
         return None
     inputs = as_inputs("X", X, names=fit.feature_names)
     inputs = inputs.reshape(len(inputs), -1)
     if len(varying := np.flatnonzero(np.ptp(inputs, axis=0))) != 1:
         return None
-    return inputs[:, varying[0]], literal(
-        fit.feature_names[varying[0]] if fit.feature_names else "x"
-    )
+    name = fit.feature_names[varying[0]] if fit.feature_names else "x"
+    return inputs[:, varying[0]], literal(name)
 
 
-def calibration(fits: Fit | Mapping[str, Fit], X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
+def calibration(
+    fits: Fit | Mapping[str, Fit], X: ArrayLike, y: ArrayLike, *, ax: Axes | None = None
+) -> Axes:
     """The share of held-out labels in each central interval, against its probability.
 
     At each probability, a calibrated fit lies in the grey band 19 times out of 20.

@@ -8,6 +8,7 @@ import xarray as xr
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
 
 from bayesnet_fl.checks import check_choice
 from bayesnet_fl.fit import Fit
@@ -18,7 +19,7 @@ QUANTITIES = {"mean": "mean", "sd": "standard deviation"}
 
 def theory_against_network(
     fits: Mapping[str, Fit],
-    X: Any,
+    X: ArrayLike,
     *,
     quantity: str = "mean",
     reference: str = "network",

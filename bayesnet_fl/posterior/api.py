@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from bayesnet_fl.checks import as_count, as_inputs, as_time_limit
 from bayesnet_fl.deadline import Deadline
@@ -25,10 +25,10 @@ MOST_KEPT = 2_000
 
 def sample(
     net: Network,
-    X: Any,
-    y: Any,
+    X: ArrayLike,
+    y: ArrayLike,
     *,
-    X_test: Any = None,
+    X_test: ArrayLike | None = None,
     method: str = "auto",
     chains: int = 4,
     warmup: int | None = None,
@@ -36,7 +36,7 @@ def sample(
     target_ess: float = 400,
     max_seconds: float | None = None,
     keep: int | Allowance | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     seed: int = 0,
     progress: bool | None = None,
     checkpoint: str | os.PathLike[str] | None = None,

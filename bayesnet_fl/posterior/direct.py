@@ -65,12 +65,7 @@ class Direct(Transition):
         return State(position, jnp.zeros(()), jnp.zeros_like(position))
 
     def leg(
-        self,
-        parameters: Parameters,
-        start: State,
-        phase: None,
-        random: Randomness,
-        steps: Array,
+        self, parameters: Parameters, start: State, phase: None, random: Randomness, steps: Array
     ) -> tuple[None, State, Move]:
         target, dtype = parameters.target, start.position.dtype
         shapes = dict(target.normal_sites)

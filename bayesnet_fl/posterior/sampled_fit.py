@@ -8,15 +8,16 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from bayesnet_fl.checks import as_inputs
 from bayesnet_fl.fit.arviz_adapter import Groups
 from bayesnet_fl.fit.base import Fit
 from bayesnet_fl.fit.estimates import Effort, Estimate, KernelEstimate
 from bayesnet_fl.fit.held_out import FEWEST_SMOOTHED_DRAWS, HeldOut
-from bayesnet_fl.fit.prediction import Mixture
 from bayesnet_fl.fit.summaries import VarianceSplit
 from bayesnet_fl.gaussian.fixed_readout import FixedReadout
+from bayesnet_fl.gaussian.mixture import Mixture
 from bayesnet_fl.gaussian.readout import ReadoutPosterior
 from bayesnet_fl.mcmc.convergence import mean_error, mixing
 from bayesnet_fl.mcmc.transitions.base import STATISTICS
@@ -63,7 +64,7 @@ class SampledFit(Fit):
         self.problem.check_kernels_fit()
         return kept_weights.mean_output_kernel(self.net, self.weights, self.problem.X)
 
-    def variance_split(self, X: Any) -> VarianceSplit:
+    def variance_split(self, X: ArrayLike) -> VarianceSplit:
         self.net.check_gaussian("Telling the readout's variance from the hidden weights'")
         return super().variance_split(X)
 
@@ -100,7 +101,7 @@ class SampledFit(Fit):
         efficiency = np.clip(mixing(log_likelihood).ess / log_likelihood.size, 0.01, 1)
         return HeldOut.of_draws(a, precision, float(efficiency))
 
-    def _options_for(self, X: Any, only_at: np.ndarray | None) -> dict[str, Any]:
+    def _options_for(self, X: ArrayLike, only_at: np.ndarray | None) -> dict[str, Any]:
         options, inputs = dict(self.options), as_inputs("X", X)
         for name in compress(AUTOMATIC_OPTIONS, self.automatic):
             options.pop(name, None)
@@ -188,7 +189,7 @@ def _condition(
     F, F_new = (features(net, weights, rows) for rows in (X, X_new))
     if not net.is_gaussian:
         return FixedReadout(F, y, net.noise, readout_weights(net, weights)), F_new
-    return ReadoutPosterior.of(F, y, net.noise), F_new
+    return net.label_model.collapsed(F, y), F_new
 
 
 @jax.jit

@@ -15,8 +15,9 @@ from bayesnet_fl.mcmc.target import STATIC, Evaluation, Target
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.finite import (
     activity,
-    label_log_density,
+    features,
     readout_features,
+    readout_weights,
     weight_shapes,
 )
 from bayesnet_fl.networks.hyperpriors import prior_draws
@@ -173,8 +174,9 @@ class NetworkTarget(Target):
             value = constrain(free)
             log_prior += prior.log_prob(value) + constrain.log_abs_det_jacobian(free, value)
         if not self.collapsed:
-            model = self.net.given(self.variances(position)).model
-            value = label_log_density(model, sites, self.X, self.y)
+            net = self.net.given(self.variances(position))
+            f = features(net, sites, self.X) @ readout_weights(net, sites)
+            value = net.label_model.distribution(f).log_prob(self.y)
             return Evaluation(self.weight * value.astype(float), log_prior)
         parts = self.conditional(position)
         return Evaluation(self.weight * parts.readout.log_evidence.astype(float), log_prior, parts)
@@ -183,7 +185,7 @@ class NetworkTarget(Target):
         net = self.net.given(self.variances(position))
         *earlier, last = activity(net, self.weights(position), self.X)
         F = readout_features(net, last)
-        readout = ReadoutPosterior.of(F, self.y, net.noise, np.float64 if self.mixed else None)
+        readout = net.label_model.collapsed(F, self.y, np.float64 if self.mixed else None)
         return Conditional(readout, [jnp.mean(layer**2) for layer in earlier])
 
     def minibatch(self, key: Array, size: int) -> Self:

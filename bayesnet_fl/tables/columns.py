@@ -118,11 +118,8 @@ def _order(key: str) -> tuple[float, str]:
 def _complaint(grid: Grid, columns: Sequence[Column], is_bad: np.ndarray) -> str:
     whole = np.flatnonzero(is_bad.all(axis=0))
     row, index = (0, whole[0]) if whole.size else np.argwhere(is_bad)[0]
-    cell, categories, text = (
-        grid.cells[row, index],
-        columns[index].categories,
-        grid.quote(row, index),
-    )
+    cell, text = grid.cells[row, index], grid.quote(row, index)
+    categories = columns[index].categories
     count = is_bad.any(axis=1).sum()
     remedy = (
         f"Correct it, or leave such rows out with --drop-missing (`drop_missing=True`); that is "

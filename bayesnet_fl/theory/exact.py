@@ -7,18 +7,18 @@ s = ∏ u_l, where u_l ~ χ²(N_l)/N_l. So the posterior is a mixture of Gaussia
 import time
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 
 from bayesnet_fl.fit import Estimate, Fit
 from bayesnet_fl.fit.estimates import Effort, KernelEstimate
 from bayesnet_fl.fit.held_out import HeldOut
-from bayesnet_fl.fit.prediction import Mixture
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.fit.summaries import VarianceSplit
+from bayesnet_fl.gaussian.mixture import Mixture
 from bayesnet_fl.gaussian.process import held_out_log_density
 from bayesnet_fl.gaussian.scale import ScalePosterior
 from bayesnet_fl.gaussian.scale_grid import ScaleGrid
@@ -60,7 +60,7 @@ class ExactFit(Fit):
             density[matters] / gain, pd.Index(gain * u[matters], name="Q"), name="density"
         )
 
-    def variance_split(self, X: Any) -> VarianceSplit:
+    def variance_split(self, X: ArrayLike) -> VarianceSplit:
         """The total is exact. Its split has no closed form, and is taken from the sampler."""
         if self.net.noise == 0:
             raise ValueError(
@@ -138,7 +138,7 @@ class ExactFit(Fit):
         return KernelEstimate(kernel)
 
 
-def exact(net: Network, X: Any, y: Any) -> Fit:
+def exact(net: Network, X: ArrayLike, y: ArrayLike) -> Fit:
     """The exact posterior, by quadrature, of a linear network with no biases and one output."""
     started = time.perf_counter()
     problem = Problem.checked(net, X, y)

@@ -2,9 +2,9 @@
 
 import time
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bayesnet_fl.checks import as_nonnegative
 from bayesnet_fl.fit import Fit
@@ -28,12 +28,14 @@ class ProcessFit(NNGPFit):
         blocks = np.split(X, range(DIAGONAL_BLOCK, len(X), DIAGONAL_BLOCK))
         return np.concatenate([np.diag(self._last_kernel(rows, rows)) for rows in blocks])
 
-    def _refit(self, X: Any, y: Any, only_at: np.ndarray | None = None) -> Fit:
+    def _refit(self, X: ArrayLike, y: ArrayLike, only_at: np.ndarray | None = None) -> Fit:
         assert isinstance(self.net, Process)
         return gaussian_process(self.net.function, X, y, noise=self.net.noise)
 
 
-def gaussian_process(kernel: KernelFunction, X: Any, y: Any, *, noise: float = 0.01) -> Fit:
+def gaussian_process(
+    kernel: KernelFunction, X: ArrayLike, y: ArrayLike, *, noise: float = 0.01
+) -> Fit:
     """The posterior of a Gaussian process with mean 0, as a `Fit` that `bfl.compare` takes.
 
     Args:

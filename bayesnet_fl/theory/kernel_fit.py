@@ -11,7 +11,7 @@ import numpy as np
 from bayesnet_fl.deadline import Deadline
 from bayesnet_fl.fit import Diagnostics, Fit
 from bayesnet_fl.fit.estimates import KernelEstimate
-from bayesnet_fl.fit.prediction import Mixture
+from bayesnet_fl.gaussian.mixture import Mixture
 from bayesnet_fl.gaussian.process import GaussianProcess
 from bayesnet_fl.memory import check_memory
 from bayesnet_fl.networks.infinite import prior_diagonal, prior_kernel
@@ -56,7 +56,7 @@ class KernelFit(Fit):
 
     @cached_property
     def _process(self) -> GaussianProcess:
-        return GaussianProcess(self.output_kernel(), self.problem.label_matrix, self.net.noise)
+        return self.problem.process(self.output_kernel())
 
     def _mixture(self, X: np.ndarray) -> Mixture:
         self._check_cross_kernels_fit(X, copies=4)

@@ -3,9 +3,9 @@
 import time
 import warnings
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bayesnet_fl.fit import Estimate, Fit
 from bayesnet_fl.fit.estimates import Effort
@@ -31,7 +31,7 @@ class NNGPFit(KernelFit):
         return HeldOut.of_process(self._process.a, np.diag(self._process.precision()))
 
 
-def nngp(net: Network, X: Any, y: Any) -> Fit:
+def nngp(net: Network, X: ArrayLike, y: ArrayLike) -> Fit:
     """The network at infinite width: the Gaussian process with kernel `net.kernel`."""
     started = time.perf_counter()
     problem = Problem.checked(net, X, y)

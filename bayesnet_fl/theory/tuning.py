@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 from scipy.optimize import OptimizeResult, minimize
 
 from bayesnet_fl.checks import as_positive, check_choice
@@ -47,8 +48,8 @@ class Tuned(NamedTuple):
 
 def tune(
     net: Network,
-    X: Any,
-    y: Any,
+    X: ArrayLike,
+    y: ArrayLike,
     *,
     parameters: Sequence[str] | None = None,
     theory: str = "nngp",

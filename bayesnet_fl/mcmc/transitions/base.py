@@ -18,7 +18,7 @@ STATISTICS = ("acceptance_rate", "diverging", "energy_variance", "n_steps")
 
 
 class State(NamedTuple):
-    """A position, with the tilted target's log density, gradient and `parts` there."""
+    """A position, (size,), with the tilted target's log density, gradient and `parts` there."""
 
     position: Array
     logdensity: Array
@@ -96,12 +96,7 @@ class Transition(ABC):
 
     @abstractmethod
     def leg(
-        self,
-        parameters: Parameters,
-        start: State,
-        phase: Any,
-        random: Randomness,
-        steps: Array,
+        self, parameters: Parameters, start: State, phase: Any, random: Randomness, steps: Array
     ) -> tuple[Any, State, Move]:
         """Go on for `steps`. The last leg's draw is where the chain goes."""
 
@@ -120,9 +115,8 @@ def whole_log_density(parameters: Parameters) -> Callable[[Array], Array]:
 
     def log_density(scaled: Array) -> Array:
         position = parameters.frequency * scaled.astype(parameters.frequency.dtype)
-        return parameters.target.tilted(position, parameters.tilt)[
-            0
-        ] - parameters.target.normal_energy(position)
+        value, _ = parameters.target.tilted(position, parameters.tilt)
+        return value - parameters.target.normal_energy(position)
 
     return log_density
 

@@ -40,12 +40,7 @@ class Nuts(Transition):
     LARGEST_STEP = 1.0
 
     def leg(
-        self,
-        parameters: Parameters,
-        start: State,
-        phase: None,
-        random: Randomness,
-        steps: Array,
+        self, parameters: Parameters, start: State, phase: None, random: Randomness, steps: Array
     ) -> tuple[None, State, Move]:
         from blackjax.mcmc import hmc, nuts
 
@@ -78,12 +73,7 @@ class Mala(Transition):
         return (TRAJECTORY_LENGTH / step_size) ** 2
 
     def leg(
-        self,
-        parameters: Parameters,
-        start: State,
-        phase: None,
-        random: Randomness,
-        steps: Array,
+        self, parameters: Parameters, start: State, phase: None, random: Randomness, steps: Array
     ) -> tuple[None, State, Move]:
         from blackjax.mcmc import mala
 
@@ -114,12 +104,7 @@ class Mclmc(Transition):
     ADJUSTED = False
 
     def leg(
-        self,
-        parameters: Parameters,
-        start: State,
-        phase: None,
-        random: Randomness,
-        steps: Array,
+        self, parameters: Parameters, start: State, phase: None, random: Randomness, steps: Array
     ) -> tuple[None, State, Move]:
         from blackjax.mcmc import integrators, mclmc
         from blackjax.util import generate_unit_vector

@@ -54,12 +54,7 @@ class Langevin(Transition):
         return 1 / (2 * self.decay * step_size)
 
     def leg(
-        self,
-        parameters: Parameters,
-        start: State,
-        phase: None,
-        random: Randomness,
-        steps: Array,
+        self, parameters: Parameters, start: State, phase: None, random: Randomness, steps: Array
     ) -> tuple[None, State, Move]:
         # Importing BlackJAX starts JAX's backend, which would fix the user's device count.
         from blackjax.sgmcmc import sgld

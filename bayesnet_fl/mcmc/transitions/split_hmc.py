@@ -9,13 +9,7 @@ import numpy as np
 from jax import Array
 
 from bayesnet_fl.mcmc.target import Target, Tilt
-from bayesnet_fl.mcmc.transitions.base import (
-    Move,
-    Parameters,
-    State,
-    Transition,
-    evaluated,
-)
+from bayesnet_fl.mcmc.transitions.base import Move, Parameters, State, Transition, evaluated
 from bayesnet_fl.mcmc.transitions.randomness import MOVING, Randomness
 
 ACCEPTANCE = 0.8
@@ -64,12 +58,7 @@ class SplitTrajectory(Transition):
         return Phase(state, momentum, momentum, random.jittered(parameters.step_size, dtype))
 
     def leg(
-        self,
-        parameters: Parameters,
-        start: State,
-        phase: Phase,
-        random: Randomness,
-        steps: Array,
+        self, parameters: Parameters, start: State, phase: Phase, random: Randomness, steps: Array
     ) -> tuple[Phase, State, Move]:
         # Importing BlackJAX starts JAX's backend, which would fix the user's device count.
         from blackjax.mcmc import proposal, trajectory

@@ -3,6 +3,8 @@
 import warnings
 from typing import Any
 
+from numpy.typing import ArrayLike
+
 from bayesnet_fl.checks import as_seed, as_time_limit
 from bayesnet_fl.deadline import Deadline
 from bayesnet_fl.fit import Fit
@@ -13,17 +15,14 @@ from bayesnet_fl.networks.mlp import is_gaussian_mlp, is_linear_mlp
 from bayesnet_fl.theory.adaptation.deep_linear import adapt_deep_linear
 from bayesnet_fl.theory.adaptation.linear import adapt_linear
 from bayesnet_fl.theory.adaptation.particles import adapt_particles
-from bayesnet_fl.theory.adaptation.second_order import (
-    adapt_linear_second_order,
-    adapt_second_order,
-)
+from bayesnet_fl.theory.adaptation.second_order import adapt_linear_second_order, adapt_second_order
 from bayesnet_fl.theory.kernel_fit import annotated, finished
 
 
 def kernel_adaptation(
     net: Network,
-    X: Any,
-    y: Any,
+    X: ArrayLike,
+    y: ArrayLike,
     *,
     order: int | None = None,
     seed: int = 0,

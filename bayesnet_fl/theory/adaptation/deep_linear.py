@@ -17,7 +17,6 @@ from bayesnet_fl.deadline import Deadline
 from bayesnet_fl.fit.estimates import KernelEstimate
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.gaussian.ascent import climb
-from bayesnet_fl.gaussian.process import GaussianProcess
 from bayesnet_fl.gaussian.scale import ScalePosterior
 from bayesnet_fl.netcdf import stored_names
 from bayesnet_fl.networks import Network
@@ -116,7 +115,7 @@ def _action(problem: Problem, inside: np.ndarray, entries: np.ndarray) -> tuple[
     layers = _unadapted(net, inside, transforms)
     last = layers[-1] @ transforms[-1]
     kernel = net.readout_gain * last @ last.T + net.g_bias
-    process = GaussianProcess(kernel, problem.label_matrix, net.noise)
+    process = problem.process(kernel)
     value, gradient = process.log_evidence(), np.empty_like(entries)
     pull = net.readout_gain * (process.a @ (process.a.T @ last))
     pull -= net.readout_gain * problem.outputs * process.solve(last)

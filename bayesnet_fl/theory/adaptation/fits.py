@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from bayesnet_fl.fit.estimates import KernelEstimate
-from bayesnet_fl.fit.prediction import Mixture
+from bayesnet_fl.gaussian.mixture import Mixture
 from bayesnet_fl.posterior.kept_weights import BATCHES, Batch, pooled
 from bayesnet_fl.theory.kernel_fit import KernelFit
 

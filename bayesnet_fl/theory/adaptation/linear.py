@@ -16,7 +16,6 @@ from scipy.linalg import orth
 from bayesnet_fl.deadline import Deadline
 from bayesnet_fl.fit import Diagnostics
 from bayesnet_fl.fit.problem import Problem
-from bayesnet_fl.gaussian.process import GaussianProcess
 from bayesnet_fl.netcdf import stored_names
 from bayesnet_fl.networks import Network
 from bayesnet_fl.theory.kernel_fit import KernelFit, solved, stopped_short
@@ -78,7 +77,7 @@ def _climb(
     net, neurons = problem.net, problem.net.widths[0]
     S = identity = np.eye(E.shape[1])
     for _ in range(MOST_ITERATIONS):
-        process = GaussianProcess(E @ S @ E.T + net.g_bias, problem.label_matrix, net.noise)
+        process = problem.process(E @ S @ E.T + net.g_bias)
         m, whitened = S @ (E.T @ process.a), process.whiten(E)
         root = np.linalg.cholesky(identity + outputs / neurons * whitened.T @ whitened)
         values, vectors = np.linalg.eigh(root.T @ (S + m @ m.T / neurons) @ root)

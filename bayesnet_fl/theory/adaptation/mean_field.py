@@ -4,9 +4,9 @@ Its equations are those of kernel adaptation with B = aaᵀ, so it borrows those
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bayesnet_fl.checks import as_seed, as_time_limit
 from bayesnet_fl.deadline import Deadline
@@ -45,7 +45,7 @@ class ParticleMeanFieldFit(_MeanField, ParticleAdaptationFit):
 
 
 def mean_field_readout(
-    net: Network, X: Any, y: Any, *, seed: int = 0, max_seconds: float | None = None
+    net: Network, X: ArrayLike, y: ArrayLike, *, seed: int = 0, max_seconds: float | None = None
 ) -> Fit:
     """The most likely output of one hidden layer with `parameterization="mean_field"`.
 

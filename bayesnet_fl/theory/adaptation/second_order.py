@@ -18,7 +18,6 @@ from bayesnet_fl.deadline import Deadline
 from bayesnet_fl.fit import Diagnostics
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.gaussian.ascent import Action, climb
-from bayesnet_fl.gaussian.process import GaussianProcess
 from bayesnet_fl.memory import check_memory
 from bayesnet_fl.netcdf import stored_names
 from bayesnet_fl.networks import Network
@@ -85,7 +84,7 @@ def adapt_second_order(problem: Problem, seed: int, deadline: Deadline) -> Secon
 
     def action(variables: np.ndarray) -> tuple[float, np.ndarray]:
         change = (features * (variables - variables.mean())) @ features.T * (gain * unit / count)
-        process = GaussianProcess(prior + change, problem.label_matrix, net.noise)
+        process = problem.process(prior + change)
         q = np.einsum("pm,pm->m", features, process.sensitivity() @ features)
         pull = gain * unit / (2 * count) * (q - q.mean())
         return process.log_evidence() - variables @ variables / 2, pull - variables
@@ -107,7 +106,7 @@ def adapt_linear_second_order(problem: Problem, deadline: Deadline) -> LinearAda
 
     def action(variables: np.ndarray) -> tuple[float, np.ndarray]:
         kernel = E @ covariance(variables) @ E.T + net.g_bias
-        process = GaussianProcess(kernel, problem.label_matrix, net.noise)
+        process = problem.process(kernel)
         pull = unit / 2 * E.T @ process.sensitivity() @ E
         return process.log_evidence() - np.sum(variables**2) / 2, pull - variables
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bayesnet_fl.activations.named import Linear
 from bayesnet_fl.checks import as_flag
@@ -20,7 +21,7 @@ from bayesnet_fl.theory.nngp import kernel_warnings
 from bayesnet_fl.theory.scaling.fits import MatrixScalingFit, ScalingFit, scale_spectrum
 
 
-def kernel_scaling(net: Network, X: Any, y: Any, *, centered: bool = False) -> Fit:
+def kernel_scaling(net: Network, X: ArrayLike, y: ArrayLike, *, centered: bool = False) -> Fit:
     """The NNGP with its kernel scaled by one number per hidden layer.
 
         M = (∏ u_l) g_out⟨φφᵀ⟩,   A = M + g_bias + κI,   a = A⁻¹y

@@ -8,9 +8,8 @@ import numpy as np
 
 from bayesnet_fl.fit import Estimate, Fit
 from bayesnet_fl.fit.estimates import Effort, KernelEstimate
-from bayesnet_fl.fit.prediction import Mixture
 from bayesnet_fl.fit.problem import Problem
-from bayesnet_fl.gaussian.process import GaussianProcess
+from bayesnet_fl.gaussian.mixture import Mixture
 from bayesnet_fl.gaussian.scale import ScalePosterior
 from bayesnet_fl.gaussian.spectrum import ScaleSpectrum
 from bayesnet_fl.netcdf import stored_names
@@ -46,7 +45,7 @@ class ScalingFit(KernelFit):
     def _conditioned(self, hidden: np.ndarray) -> "ScalingFit":
         """Hand over the prior's last hidden kernel, which spares building it again."""
         kernel = self._scaled(hidden, self.problem.X, self.problem.X)
-        vars(self)["_process"] = GaussianProcess(kernel, self.problem.label_matrix, self.net.noise)
+        vars(self)["_process"] = self.problem.process(kernel)
         return self
 
     def output_kernel(self) -> np.ndarray:
@@ -122,9 +121,8 @@ class MatrixScalingFit(Fit):
     def output_kernel(self) -> np.ndarray:
         """The mean over the outputs."""
         hidden, X = self.hidden_kernel(), self.problem.X
-        return np.asarray(sum(fit._scaled(hidden, X, X) for fit in self._along_axes)) / len(
-            self.axes
-        )
+        total = sum(fit._scaled(hidden, X, X) for fit in self._along_axes)
+        return np.asarray(total) / len(self.axes)
 
     def _hidden_kernel(self, layer: int) -> KernelEstimate:
         return self._along_axes[0]._hidden_kernel(layer)

@@ -19,10 +19,7 @@ from bayesnet_fl.workflows.report import html
 
 SUMMARY_FORMAT, SUMMARY_VERSION = "bayesnet-fl summary", 1
 # What the start of each text file holds if it is ours.
-SIGNATURES = {
-    "summary.json": f'"format": "{SUMMARY_FORMAT}"',
-    "report.html": html.SIGNATURE,
-}
+SIGNATURES = {"summary.json": f'"format": "{SUMMARY_FORMAT}"', "report.html": html.SIGNATURE}
 
 
 def check_folder(folder: Path) -> None:

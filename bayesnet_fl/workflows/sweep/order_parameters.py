@@ -6,7 +6,6 @@ import numpy as np
 from jax import Array
 
 from bayesnet_fl.fit import Fit
-from bayesnet_fl.gaussian.readout import ReadoutPosterior
 from bayesnet_fl.mcmc.convergence import mean_error
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.finite import Weights, features
@@ -44,7 +43,7 @@ def _sampled(fit: SampledFit) -> np.ndarray:
 @jax.jit
 def _norms(net: Network, weights: Weights, X: Array, y: Array, seed: int) -> Array:
     (net, weights), neurons = kept_weights.realised(net, weights), net.widths[-1]
-    readout = ReadoutPosterior.of(features(net, weights, X), y, net.noise)
+    readout = net.label_model.collapsed(features(net, weights, X), y)
     normals = readout.draw(jax.random.normal(jax.random.key(seed), readout.normals_shape))
     vectors = [jnp.sqrt(net.readout_gain / neurons) * normals[:neurons]]
     for layer in range(len(net.widths), 1, -1):

@@ -1,0 +1,1 @@
+"""How labels scatter around a network's output."""
