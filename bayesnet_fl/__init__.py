@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from bayesnet_fl.posterior.api import sample
     from bayesnet_fl.theory.adaptation.api import kernel_adaptation
     from bayesnet_fl.theory.adaptation.mean_field import mean_field_readout
+    from bayesnet_fl.theory.cavity.api import cavity
     from bayesnet_fl.theory.exact import exact
     from bayesnet_fl.theory.nngp import nngp
     from bayesnet_fl.theory.scaling.api import kernel_scaling
@@ -49,6 +50,7 @@ __all__ = [
     "SplitHMC",
     "activations",
     "agreement",
+    "cavity",
     "compare",
     "data",
     "distributions",
@@ -87,6 +89,7 @@ _EXPORTS = {
     "posterior.api": ("sample",),
     "theory.adaptation.api": ("kernel_adaptation",),
     "theory.adaptation.mean_field": ("mean_field_readout",),
+    "theory.cavity.api": ("cavity",),
     "theory.exact": ("exact",),
     "theory.nngp": ("nngp",),
     "theory.scaling.api": ("kernel_scaling",),

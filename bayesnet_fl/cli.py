@@ -83,19 +83,19 @@ def compare(
     seed: Annotated[int, typer.Option(min=0, help="Seed of the split and the chains.")] = 0,
     target_ess: Annotated[int, typer.Option(min=1, help="Effective draws to sample.")] = 400,
     max_seconds: Annotated[
-        float, typer.Option(min=1, help="Time limit for the sampler, and again for adaptation.")
+        float, typer.Option(min=1, help="Time limit for each fit that draws samples.")
     ] = 240,
     out: Annotated[Path, typer.Option(help="Folder for the results.")] = Path("results"),
     fits: Annotated[
         str | None,
         typer.Option(
             help="The fits to run, separated by commas.",
-            show_default="network,nngp,scaling,adaptation",
+            show_default="network,nngp,scaling,adaptation,cavity",
             metavar="NAMES",
         ),
     ] = None,
 ) -> None:
-    """Fit the sampled network, its NNGP, kernel scaling and kernel adaptation, and compare them.
+    """Fit the sampled network and its theories, and compare them.
 
     The data are standardised, and variances are in those units. Results are in the target's own.
 

@@ -3,14 +3,14 @@
 import math
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 
 class Deadline:
     """`seconds` from now, on a clock that can be stopped."""
 
-    def __init__(self, seconds: float = math.inf) -> None:
-        self.seconds = seconds
+    def __init__(self, seconds: float = math.inf, whole: "Deadline | None" = None) -> None:
+        self.seconds, self._whole = seconds, whole
         self.started = time.perf_counter()
         self._stopped = 0.0
 
@@ -26,6 +26,10 @@ class Deadline:
     def has_passed(self) -> bool:
         return self.left < 0
 
+    def rest(self) -> "Deadline":
+        """The time that is left, as a limit of its own. Stopping its clock stops this one."""
+        return Deadline(self.left, self)
+
     def stop_search(self, _: object) -> None:
         """A callback for SciPy's `minimize`."""
         if self.has_passed:
@@ -35,5 +39,6 @@ class Deadline:
     def compiling(self) -> Iterator[None]:
         """Stop the clock, so that a first call is like any other."""
         before = time.perf_counter()
-        yield
+        with self._whole.compiling() if self._whole else nullcontext():
+            yield
         self._stopped += time.perf_counter() - before

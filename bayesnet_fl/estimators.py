@@ -30,14 +30,14 @@ __all__ = ["BayesianNetworkRegressor"]
 class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     """A Bayesian `MLP`. Inputs and labels are standardised, and the variances are in those units.
 
-    A variance that is None is tuned by the NNGP's evidence. For "sample", a prior keeps each g
-    moderate, the noise is inferred, and so is any variance given as a NumPyro distribution.
+    A variance that is None is tuned by the NNGP's evidence. For "sample" and "cavity", a prior
+    keeps each g moderate. "sample" infers the noise, and any variance with a hyperprior.
 
     Args:
         width: Neurons in each hidden layer, or a tuple with one number per layer.
         depth: Hidden layers. By default 1, or the length of the `width` tuple.
         activation: As for `MLP`.
-        method: "sample"; or the theory "nngp", "scaling", "adaptation", "mean_field" or "exact".
+        method: "sample", "nngp", "scaling", "adaptation", "cavity", "mean_field" or "exact".
         g_in: See `MLP` for this and the next four.
         g_hidden: Has no effect with one hidden layer.
         g_out: For "mean_field", it is tuned as in the standard parameterization.
@@ -48,7 +48,7 @@ class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         warmup: Tuning moves per chain.
         draws: Draws per chain.
         target_ess: The least effective sample size that counts as converged.
-        max_seconds: Time limit of "sample", "adaptation" and "mean_field", tuning included, or
+        max_seconds: Time limit of every method that draws samples, tuning included, or
             None. A fit that it cuts short warns, and depends on the machine's speed.
         random_state: A seed, a `RandomState`, or None for NumPy's global one.
 
@@ -133,6 +133,8 @@ class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         if self.method == "sample":
             return default_variances(problem, free, infer_noise=True, deadline=deadline)
         net.check_fixed("A theory")
+        if self.method == "cavity":
+            return default_variances(problem, free, infer_noise=False, deadline=deadline)
         limit = deadline if FITTERS[self.method].takes("max_seconds") else None
         net, messages = maximise_evidence(problem, free, LEAST_NOISE, deadline=limit)
         if self.method == "mean_field":

@@ -136,6 +136,7 @@ SMALL = {"data.train": 6, "data.test": 5, "network.width": 4, "seeds": [0]}
 SHORT = {"fits.network.chains": 2, "fits.network.warmup": 30, "fits.network.draws": 20}
 FEW_SPINS = {"data.dim": 8, "data.p": 0.6}
 REDUCED = {
+    "cavity_map": {"grid.activation": ["linear"], "grid.task": ["digits"]},
     "convnet": {},
     "fig_9_1": FEW_SPINS,
     "fig_9_2": FEW_SPINS | {"network.depth": 2},

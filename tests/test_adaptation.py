@@ -47,7 +47,7 @@ def test_particles_match_the_deterministic_solver(linear_fits):
     table = bfl.agreement(linear_fits, X_test, reference="particles")
     assert table.loc["adaptation", "kernel_error"] < 3 * table.loc["adaptation", "kernel_floor"]
     assert table.loc["nngp", "kernel_error"] > 20 * table.loc["nngp", "kernel_floor"]
-    assert "assumes far more neurons (4)" in repr(particles)
+    assert "which is 8 here, but the network has 4" in repr(particles)
 
 
 @pytest.mark.parametrize(
@@ -132,6 +132,7 @@ def test_deep_linear_kernels_solve_the_saddle_point_equations(
     assert distances([expected[1], prediction.var[:, 0]])[0] < 1e-3
 
 
+@pytest.mark.thorough
 def test_deep_particles_match_the_deterministic_solver_in_every_layer(linear_fits):
     net, X, y, X_test = sharp_problem()
     net = net.replace(width=(16, 20))
@@ -167,5 +168,5 @@ def test_too_few_neurons_give_a_warning(recwarn):
     net, X, y, _ = sharp_problem()
     bfl.kernel_adaptation(net.replace(width=16), X, y)
     assert not recwarn
-    with pytest.warns(UserWarning, match=r"far more neurons \(15\) than .* \(8\)"):
+    with pytest.warns(UserWarning, match=r"which is 8 here, but the network has 15"):
         bfl.kernel_adaptation(net.replace(width=15), X, y)

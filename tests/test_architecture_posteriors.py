@@ -32,7 +32,7 @@ def nngp_prediction(case):
     return bfl.nngp(case.net, case.X[:4], case.y[:4]).predict(case.X[4:])
 
 
-@cases(quick=["rnn"], thorough=["uniform"])
+@cases(quick=["conv_pool"], thorough=["rnn", "uniform"])
 def test_the_sampler_agrees_with_weighted_prior_draws(case):
     """Brute force: the prior's outputs, weighted by the likelihood."""
     f = bfl.propagation.prior_draws(case.net, case.X, 400_000)

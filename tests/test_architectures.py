@@ -40,6 +40,7 @@ def assert_tends_to(derived, narrow, wide):
         ),
     ],
 )
+@pytest.mark.thorough
 def test_random_networks_tend_to_the_kernel_as_the_root_of_the_width(name):
     case = ARCHITECTURES[name]
     derived = propagation.kernel_trajectory(case.net, case.X)

@@ -65,7 +65,10 @@ def keys(text, **overrides):
         (f"seeds = {list(range(10_001))}", "the limit is 10,000"),
         ("network.architecture = 'rnn'", "Give `data.input_shape`"),
         ("network.noise = 'infer'\n[fits.nngp]", "needs a sampled fit"),
-        ("network.weight_prior = 'uniform'", "`fits.scaling` needs normal weights"),
+        (
+            "network.weight_prior = 'uniform'",
+            "`fits.scaling` does not apply: it needs",
+        ),
         ("network.noise = 0", "needs `network.noise` above 0"),
         ("cases.a.b.data.source = 'digits'", "`data.dim` is for"),
     ],

@@ -41,6 +41,7 @@ def test_the_linear_network_nears_the_theory_as_it_widens_but_not_the_nngp():
     assert nngp.min() > 0.3
 
 
+@pytest.mark.thorough
 def test_a_nonlinear_network_matches_quadrature_over_one_neuron():
     problem = mean_field(one_neuron.NET, 40, 1.0), one_neuron.X, one_neuron.Y
     fit, nngp = bfl.mean_field_readout(*problem), bfl.nngp(*problem).predict(one_neuron.X_TEST)
@@ -65,3 +66,25 @@ def test_the_sampled_network_nears_the_theory_as_it_widens(prior, X, y, X_test):
         gaps.append(distances([fit.predict(X_test).mean for fit in fits]))
     (narrow, _), (wide, nngp) = gaps
     assert wide < min(narrow / 3, nngp / 5)
+
+
+def test_adaptation_warns_where_the_mean_fields_readout_leaves_its_prior():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(20, 40)), rng.normal(size=20)
+    net = bfl.MLP(10**6, activation="linear", noise=1e-7, parameterization="mean_field")
+    with pytest.warns(UserWarning, match="readout stays at its prior") as caught:
+        fit = bfl.kernel_adaptation(net, X, y)
+    factor = bfl.exact(net, X, y).readout_norm / fit.readout_norm
+    assert f"about {factor:.2g} times" in str(caught[0].message)
+    assert not bfl.kernel_adaptation(
+        net.replace(parameterization="standard"), X, y
+    ).diagnostics.messages
+
+
+def test_tuning_says_when_it_undoes_the_mean_field():
+    rng = np.random.default_rng(0)
+    X, net = rng.normal(size=(20, 3)), bfl.MLP(100, parameterization="mean_field")
+    y = np.sin(X[:, 0]) + 0.3 * rng.normal(size=20)
+    with pytest.warns(bfl.ConvergenceWarning, match="undoes the mean field"):
+        bfl.tune(net, X, y)
+    assert bfl.tune(net, X, y, parameters=["noise"]).g_out == net.g_out

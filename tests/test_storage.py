@@ -92,6 +92,16 @@ def test_files_of_format_version_4_still_open(path):
     assert (repr(fit.net), list(fit.classes or ())) == (case["net"], case["classes"])
 
 
+@pytest.mark.parametrize("name", ["cavity", "scaling_local"])
+def test_files_of_format_version_5_still_open(name):
+    """It adds two kinds of fit. Written once, too."""
+    folder = VERSION_1.with_name("v5")
+    case = json.loads((folder / "expected.json").read_text())[name]
+    prediction = bfl.load(folder / f"{name}.nc").predict(case["inputs"])
+    np.testing.assert_allclose(prediction.mean, case["mean"], rtol=1e-6)
+    np.testing.assert_allclose(prediction.var, case["var"], rtol=1e-6)
+
+
 def test_every_kind_of_fit_has_a_saved_file():
     assert {type(bfl.load(path)) for path in VERSION_1.parent.glob("v*/*.nc")} == KINDS
 

@@ -64,7 +64,7 @@ def compare(
 
 
 def _on_test_set(
-    fits: Mapping[str, Fit], X_test: ArrayLike, y_test: ArrayLike
+    fits: Mapping[str, Fit], X_test: ArrayLike | None, y_test: ArrayLike | None
 ) -> dict[str, HeldOut]:
     if X_test is None or y_test is None:
         raise ValueError(

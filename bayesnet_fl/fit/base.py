@@ -256,7 +256,7 @@ class Fit(ABC):
     def _log_evidence(self, effort: Effort) -> Estimate:
         raise ValueError(
             "This fit has no normalised evidence. Those of `bfl.sample`, `bfl.nngp`, "
-            "`bfl.exact` and, for one output, `bfl.kernel_scaling` do."
+            "`bfl.cavity`, `bfl.exact` and, for one output, `bfl.kernel_scaling` do."
         )
 
     def _arviz_groups(self) -> Groups:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-# How the warning of too narrow a network begins.
-OUTSIDE_ASSUMPTIONS = "Adaptation assumes"
+# How the warnings of a theory outside its range begin.
+OUTSIDE_ASSUMPTIONS, OUTSIDE_RANGE = "Adaptation assumes", "The cavity theory holds"
 
 
 class ConvergenceWarning(UserWarning):
@@ -46,5 +46,5 @@ def without_reported_warnings() -> Iterator[None]:
     """Silence the warnings that are in a fit's diagnostics too, for a caller that shows those."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        warnings.filterwarnings("ignore", OUTSIDE_ASSUMPTIONS)
+        warnings.filterwarnings("ignore", f"{OUTSIDE_ASSUMPTIONS}|{OUTSIDE_RANGE}")
         yield

@@ -2,13 +2,13 @@
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bayesnet_fl.deadline import Deadline
 from bayesnet_fl.mcmc import driver
-from bayesnet_fl.mcmc.checkpoint import Checkpoint
 from bayesnet_fl.mcmc.diagnostics import Diagnostics
 from bayesnet_fl.mcmc.precision import Precision
 from bayesnet_fl.mcmc.program import Sampler
@@ -76,7 +76,8 @@ def run_chains(
     scales: np.ndarray,
     settings: Settings,
     deadline: Deadline,
-    checkpoint: Checkpoint | None = None,
+    run: RunState | None = None,
+    save: Callable[[], None] | None = None,
 ) -> Run:
     """Call it under `double_precision`, with a sampler in float64.
 
@@ -85,12 +86,13 @@ def run_chains(
         scales: The starting scale of each chain in warm-up.
         settings: For how long.
         deadline: Set when the caller began, since its preparations count as warm-up.
-        checkpoint: Where to resume from, and save to.
+        run: Where to go on from. It is changed in place.
+        save: Writes that to a checkpoint.
     """
     make_room_for_programs()
-    run = RunState() if checkpoint is None else checkpoint.state
+    run = run or RunState()
     with one_blas_thread, progress_bar(settings.progress) as progress:
-        runner = Runner(progress, deadline, None if checkpoint is None else checkpoint.save)
+        runner = Runner(progress, deadline, save)
         runner.hold_back(deadline.seconds / 2 if math.isfinite(deadline.seconds) else 0.0)
         sampler = warm_up(sampler, scales, settings.warmup, settings.seed, run, runner)
         del run.chains[settings.chains :]

@@ -45,6 +45,10 @@ class RunState:
     traces: list[Trace] = field(default_factory=list)
     wanted: int = 0
 
+    def tune_again(self) -> None:
+        """For a target that has changed a little. The chains keep their places, not their draws."""
+        self.stage, self.modes, self.windows, self.traces = 1, None, [], []
+
     @property
     def dtype(self) -> np.dtype:
         return self.chains[0].position.dtype

@@ -101,6 +101,11 @@ class ConvNet(Network):
             kernels[-1] = across.mean(axis=range(2 * space))
         return kernels
 
+    def input_patches(self, X: Array) -> Array:
+        """What the first layer's filters see: (points, positions, taps times channels)."""
+        patches = jnp.concatenate(list(self._patches(X, tuple(range(1, X.ndim - 1)))), axis=-1)
+        return patches.reshape(len(X), -1, patches.shape[-1])
+
     def _patches(self, array: Array, axes: tuple[int, ...]) -> Iterator[Array]:
         padded = self._padded(array, axes)
         for taps in itertools.product(range(self.filter_size), repeat=len(axes)):

@@ -9,16 +9,17 @@ from matplotlib.axes import Axes
 
 from bayesnet_fl.fit import Fit
 
-# Okabe and Ito's colours, which stay distinct to colour-blind readers.
+# Okabe and Ito's colours and a purple, which stay distinct to colour-blind readers.
 COLOURS = {
     "network": "#222222",
     "nngp": "#0072b2",
     "scaling": "#d55e00",
     "adaptation": "#009e73",
+    "cavity": "#7b3294",
     "exact": "#cc79a7",
     "mean_field": "#e69f00",
 }
-SPARE_COLOURS = ("#56b4e9", "#8c564b", "#7f7f7f", "#9467bd", "#bcbd22")
+SPARE_COLOURS = ("#56b4e9", "#8c564b", "#7f7f7f", "#bcbd22")
 GUIDE: dict[str, Any] = {"color": "0.55", "linewidth": 0.8, "zorder": 0}
 
 

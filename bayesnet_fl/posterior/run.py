@@ -73,14 +73,15 @@ def run_network(
     checkpoint: Checkpoint | None = None,
 ) -> tuple[Run, KeptWeights]:
     """Sample the posterior, with the exponent `weight` on the likelihood."""
-    _check_size(problem, X_test, settings)
+    check_size(problem, X_test, settings)
     check_can_sample(problem.net, problem.X, problem.label_matrix)
     span = input_span(problem, method)
     sampler = network_sampler(problem, span, method, X_test, weight)
     scales = np.ones(settings.warmup_chains)
     if settings.warmup.moves >= 3 and not method.kind.INDEPENDENT:
         scales = starting_scales(problem, span, settings.warmup_chains, settings.seed, deadline)
-    run = run_chains(sampler, scales, settings, deadline, checkpoint)
+    resumed = () if checkpoint is None else (checkpoint.state, checkpoint.save)
+    run = run_chains(sampler, scales, settings, deadline, *resumed)
     assert isinstance(sampler.target, NetworkTarget)
     run = run.remarking(*method.remarks(run.records))
     return run, KeptWeights(sampler.target.along(run.axes), span, run, settings.seed)
@@ -130,7 +131,7 @@ def _is_kept(net: Network, site: str) -> bool:
     return site not in READOUT_SITES or not net.is_gaussian
 
 
-def _check_size(problem: Problem, X_test: np.ndarray | None, settings: Settings) -> None:
+def check_size(problem: Problem, X_test: np.ndarray | None, settings: Settings) -> None:
     weights, goal = hidden_size(problem), settings.goal
     test_points = 0 if X_test is None else len(X_test)
     positions = math.prod(problem.X.shape[1:-1])

@@ -34,6 +34,10 @@ class InputSpan:
         outside = (axes[:, :extra] * lengths[:extra]).reshape(*inside.shape[:-1], extra)
         return self._rescaled(np.concatenate([inside, outside], axis=-1))
 
+    def coordinates(self, weights: np.ndarray) -> np.ndarray:
+        """The reverse of `full_weights`."""
+        return weights if self._basis is None else self._basis @ weights
+
     def full_weights(self, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Complete (…, coordinates, neurons) to (…, features, neurons), from the prior."""
         if self._basis is None:

@@ -64,9 +64,7 @@ class NetworkTarget(Target):
     axes: Array | np.ndarray | None = None
 
     @classmethod
-    def of(
-        cls, net: Network, X: Any, y: Any, *, collapsed: bool, weight: float = 1.0
-    ) -> "NetworkTarget":
+    def of(cls, net: Network, X: Any, y: Any, *, collapsed: bool, weight: float = 1.0) -> Self:
         target = cls(
             normal_sites=weight_shapes(net.collapsed_model if collapsed else net.model, X, y),
             other_sites=tuple((name, ()) for name in net.hyperpriors),

@@ -14,6 +14,7 @@ from bayesnet_fl.fit.estimates import KernelEstimate
 from bayesnet_fl.gaussian.mixture import Mixture
 from bayesnet_fl.gaussian.process import GaussianProcess
 from bayesnet_fl.memory import check_memory
+from bayesnet_fl.networks.finite import layer_sizes
 from bayesnet_fl.networks.infinite import prior_diagonal, prior_kernel
 
 SomeFit = TypeVar("SomeFit", bound=Fit)
@@ -30,6 +31,13 @@ class KernelFit(Fit):
     @property
     def readout_norm(self) -> float:
         return self.net.readout_gain
+
+    @property
+    def _readout_growth(self) -> float:
+        """The squared mean of a readout weight over its prior variance: aᵀ(C − g_bias)a/N."""
+        a, net = self._process.a, self.net
+        power = np.sum(a * (self.problem.label_matrix - net.noise * a - net.g_bias * a.sum(axis=0)))
+        return float(power) / (a.shape[1] * layer_sizes(net, self.problem.X)[-1])
 
     def _last_kernel(self, X1: np.ndarray, X2: np.ndarray) -> np.ndarray:
         return prior_kernel(self.net, X1, X2)

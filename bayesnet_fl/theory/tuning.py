@@ -57,7 +57,8 @@ def tune(
 ) -> Network:
     """Return the network whose variances give the labels the highest evidence.
 
-    Warns with `ConvergenceWarning` if the search fails or ends at the edge of its range.
+    Warns with `ConvergenceWarning` if the search fails or ends at the edge of its range, and if it
+    tunes the `g_out` of a mean-field network, which makes that a standard one.
 
     Args:
         net: The network, which also gives one starting point.
@@ -164,6 +165,11 @@ def maximise_evidence(
     if np.any(np.abs(best.jac[~(at_low | at_high)]) > 1e-3):
         messages.append("Tuning stopped short of a maximum of the evidence.")
     net = problem.net.replace(**values)
+    if "g_out" in names and net.parameterization == "mean_field":
+        messages.append(
+            f"Tuning set `g_out` to {net.g_out:.3g}, which undoes the mean field's factor 1/N and "
+            "gives a standard network. To keep the mean field, fix `g_out` and tune the rest."
+        )
     with double_precision():
         if theory == "scaling" and _is_cut_off(net, problem.X, problem.y):
             messages.append(CUT_OFF)

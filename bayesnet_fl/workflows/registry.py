@@ -8,6 +8,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.mcmc.methods import TRANSITIONS
+from bayesnet_fl.networks.finite import layer_sizes
 from bayesnet_fl.posterior.api import sample
 from bayesnet_fl.posterior.sampled_fit import SampledFit
 from bayesnet_fl.theory.adaptation.api import kernel_adaptation
@@ -20,15 +21,28 @@ from bayesnet_fl.theory.adaptation.mean_field import (
 )
 from bayesnet_fl.theory.adaptation.particles import ParticleAdaptationFit
 from bayesnet_fl.theory.adaptation.second_order import SecondOrderFit
+from bayesnet_fl.theory.cavity import api as cavity
+from bayesnet_fl.theory.cavity.fits import CavityFit
 from bayesnet_fl.theory.exact import ExactFit, exact
 from bayesnet_fl.theory.nngp import NNGPFit, nngp
 from bayesnet_fl.theory.scaling.api import kernel_scaling
 from bayesnet_fl.theory.scaling.fits import MatrixScalingFit, ScalingFit
+from bayesnet_fl.theory.scaling.local import LocalScalingFit
 from bayesnet_fl.workflows.rules import COUNT, FLAG, POSITIVE, Rule, one_of, whole
 
 MOST_POINTS_FOR_DEEP_ADAPTATION = 100
 # Summed over the training rows. Each holds thousands of particles.
 MOST_POSITIONS_FOR_ADAPTATION = 7000
+# Readout weights to a neuron: the outputs times its positions.
+MOST_READOUTS_FOR_CAVITY, MOST_POINTS_FOR_CAVITY = 2, 150
+
+
+def _never(problem: Problem) -> str:
+    return ""
+
+
+def _unless_normal(problem: Problem) -> str:
+    return "" if problem.net.is_gaussian else "it needs normal weights"
 
 
 @dataclass(frozen=True)
@@ -40,7 +54,7 @@ class Fitter:
         kinds: The classes of its fits.
         options: Those that an experiment file may set.
         compared: Whether `compare` runs it.
-        any_weights: Whether it takes weights that are not normal.
+        refusal: Why it cannot fit a problem, if that can be told at once.
         obstacle: Why `compare` should not run it unasked on a problem, if there is a reason.
     """
 
@@ -50,8 +64,8 @@ class Fitter:
     _: KW_ONLY
     options: dict[str, Rule] = field(default_factory=dict)
     compared: bool = True
-    any_weights: bool = False
-    obstacle: Callable[[Problem], str] = lambda problem: ""
+    refusal: Callable[[Problem], str] = _unless_normal
+    obstacle: Callable[[Problem], str] = _never
 
     def takes(self, argument: str) -> bool:
         return argument in inspect.signature(self.function).parameters
@@ -66,6 +80,14 @@ def _slow_adaptation(problem: Problem) -> str:
     return ""
 
 
+def _unsuited_to_cavity(problem: Problem) -> str:
+    if cavity.is_outside_range(problem):
+        return f"it holds {cavity.RANGE}"
+    readouts = problem.outputs * layer_sizes(problem.net, problem.X)[0] // problem.net.widths[0]
+    is_slow = readouts > MOST_READOUTS_FOR_CAVITY or len(problem.X) > MOST_POINTS_FOR_CAVITY
+    return "it is slow for so many outputs, positions or training rows" * is_slow
+
+
 FITTERS = {
     "sample": Fitter(
         sample,
@@ -78,11 +100,14 @@ FITTERS = {
             "warmup": whole(0),
             **dict.fromkeys(("dtype", "layer_dtype"), one_of("float32", "float64")),
         },
-        any_weights=True,
+        refusal=_never,
     ),
-    "nngp": Fitter(nngp, "the NNGP", (NNGPFit,), any_weights=True),
+    "nngp": Fitter(nngp, "the NNGP", (NNGPFit,), refusal=_never),
     "scaling": Fitter(
-        kernel_scaling, "kernel scaling", (ScalingFit, MatrixScalingFit), options={"centered": FLAG}
+        kernel_scaling,
+        "kernel scaling",
+        (ScalingFit, MatrixScalingFit, LocalScalingFit),
+        options={"centered": FLAG, "local": FLAG},
     ),
     "adaptation": Fitter(
         kernel_adaptation,
@@ -90,6 +115,14 @@ FITTERS = {
         (LinearAdaptationFit, DeepLinearAdaptationFit, ParticleAdaptationFit, SecondOrderFit),
         options={"order": one_of(2), "max_seconds": POSITIVE},
         obstacle=_slow_adaptation,
+    ),
+    "cavity": Fitter(
+        cavity.cavity,
+        "the cavity theory",
+        (CavityFit,),
+        options={"max_seconds": POSITIVE},
+        refusal=cavity.refusal,
+        obstacle=_unsuited_to_cavity,
     ),
     "mean_field": Fitter(
         mean_field_readout,

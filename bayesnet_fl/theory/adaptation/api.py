@@ -16,7 +16,9 @@ from bayesnet_fl.theory.adaptation.deep_linear import adapt_deep_linear
 from bayesnet_fl.theory.adaptation.linear import adapt_linear
 from bayesnet_fl.theory.adaptation.particles import adapt_particles
 from bayesnet_fl.theory.adaptation.second_order import adapt_linear_second_order, adapt_second_order
-from bayesnet_fl.theory.kernel_fit import annotated, finished
+from bayesnet_fl.theory.kernel_fit import KernelFit, annotated, finished
+
+LARGEST_READOUT_GROWTH = 0.5
 
 
 def kernel_adaptation(
@@ -35,7 +37,8 @@ def kernel_adaptation(
         C = g_out ⟨φφᵀ e^q⟩/⟨e^q⟩,   q = g_out φᵀBφ/(2N)
         A = C + g_bias + κI,   a = A⁻¹y,   B = aaᵀ − outputs·A⁻¹
 
-    It drops the kernels' fluctuations, and warns where there are too few neurons for that.
+    It drops the kernels' fluctuations and leaves the readout at its prior. It warns where there
+    are too few neurons for the first, or too large labels for the second, as in the mean field.
 
     Args:
         net: The network. A linear MLP is solved deterministically. Any other is solved with random
@@ -52,7 +55,7 @@ def kernel_adaptation(
     net.check_gaussian("Kernel adaptation")
     _check_order(order, net)
     is_linear = is_linear_mlp(net)
-    fit: Fit
+    fit: KernelFit
     if not is_linear:
         fit = (adapt_particles if order is None else adapt_second_order)(problem, seed, deadline)
     elif order is not None:
@@ -61,18 +64,31 @@ def kernel_adaptation(
         fit = (adapt_linear if len(net.widths) == 1 else adapt_deep_linear)(problem, deadline)
     fit.diagnostics.warn_if_unconverged("kernel_adaptation")
 
-    remarks, rank = [], min(problem.X.shape) if is_linear else len(problem.X)
-    if 2 * rank > min(net.widths):
-        what = "the lesser of points and features" if is_linear else "points"
-        remarks.append(
-            f"{OUTSIDE_ASSUMPTIONS} far more neurons ({min(net.widths)}) than {what} ({rank})."
-        )
-        warnings.warn(remarks[0], stacklevel=2)
+    if remarks := _broken_assumptions(fit, is_linear):
+        warnings.warn(" ".join(remarks), stacklevel=2)
     seconds = None if max_seconds is None else deadline.seconds
     fit = annotated(
         fit, *remarks, fitter=kernel_adaptation, order=order and 2, seed=seed, max_seconds=seconds
     )
     return finished(fit, deadline.started)
+
+
+def _broken_assumptions(fit: KernelFit, is_linear: bool) -> list[str]:
+    problem, remarks = fit.problem, []
+    neurons, rank = min(fit.net.widths), min(problem.X.shape) if is_linear else len(problem.X)
+    if 2 * rank > neurons:
+        what = "the lesser of points and features" if is_linear else "points"
+        remarks.append(
+            f"{OUTSIDE_ASSUMPTIONS} at least twice as many neurons as {what}, which is {rank} "
+            f"here, but the network has {neurons}."
+        )
+    if (growth := fit._readout_growth) > LARGEST_READOUT_GROWTH:
+        remarks.append(
+            f"{OUTSIDE_ASSUMPTIONS} that the readout stays at its prior, but these labels make Q "
+            f"about {1 + growth:.2g} times as large, and the variances with it. Use `bfl.cavity` "
+            "or `bfl.sample`."
+        )
+    return remarks
 
 
 def _check_order(order: Any, net: Network) -> None:

@@ -5,7 +5,6 @@ Its equations are those of kernel adaptation with B = aaᵀ, so it borrows those
 
 from dataclasses import dataclass
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from bayesnet_fl.checks import as_seed, as_time_limit
@@ -13,7 +12,6 @@ from bayesnet_fl.deadline import Deadline
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.networks import Network
-from bayesnet_fl.networks.finite import layer_sizes
 from bayesnet_fl.networks.mlp import is_linear_mlp
 from bayesnet_fl.theory.adaptation.linear import LinearAdaptationFit, adapt_linear
 from bayesnet_fl.theory.adaptation.particles import ParticleAdaptationFit, adapt_particles
@@ -29,9 +27,7 @@ class _MeanField(KernelFit):
     @property
     def readout_norm(self) -> float:
         """Each weight has its prior's variance, about the mean g_out·tᵀφ/N²."""
-        t, gain = self._process.a, self.net.readout_gain
-        overlap = np.sum(t * (self.hidden_kernel() @ t)) / self.problem.outputs
-        return gain * (1 + gain * float(overlap) / layer_sizes(self.net, self.problem.X)[-1])
+        return self.net.readout_gain * (1 + self._readout_growth)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -16,12 +16,15 @@ from bayesnet_fl.gaussian.scale_matrix import matrix_saddle
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.infinite import prior_kernel
 from bayesnet_fl.networks.mlp import is_gaussian_mlp
-from bayesnet_fl.theory.kernel_fit import finished, solved
+from bayesnet_fl.theory.kernel_fit import annotated, finished, solved
 from bayesnet_fl.theory.nngp import kernel_warnings
 from bayesnet_fl.theory.scaling.fits import MatrixScalingFit, ScalingFit, scale_spectrum
+from bayesnet_fl.theory.scaling.local import scale_locally
 
 
-def kernel_scaling(net: Network, X: ArrayLike, y: ArrayLike, *, centered: bool = False) -> Fit:
+def kernel_scaling(
+    net: Network, X: ArrayLike, y: ArrayLike, *, centered: bool = False, local: bool = False
+) -> Fit:
     """The NNGP with its kernel scaled by one number per hidden layer.
 
         M = (∏ u_l) g_out⟨φφᵀ⟩,   A = M + g_bias + κI,   a = A⁻¹y
@@ -33,7 +36,8 @@ def kernel_scaling(net: Network, X: ArrayLike, y: ArrayLike, *, centered: bool =
     heuristic, and the fit says so. The fit also has `order_parameters` and `action`.
 
     With `centered`, only ⟨φφᵀ⟩ − μμᵀ is scaled, where μ = ⟨φ⟩. That is the consistent form for an
-    activation with a mean, such as ReLU.
+    activation with a mean, such as ReLU. With `local`, for a `ConvNet` of one layer and a flat
+    readout, u is a matrix over the positions (Aiudi et al., 2023).
     """
     started = time.perf_counter()
     problem, centered = Problem.checked(net, X, y), as_flag("centered", centered)
@@ -41,6 +45,11 @@ def kernel_scaling(net: Network, X: ArrayLike, y: ArrayLike, *, centered: bool =
     if centered and not is_gaussian_mlp(net):
         raise ValueError("`centered=True` takes an MLP. Leave it out, or use `bfl.sample`.")
     problem.check_kernels_fit(copies=5 + problem.outputs)
+    if as_flag("local", local):
+        localised = scale_locally(problem)
+        localised.diagnostics.warn_if_unconverged("kernel_scaling")
+        remarks = kernel_warnings(problem)
+        return finished(annotated(localised, *remarks, fitter=kernel_scaling, local=True), started)
     messages = [*kernel_warnings(problem), *_heuristics(net, centered)]
     hidden = prior_kernel(net, problem.X, problem.X)
     spectrum = scale_spectrum(problem, hidden, centered=centered)

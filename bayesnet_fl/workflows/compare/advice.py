@@ -71,6 +71,8 @@ def _on_predictions(study: Study) -> list[Advice]:
 
 
 def _on_tuning(message: str) -> Advice:
+    if "mean field" in message:
+        return Advice(message, "--g-out fixes it.")
     if "`noise`" in message:
         return Advice(message, "The intervals may then be a little off; --noise sets it yourself.")
     return Advice(message, "If the predictions are poor, set the variances with the --g flags.")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayesnet_fl.data import Data
+from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.base import VARIANCES
 from bayesnet_fl.theory.tuning import tunable_variances
@@ -53,8 +54,8 @@ def plan(request: Request) -> Plan:
     net = build_network(request.architecture, request.settings)
     if net.noise == 0:
         raise ValueError("--noise must be above 0, or the network cannot be sampled.")
-    _check_fits(request, net)
     data = data_for(net, request.data, request.seed)
+    _check_fits(request, Problem(net, data.X, data.y))
     notes, tunable = list(data.notes), tunable_variances(net, data.X)
     if "g_hidden" in request.settings and "g_hidden" not in tunable:
         notes.append("--g-hidden has no effect with one hidden layer.")
@@ -64,7 +65,7 @@ def plan(request: Request) -> Plan:
     return Plan(request, data, net, to_tune, tuple(notes))
 
 
-def _check_fits(request: Request, net: Network) -> None:
+def _check_fits(request: Request, problem: Problem) -> None:
     if request.fits is None:
         return
     if not request.fits or set(request.fits) - set(compared()):
@@ -75,8 +76,8 @@ def _check_fits(request: Request, net: Network) -> None:
     if request.infer_noise and "network" not in request.fits:
         raise ValueError("--noise infer samples the noise with the network. Add network to --fits.")
     for name in request.fits:
-        if not (net.is_gaussian or compared()[name].any_weights):
-            raise ValueError(f"The fit {name} needs normal weights. Leave it out of --fits.")
+        if why := compared()[name].refusal(problem):
+            raise ValueError(f"The fit {name} does not apply: {why}. Leave it out of --fits.")
 
 
 def command(plan: Plan) -> str:

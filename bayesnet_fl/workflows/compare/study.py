@@ -15,7 +15,7 @@ from bayesnet_fl.networks import Network
 from bayesnet_fl.theory.default_variances import MOST_NOISE, default_variances, least_noise
 from bayesnet_fl.workflows.compare.plan import Plan
 from bayesnet_fl.workflows.pipeline import Pipeline, kept_draws
-from bayesnet_fl.workflows.registry import Fitter, compared, title
+from bayesnet_fl.workflows.registry import compared, title
 from bayesnet_fl.workflows.scores import TOLERANCE, plain_scores
 
 # Of the network's weights. All fits are in memory together, and each a second time as it is saved.
@@ -62,7 +62,7 @@ def run_study(
     pipeline = Pipeline(plan.net, plan.data, choose)
     problem, names, notes = Problem(plan.net, pipeline.data.X, pipeline.data.y), [], []
     for name, fitter in fitters.items():
-        if request.fits is None and (why := _out_of_reach(fitter, problem)):
+        if request.fits is None and (why := fitter.refusal(problem) or fitter.obstacle(problem)):
             notes.append(f"{title(name).capitalize()} is left out: {why}.")
         elif name in (request.fits or fitters):
             names.append(name)
@@ -107,8 +107,3 @@ def run_study(
         tuple(notes),
         pipeline.messages,
     )
-
-
-def _out_of_reach(fitter: Fitter, problem: Problem) -> str:
-    is_possible = problem.net.is_gaussian or fitter.any_weights
-    return fitter.obstacle(problem) if is_possible else "it needs normal weights"

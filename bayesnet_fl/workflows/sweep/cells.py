@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from bayesnet_fl.data import Data
+from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.mcmc.checkpoint import fingerprint
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.description import describe
@@ -130,7 +131,7 @@ def _cell(
         for name, fitter in experiment.fitters.items()
     }
     for name, options in fits.items():
-        _check_fit(name, options, net)
+        _check_fit(name, options, Problem(net, rows.data.X, rows.data.y))
     return Cell(
         rows=rows,
         standardize=standardize,
@@ -144,11 +145,11 @@ def _cell(
     )
 
 
-def _check_fit(name: str, options: dict[str, Any], net: Network) -> None:
+def _check_fit(name: str, options: dict[str, Any], problem: Problem) -> None:
     """Settings that are wrong together. Whatever else a fitter refuses fails in its own cell."""
-    if not net.is_gaussian and not FITTERS[options["fitter"]].any_weights:
-        raise ValueError(f"`fits.{name}` needs normal weights. List only `network` and `nngp`.")
-    if net.noise == 0 and options["fitter"] == "sample":
+    if why := FITTERS[options["fitter"]].refusal(problem):
+        raise ValueError(f"`fits.{name}` does not apply: {why}. Leave it out of `fits`.")
+    if problem.net.noise == 0 and options["fitter"] == "sample":
         raise ValueError(f"`fits.{name}` needs `network.noise` above 0.")
     method = options.get("method")
     if "step_size" in options and method not in ("langevin", "mclmc"):
