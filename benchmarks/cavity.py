@@ -66,9 +66,8 @@ def main():
     warnings.simplefilter("ignore", bfl.ConvergenceWarning)  # † marks them.
     for name in parser.parse_args().tables:
         tables[name]()
-        print(
-            f"Peak memory so far: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 977:,.0f} MB"
-        )
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+        print(f"Peak memory so far: {peak:,.0f} MB", flush=True)
 
 
 if __name__ == "__main__":

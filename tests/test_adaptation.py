@@ -166,7 +166,7 @@ def test_a_deep_network_that_would_take_too_many_particles_is_refused():
 
 def test_too_few_neurons_give_a_warning(recwarn):
     net, X, y, _ = sharp_problem()
-    bfl.kernel_adaptation(net.replace(width=16), X, y)
+    bfl.kernel_adaptation(net.replace(width=16), X, y / 4)
     assert not recwarn
     with pytest.warns(UserWarning, match=r"which is 8 here, but the network has 15"):
-        bfl.kernel_adaptation(net.replace(width=15), X, y)
+        bfl.kernel_adaptation(net.replace(width=15), X, y / 4)

@@ -310,3 +310,19 @@ class Page(HTMLParser):
 
     def handle_data(self, data):
         self.text += data
+
+
+def test_the_cavity_theory_is_refused_up_front_where_it_does_not_apply(tmp_path):
+    result = run("digits", "--fits", "cavity", "--depth", 2, "--out", tmp_path / "out")
+    assert result.exit_code == 2
+    assert "one hidden layer" in result.stderr
+
+
+@pytest.mark.thorough
+def test_the_cavity_theory_is_a_fifth_fit_within_its_range(tmp_path):
+    run("diabetes", "--train", 12, "--test", 9, "--width", 20, "--out", tmp_path)
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert list(summary["fits"]) == ["network", "nngp", "scaling", "adaptation", "cavity"]
+    errors = {name: own["kernel_error"] for name, own in summary["agreement"].items()}
+    assert errors["cavity"] < errors["nngp"]
+    assert bfl.load(tmp_path / "cavity.nc").diagnostics.converged

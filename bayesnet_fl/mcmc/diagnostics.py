@@ -20,8 +20,8 @@ class Diagnostics:
     Attributes:
         converged: Whether every check passed. If not, `messages` says why.
         r_hat: The worst rank-normalised split R-hat: infinite if it cannot be computed, and None
-            for a deterministic fit.
-        ess: The least bulk effective sample size; None for a deterministic fit.
+            for a fit that is not judged by it.
+        ess: The least bulk effective sample size; None likewise.
         divergences: Divergent trajectories after warm-up.
         messages: Problems and remarks, in plain sentences.
         seconds: Wall time of "warmup" (compilation included) and of "sampling". A deterministic
