@@ -20,6 +20,9 @@ def kernel_ratio(fits, X_test):
 def test_the_readme_example_runs_and_adaptation_halves_the_kernel_error(capsys):
     example = cases.example("README")
     assert "adaptation" in capsys.readouterr().out
+    errors = bfl.agreement(example["fits"], example["data"].X_test)
+    for quantity, most in {"mean": 0.04, "var": 0.09, "kernel": 0.03}.items():
+        assert errors[f"{quantity}_error"]["cavity"] < most < errors[f"{quantity}_error"]["nngp"]
 
     # The ratio depends on the split, so it is averaged over the README's and the next.
     net, data = example["net"], bfl.data.digits().split(100, 20, seed=1).standardized()

@@ -35,12 +35,14 @@ def test_precision_follows_the_rounding_error(linear_fits, tmp_path):
 
 
 @pytest.mark.thorough
-def test_even_the_layers_are_widened_where_they_must_be():
+@pytest.mark.parametrize("noise", [1e-12, 1e-10])
+def test_even_the_layers_are_widened_where_they_must_be(noise):
+    """At the larger noise, mixed precision still has the energy right, but not the force."""
     inputs = np.random.default_rng(0).normal(size=(30, 2))
-    fit = bfl.sample(
-        bfl.MLP(6, activation="linear", noise=1e-12), inputs, inputs[:, 0], method="hmc"
-    )
+    net = bfl.MLP(6, activation="linear", noise=noise)
+    fit = bfl.sample(net, inputs, inputs[:, 0], method="hmc")
     assert precision(fit) == ("float64", "float64")
+    assert fit.records["n_steps"].mean() < 10
 
 
 def test_mixed_precision_finds_the_exact_posterior(linear_fits):

@@ -7,12 +7,15 @@ from enum import Enum
 import numpy as np
 
 from bayesnet_fl.deadline import Deadline
-from bayesnet_fl.mcmc.target import Target, log_density
+from bayesnet_fl.mcmc.target import Target, Tilt, log_density
+from bayesnet_fl.mcmc.transitions.base import evaluated
 
 # In nats. Much more than this lowers the acceptance rate, and the tuner answers with tiny steps.
 LARGEST_ROUNDING_ERROR = 0.03
 LARGEST_DRIFT = 0.1
 MOST_POSITIONS = 8
+# The force is checked only where trajectories take more steps, since that compiles two programs.
+SUSPICIOUS_STEPS = 8
 
 
 class Precision(Enum):
@@ -61,3 +64,11 @@ def rounding_error(
         if deadline.has_passed:
             break
     return float(np.sqrt(np.mean(variances)))
+
+
+def force_error(target: Target, position: np.ndarray, deadline: Deadline) -> np.ndarray:
+    """Of mixed precision, (size,). Near a singular Gram matrix it fails before the energy."""
+    coarse, rounded = target.astype("float32", mixed=True), position.astype("float32")
+    with deadline.compiling():
+        force = np.asarray(evaluated(coarse, Tilt(), rounded).logdensity_grad)
+        return force - np.asarray(evaluated(target, Tilt(), rounded.astype(float)).logdensity_grad)

@@ -13,7 +13,15 @@ from bayesnet_fl.mcmc import adaptation, modes
 from bayesnet_fl.mcmc.adaptation import ANNEALING_STEPS, SHORTEST_WINDOW
 from bayesnet_fl.mcmc.chain import Chain
 from bayesnet_fl.mcmc.logs import Window
-from bayesnet_fl.mcmc.precision import Precision, fastest_accurate, largest_error, rounding_error
+from bayesnet_fl.mcmc.precision import (
+    LARGEST_DRIFT,
+    SUSPICIOUS_STEPS,
+    Precision,
+    fastest_accurate,
+    force_error,
+    largest_error,
+    rounding_error,
+)
 from bayesnet_fl.mcmc.program import MOST_STEPS, Sampler, Schedule, Trajectory
 from bayesnet_fl.mcmc.run_state import Modes, RunState
 from bayesnet_fl.mcmc.runner import Runner
@@ -73,15 +81,18 @@ def warm_up(
         return run.precision is not before
 
     def is_accurate(precision: Precision) -> bool:
-        positions = [chain.position for chain in run.chains]
-        error = rounding_error(
-            sampler.target.along(run.axes), positions, precision, runner.deadline
-        )
+        positions, target = [c.position for c in run.chains], sampler.target.along(run.axes)
+        steps = sampler.transition.steps(run.step_size)
+        walk = steps if sampler.transition.BALLISTIC and run.stage else 1
+        if precision is Precision.MIXED and run.stage and steps > SUSPICIOUS_STEPS:
+            kick = run.frequency * force_error(target, positions[0], runner.deadline)
+            if not np.linalg.norm(kick) * run.step_size * walk**0.5 <= LARGEST_DRIFT:
+                return False
+        error = rounding_error(target, positions, precision, runner.deadline)
         if run.stage <= 1 and precision is not Precision.SINGLE:
             # The misfit, and its error with it, is far larger than it will be in the posterior.
             return error < ERROR_TO_START
-        steps = sampler.transition.steps(run.step_size) if sampler.transition.BALLISTIC else 1
-        return error <= largest_error(steps if run.stage else 1)
+        return error <= largest_error(walk)
 
     if not run.chains:
         rng = np.random.default_rng(seed)
@@ -105,6 +116,10 @@ def warm_up(
         if found is None or widen():
             # The chains keep what they have reached, and tune again from the end of annealing.
             run.stage, run.windows = min(run.stage, 1), []
+            if sampler.transition.ADJUSTED:
+                # Rounding may have crushed the step, which falls much faster than it recovers.
+                for chain in run.chains:
+                    chain.step_size = max(chain.step_size, sampler.transition.FIRST_STEP)
         else:
             is_forced = run.precision is plan.precisions[-1] and not runner.out_of_time
             run.too_coarse = is_forced and not is_accurate(run.precision)
