@@ -21,7 +21,7 @@ def precision(fit):
 
 def test_precision_follows_the_rounding_error(linear_fits, tmp_path):
     inputs = np.random.default_rng(0).normal(size=(33, 2))
-    stiff = bfl.MLP(6, activation="linear", noise=1e-6), inputs[3:], inputs[3:, 0]
+    stiff = bfl.MLP(6, activation="linear", noise=1e-5), inputs[3:], inputs[3:, 0]
     mixed = bfl.sample(*stiff, method="hmc", X_test=inputs[:3], checkpoint=tmp_path / "run.nc")
     assert precision(linear_fits["network"]) == ("float32", "float32")
     assert precision(mixed) == ("float32", "float64")

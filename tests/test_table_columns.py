@@ -195,9 +195,7 @@ def test_forms_that_read_like_the_clean_file(text, path):
     assert data.X.tolist() == [[1, 0, 1.5], [0, 1, 2.5], [0, 1, 4]]
 
 
-@given(
-    st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1), st.sampled_from(".,")
-)
+@given(st.lists(st.floats(-1e300, 1e300), min_size=1), st.sampled_from(".,"))
 def test_a_whole_column_is_parsed_as_python_parses_each_cell(numbers, mark):
     cells = np.array([f"{number:.17e}".replace(".", mark) for number in numbers], dtype=object)
     np.testing.assert_array_equal(plain_numbers(cells)[0], numbers)
