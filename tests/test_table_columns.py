@@ -5,6 +5,7 @@ import zipfile
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -197,5 +198,5 @@ def test_forms_that_read_like_the_clean_file(text, path):
 
 @given(st.lists(st.floats(-1e300, 1e300), min_size=1), st.sampled_from(".,"))
 def test_a_whole_column_is_parsed_as_python_parses_each_cell(numbers, mark):
-    cells = np.array([f"{number:.17e}".replace(".", mark) for number in numbers], dtype=object)
+    cells = pa.array([f"{number:.17e}".replace(".", mark) for number in numbers], "large_string")
     np.testing.assert_array_equal(plain_numbers(cells)[0], numbers)

@@ -46,7 +46,7 @@ def read_inputs(
         used = match_columns(grid, columns)
         values = read_values(grid.columns(used), columns, drop_missing=drop_missing)
     kept = np.flatnonzero(np.isin(grid.lines, values.grid.lines))
-    others = [(n, grid.cells[kept, i]) for i, n in enumerate(grid.names) if i not in used]
+    others = [(n, grid.texts(i)[kept]) for i, n in enumerate(grid.names) if i not in used]
     X = one_hot(values.numbers, columns).reshape(-1, *shape)
     return Inputs(X, kept + 1, others, notes + values.notes)
 

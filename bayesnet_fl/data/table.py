@@ -114,10 +114,10 @@ def _as_data(
 
     def columns_of(grid: Grid) -> list[Column]:
         return [
-            Column(name, categories_of(cells, literal=index in forced))
+            Column(name, categories_of(grid.texts(own), literal=index in forced))
             if kinds[index] is Kind.CATEGORIES
             else Column(name)
-            for index, name, cells in zip([*used, label], grid.names, grid.cells.T, strict=True)
+            for own, (index, name) in enumerate(zip([*used, label], grid.names, strict=True))
         ]
 
     chosen = grid.columns([*used, label])

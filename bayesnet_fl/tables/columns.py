@@ -45,13 +45,13 @@ def categories_of(cells: np.ndarray, *, literal: bool = False) -> tuple[str, ...
 
 def read_values(grid: Grid, columns: Sequence[Column], *, drop_missing: bool) -> Values:
     """`grid` has one column for each of `columns`. A bad cell is refused, or its row dropped."""
-    numbers = np.empty(grid.cells.shape)
+    numbers = np.empty(grid.places.shape)
     numeric = [index for index, column in enumerate(columns) if not column.categories]
     numbers[:, numeric], notes = to_numbers(grid.columns(numeric))
     for index, column in enumerate(columns):
         if column.categories:
             known = {_key(category): code for code, category in enumerate(column.categories)}
-            codes, texts = pd.factorize(grid.cells[:, index])
+            codes, texts = pd.factorize(grid.texts(index))
             numbers[:, index] = np.array([known.get(_key(text), np.nan) for text in texts])[codes]
     is_bad = np.isnan(numbers)
     bad_rows = np.asarray(is_bad.any(axis=1))
@@ -118,7 +118,7 @@ def _order(key: str) -> tuple[float, str]:
 def _complaint(grid: Grid, columns: Sequence[Column], is_bad: np.ndarray) -> str:
     whole = np.flatnonzero(is_bad.all(axis=0))
     row, index = (0, whole[0]) if whole.size else np.argwhere(is_bad)[0]
-    cell, text = grid.cells[row, index], grid.quote(row, index)
+    cell, text = grid.texts(index)[row], grid.quote(row, index)
     categories = columns[index].categories
     count = is_bad.any(axis=1).sum()
     remedy = (

@@ -1,30 +1,13 @@
 """A table's cells as text, whatever kind of file held them."""
 
-import datetime
-import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from bayesnet_fl.names import folded, listed, suggestion
-from bayesnet_fl.tables.spellings import Typed
-
-
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
-
-    @property
-    def filled(self) -> list[str]:
-        return list(filter(None, self.cells))
-
-    @property
-    def extent(self) -> int:
-        """The number of cells, without empty ones at the end."""
-        return next(end for end in range(len(self.cells), 0, -1) if self.cells[end - 1])
+from bayesnet_fl.tables.cells import Cells
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,14 +15,15 @@ class Grid:
     """
     Attributes:
         names: Of the columns; x1, x2, … if the file has no header.
-        cells: Strings, (rows, columns).
+        places: Where each cell is in `source`, (rows, columns).
         lines: Each row's number in the file.
         positions: Each column's number in the file.
-        separator: None if the file is not text, and so may hold `Typed` cells.
+        separator: None if the file is not text.
     """
 
     names: list[str]
-    cells: np.ndarray
+    source: Cells
+    places: np.ndarray
     lines: np.ndarray
     positions: list[int]
     separator: str | None = None
@@ -48,10 +32,10 @@ class Grid:
 
     @classmethod
     def of_frame(cls, frame: pd.DataFrame) -> "Grid":
-        cells = np.frompyfunc(as_cell, 1, 1)(frame.to_numpy(dtype=object))
         return cls(
             names=[str(name).strip() for name in frame.columns],
-            cells=cells,
+            source=Cells.of_values(frame.to_numpy(dtype=object).ravel().tolist()),
+            places=np.arange(frame.size).reshape(frame.shape),
             lines=np.arange(1, len(frame) + 1),
             positions=list(range(1, frame.shape[1] + 1)),
         )
@@ -60,12 +44,15 @@ class Grid:
         return replace(
             self,
             names=[self.names[column] for column in chosen],
-            cells=self.cells[:, chosen],
+            places=self.places[:, chosen],
             positions=[self.positions[column] for column in chosen],
         )
 
     def rows(self, chosen: np.ndarray) -> "Grid":
-        return replace(self, cells=self.cells[chosen], lines=self.lines[chosen])
+        return replace(self, places=self.places[chosen], lines=self.lines[chosen])
+
+    def texts(self, column: int) -> np.ndarray:
+        return np.asarray(self.source.at(self.places[:, column]))
 
     @property
     def row_word(self) -> str:
@@ -76,7 +63,7 @@ class Grid:
         return f"{self.row_word} {self.lines[row]}, column {self.positions[column]}{name}"
 
     def quote(self, row: int, column: int) -> str:
-        cell = str(self.cells[row, column])
+        cell = self.texts(column)[row]
         return f"{self.place(row, column)} {f'has {cell[:40]!r}' if cell else 'is empty'}"
 
     def matches(self, name: str) -> list[int]:
@@ -100,20 +87,3 @@ class Grid:
             f"`{argument}` {wanted!r} is not a column.{suggestion(text, self.names)} Give a number "
             f"from 1 to {len(self.names)}, or one of: {listed(self.names)}."
         )
-
-
-def as_cell(value: Any) -> str:
-    """The text of a value from a workbook or a DataFrame."""
-    if isinstance(value, str):
-        return value.strip()
-    if isinstance(value, bool | np.bool_):
-        return str(value)
-    if isinstance(value, float):
-        return Typed(repr(float(value)).removesuffix(".0")) if value == value else ""
-    if value is None or value is pd.NA or value is pd.NaT:
-        return ""
-    if isinstance(value, numbers.Number) and not isinstance(value, complex):
-        return as_cell(float(str(value))) if not isinstance(value, int) else Typed(value)
-    if isinstance(value, datetime.timedelta):
-        return as_cell(value.total_seconds())
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

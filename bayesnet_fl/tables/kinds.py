@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesnet_fl.names import folded
 from bayesnet_fl.tables.grid import Grid
-from bayesnet_fl.tables.spellings import DATE, MISSING, is_number, plain_numbers
+from bayesnet_fl.tables.spellings import DATE, MISSING, is_number
 
 MOST_CATEGORIES = 100
 # Fewer rows than this cannot show whether words repeat.
@@ -44,11 +44,11 @@ class Kind(Enum):
 
 def kind_of(grid: Grid, column: int) -> Kind:
     """By what most cells hold, so that a stray word among numbers is an error and no category."""
-    name, cells = grid.names[column], grid.cells[:, column]
+    name, (plain, _) = grid.names[column], grid.source.plain
     is_telling = _DATE_NAME.search(name) or _ID_NAME.fullmatch(name)
-    if not is_telling and 2 * np.isfinite(plain_numbers(cells)[0]).sum() >= len(cells):
+    if not is_telling and 2 * np.isfinite(plain[grid.places[:, column]]).sum() >= len(grid.lines):
         return Kind.NUMBERS
-    codes, texts = pd.factorize(cells)
+    codes, texts = pd.factorize(cells := grid.texts(column))
     present = np.array([not MISSING.fullmatch(text) for text in texts])
     texts, counts = texts[present], np.bincount(codes)[present]
     if not (filled := counts.sum()):

@@ -8,7 +8,8 @@ from itertools import takewhile
 import numpy as np
 
 from bayesnet_fl.names import folded
-from bayesnet_fl.tables.grid import Grid, Row
+from bayesnet_fl.tables.cells import Row, Rows
+from bayesnet_fl.tables.grid import Grid
 from bayesnet_fl.tables.spellings import DATE, is_name, is_number
 
 # Rows that are looked at to tell what a column holds.
@@ -18,8 +19,7 @@ TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt)\s*:?", re.I)
 STATISTIC = re.compile(r"(mean|average|avg|median|min|max|count|sd|std)\s*:?", re.I)
 
 
-def find_table(rows: list[Row], separator: str | None) -> Grid:
-    """`rows` are those that are not blank."""
+def find_table(rows: Rows, separator: str | None) -> Grid:
     if not any(re.search(r"\w", cell) for row in rows for cell in row.cells):
         raise ValueError("the file is empty. Give a table with one row per point.")
     word = "Line" if separator else "Row"
@@ -27,20 +27,23 @@ def find_table(rows: list[Row], separator: str | None) -> Grid:
     start, stop = 0, len(rows)
     while start + 1 < stop and _is_title(rows[start], rows[start + 1 : start + SAMPLE], width):
         start += 1
-    while stop > start + 2 and _is_footer(rows[stop - 1], rows[start : stop - 1][-SAMPLE:], width):
+    while stop > start + 2 and _is_footer(
+        rows[stop - 1], rows[max(start, stop - 1 - SAMPLE) : stop - 1], width
+    ):
         stop -= 1
     notes = _skipped(word, rows[:start], "a title") + _skipped(word, rows[stop:], "a footer")
 
-    top, *body = rows[start:stop]
+    top, body = rows[start], rows.only(slice(start + 1, stop))
     if not body and all(map(is_name, top.filled)):
         raise ValueError(f"no rows of numbers follow {word.lower()} {top.line}. Add one per point.")
     if not (body and _is_header(top, body[:SAMPLE])):
         notes.append("The file has no header, so its columns are named x1, x2, …")
-        return _grid(None, [top, *body], separator, notes)
+        return _grid(None, rows.only(slice(start, stop)), separator, notes)
     if any(map(is_number, top.cells)):
         notes.append(f"{word} {top.line} was read as the header, although it holds numbers.")
     if len(body) > 1 and _holds_units(body[0], body[1:SAMPLE]):
-        notes += _skipped(word, [body.pop(0)], "units")
+        notes += _skipped(word, body[:1], "units")
+        body = body.only(slice(1, None))
     # NumPy writes its header as a comment. A lone "#" may also be a column's name.
     first, *others = top.cells
     is_comment = first == "#" and len(top.filled) > width and separator == " "
@@ -136,32 +139,33 @@ def _holds_units(row: Row, below: list[Row]) -> bool:
     return not any(map(is_number, row.cells)) and (has_no_words or units >= max(2, len(tops) / 2))
 
 
-def _grid(header: Row | None, body: list[Row], separator: str | None, notes: list[str]) -> Grid:
+def _grid(header: Row | None, body: Rows, separator: str | None, notes: list[str]) -> Grid:
     """Columns with neither a name nor a value are left out."""
-    usual = Counter(len(row.cells) for row in body).most_common(1)[0][0]
-    if header and len(header.cells) + 1 == usual and all(row.extent == usual for row in body):
+    usual = Counter(body.widths.tolist()).most_common(1)[0][0]
+    if header and len(header.cells) + 1 == usual and (body.extents == usual).all():
         # R gives its column of row names no cell in the header. Decimal commas look the same.
-        labels = [row.cells[0] for row in body]
+        labels = body.source.at(body.starts).to_pylist()
         counting = labels == [str(number) for number in range(1, len(body) + 1)] and usual > 2
         if counting or (all(map(is_name, labels)) and len(set(labels)) == len(labels)):
             header = Row(header.line, ["", *header.cells])
-    model = header or next(row for row in body if len(row.cells) == usual)
+    model = header or body[int(np.argmax(body.widths == usual))]
     needed, width = model.extent, len(model.cells)
-    for row in (row for row in body if len(row.cells) != width):
-        if len(row.cells) < needed or row.extent > width:
-            raise ValueError(
-                f"line {row.line} ends at column {row.extent}, but line {model.line} at column "
-                f"{needed}. Give every row one cell per column, quote cells that contain the "
-                "separator, and delete lines that are not part of the table."
-            )
-        row.cells[:] = (row.cells + [""] * width)[:width]
-    cells = np.array([row.cells for row in ([header, *body] if header else body)], dtype=object)
-    columns = np.flatnonzero((cells != "").any(axis=0))
-    cells, names = cells[:, columns], [f"x{number + 1}" for number in range(len(columns))]
+    if misfits := body.only((body.widths < needed) | (body.extents > width)):
+        raise ValueError(
+            f"line {misfits[0].line} ends at column {misfits[0].extent}, but line {model.line} at "
+            f"column {needed}. Give every row one cell per column, quote cells that contain the "
+            "separator, and delete lines that are not part of the table."
+        )
+    places, tops = body.places(width), header.cells if header else [""] * width
+    columns = np.flatnonzero(body.source.is_filled[places].any(axis=0) | list(map(bool, tops)))
     return Grid(
-        names=[" ".join(name.splitlines()) for name in cells[0]] if header else names,
-        cells=cells[1:] if header else cells,
-        lines=np.array([row.line for row in body]),
+        names=[
+            " ".join(tops[column].splitlines()) if header else f"x{number}"
+            for number, column in enumerate(columns, start=1)
+        ],
+        source=body.source,
+        places=places[:, columns],
+        lines=body.lines,
         positions=(columns + 1).tolist(),
         separator=separator,
         has_header=header is not None,
@@ -170,12 +174,12 @@ def _grid(header: Row | None, body: list[Row], separator: str | None, notes: lis
 
 
 def _without_index(grid: Grid, header: Row) -> Grid:
-    while grid.names and _is_index(grid.names[0], grid.cells[:, 0]):
+    while grid.names and _has_index(grid):
         note = f"Column {grid.positions[0]} has no name, so it was left out as a row index."
         grid = replace(grid.columns(range(1, len(grid.names))), notes=(*grid.notes, note))
     for column in reversed([column for column, name in enumerate(grid.names) if not name]):
-        position, filled = grid.positions[column], list(filter(None, grid.cells[:, column]))
-        if len(filled) > len(grid.cells) / 2:
+        position, filled = grid.positions[column], grid.texts(column) != ""
+        if filled.mean() > 0.5:
             raise ValueError(
                 f"{grid.row_word} {header.line}, column {position} has no name. Give it one."
             )
@@ -185,7 +189,9 @@ def _without_index(grid: Grid, header: Row) -> Grid:
     return grid
 
 
-def _is_index(name: str, cells: np.ndarray) -> bool:
+def _has_index(grid: Grid) -> bool:
     # Each round trip through pandas adds an "Unnamed: 0".
-    unnamed = bool(re.fullmatch(r"(Unnamed: 0(\.\d+)?)?", name))
-    return unnamed and (all(cell.isdecimal() for cell in cells) or all(map(is_name, cells)))
+    if not re.fullmatch(r"(Unnamed: 0(\.\d+)?)?", grid.names[0]):
+        return False
+    cells = grid.texts(0)
+    return all(cell.isdecimal() for cell in cells) or all(map(is_name, cells))

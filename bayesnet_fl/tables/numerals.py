@@ -6,32 +6,26 @@ import numpy as np
 import pandas as pd
 
 from bayesnet_fl.tables.grid import Grid
-from bayesnet_fl.tables.spellings import COMMA, GAPS, POINT, Amount, Typed, amount, plain_numbers
-
-# For a number that is read already, by its decimal mark and whether it is 0. Nothing else about it
-# bears on the other cells.
-_STAND_INS = np.array([["0", "1"], ["0.0", "0.5"], ["0,0", "0,5"]], dtype=object)
+from bayesnet_fl.tables.spellings import COMMA, GAPS, POINT, SPELLINGS, Amount, amount
 
 
 def to_numbers(grid: Grid) -> tuple[np.ndarray, list[str]]:
     """Return the cells' values, with NaN where there is none, and notes on their spelling."""
-    values, cells = np.empty(grid.cells.shape), grid.cells.copy()
-    for index, column in enumerate(grid.cells.T):
-        values[:, index], marks = plain_numbers(column)
-        is_read = np.isfinite(values[:, index])
-        cells[is_read, index] = _STAND_INS[marks, (values[:, index] != 0).astype(int)][is_read]
-    if not grid.separator:
-        typed = np.frompyfunc(lambda cell: isinstance(cell, Typed), 1, 1)(grid.cells).astype(bool)
-        values[typed], cells[typed] = grid.cells[typed].astype(float), "0"
-        cells[typed & ~np.isfinite(values)] = ""
-    others, notes = _from_text(grid, cells)
-    return np.where(np.isfinite(values), values, others), notes
+    values, spellings = (own[grid.places] for own in grid.source.plain)
+    unread, codes = ~np.isfinite(values) | (spellings < 0), spellings.astype(np.intp)
+    others = grid.source.at(grid.places[unread]).dictionary_encode()
+    codes[unread] = len(SPELLINGS) + np.asarray(others.indices)
+    # Each spelling is parsed once.
+    texts = np.array([*SPELLINGS, *others.dictionary.to_pylist()], dtype=object)
+    texts[np.bincount(codes.ravel(), minlength=len(texts)) == 0] = ""
+    parsed, notes = _from_text(grid, codes, texts)
+    values[unread] = parsed[codes[unread]]
+    return values, notes
 
 
-def _from_text(grid: Grid, cells: np.ndarray) -> tuple[np.ndarray, list[str]]:
-    # Each spelling is parsed once; `texts` keeps the order of the file.
-    codes, texts = pd.factorize(cells.ravel())
-    codes, amounts = codes.reshape(cells.shape), [amount(text) for text in texts]
+def _from_text(grid: Grid, codes: np.ndarray, texts: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """The value of each of `texts`, to which `codes` points for each cell."""
+    amounts = [amount(text) for text in texts]
 
     def first(mask: np.ndarray) -> str:
         return grid.quote(*np.argwhere(mask[codes])[0])
@@ -71,7 +65,7 @@ def _from_text(grid: Grid, cells: np.ndarray) -> tuple[np.ndarray, list[str]]:
         _check_units(grid, np.where(readable & (values != 0), units, np.nan)[codes])
         read = f"{texts[dressed[0]]} was read as {values[dressed[0]]:.15g}"
         notes.append(f"Currency and per cent signs were taken off: {read}.")
-    return values[codes], notes
+    return values, notes
 
 
 def _parse(

@@ -37,14 +37,12 @@ def _pattern(decimal: str, thousands: str) -> re.Pattern[str]:
 
 POINT, COMMA = _pattern(".", ","), _pattern(",", ".")
 
-_PLAIN = r"^-?\d+([.,]\d+)?([eE][-+]?\d+)?$"
-_MAYBE_THOUSANDS = r"^-?[1-9]\d?\d?[.,]\d{3}([eE]|$)"
-
-
-class Typed(str):
-    """A number that its file stores as one, so that no decimal mark is in doubt."""
-
-    __slots__ = ()
+# Stand-ins for plain numbers, by their decimal mark and whether they are 0. Nothing else about one
+# bears on the other cells.
+SPELLINGS = ["0", "1", "0.0", "0.5", "0,0", "0,5"]
+_SHAPES = bytes.maketrans(b"0123456789", b"9" * 10)
+_PLAIN = r"^-?9+([.,]9+)?([eE][-+]?9+)?$"
+_MAYBE_THOUSANDS = r"^-?9{1,3}[.,]999([eE]|$)"
 
 
 class Amount(NamedTuple):
@@ -71,18 +69,29 @@ def amount(cell: str) -> Amount:
     return Amount(match["digits"], sign / 100 if unit == "%" else sign, unit or "")
 
 
-def plain_numbers(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A whole column's bare numbers, such as -1.5e3 or 0,25, and NaN for its other cells.
+def plain_numbers(cells: pa.LargeStringArray) -> tuple[np.ndarray, np.ndarray]:
+    """The bare numbers, such as -1.5e3 or 0,25, and NaN for other cells.
 
-    Also each one's decimal mark: 0 for none, 1 for a point and 2 for a comma.
+    Also each one's index in `SPELLINGS`, or −1 if its mark may be for thousands, as in 1.234.
     """
-    cells = pa.array(column, pa.large_string())
-    is_plain = pc.and_not(
-        pc.match_substring_regex(cells, _PLAIN), pc.match_substring_regex(cells, _MAYBE_THOUSANDS)
+    _, offsets, data = cells.buffers()
+    content = data.to_pybytes()
+
+    def respelt(content: bytes) -> pa.Array:
+        buffers = [None, offsets, pa.py_buffer(content)]
+        return pa.Array.from_buffers(cells.type, len(cells), buffers, offset=cells.offset)
+
+    # Millions of cells have few shapes, such as -9.99, so only those are matched.
+    shapes = respelt(content.translate(_SHAPES)).dictionary_encode()
+    codes = np.asarray(shapes.indices, dtype=np.intp)
+    is_plain, is_unclear, point, comma = (
+        np.asarray(pc.match_substring_regex(shapes.dictionary, pattern))
+        for pattern in (_PLAIN, _MAYBE_THOUSANDS, r"\.", ",")
     )
-    values = pc.replace_substring(pc.if_else(is_plain, cells, "nan"), ",", ".").cast(pa.float64())
-    point, comma = (np.asarray(pc.find_substring(cells, mark)) >= 0 for mark in ".,")
-    return np.asarray(values), np.where(comma, 2, point)
+    plain = pc.if_else(is_plain[codes], respelt(content.replace(b",", b".")), "nan")
+    values = np.asarray(plain.cast(pa.float64()))
+    spellings = (2 * np.where(comma, 2, point)).astype(np.int8)[codes] + (values != 0)
+    return values, np.where(is_unclear[codes], -1, spellings)
 
 
 def is_number(cell: str) -> bool:

@@ -1,18 +1,20 @@
 """From an Excel or OpenDocument workbook to rows of cells."""
 
 import io
+from collections.abc import Sequence
 
+import numpy as np
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from bayesnet_fl.names import folded, listed, suggestion
-from bayesnet_fl.tables.grid import Row, as_cell
+from bayesnet_fl.tables.cells import Cells, Rows
 from bayesnet_fl.tables.spellings import is_number
 
 # A sheet with less than this share of the fullest one's numbers is a cover or a legend.
 MINOR_SHARE = 0.1
 
 
-def read_sheet(content: bytes, wanted: str | int | None) -> tuple[list[Row], list[str]]:
+def read_sheet(content: bytes, wanted: str | int | None) -> tuple[Rows, list[str]]:
     """Return the rows that are not blank, and notes. By default, of the first sheet of data."""
     try:
         with CalamineWorkbook.from_filelike(io.BytesIO(content)) as book:
@@ -27,20 +29,23 @@ def read_sheet(content: bytes, wanted: str | int | None) -> tuple[list[Row], lis
             "password, or unpack it if it is an archive."
         ) from None
     if len(sheets) < 2:
-        return next(iter(sheets.values()), []), []
+        return next(iter(sheets.values()), _as_rows([])), []
     sizes = {name: _size(rows) for name, rows in sheets.items()}
     chosen = next(name for name in sheets if sizes[name] >= MINOR_SHARE * max(sizes.values()))
     others = listed([repr(name) for name in sheets if name != chosen])
     return sheets[chosen], [f"Sheet {chosen!r} was read, and not {others}; `sheet` picks another."]
 
 
-def _rows(book: CalamineWorkbook, name: str) -> list[Row]:
-    values = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
-    rows = (Row(line, list(map(as_cell, cells))) for line, cells in enumerate(values, start=1))
-    return [row for row in rows if any(row.cells)]
+def _rows(book: CalamineWorkbook, name: str) -> Rows:
+    return _as_rows(book.get_sheet_by_name(name).to_python(skip_empty_area=False))
 
 
-def _size(rows: list[Row]) -> float:
+def _as_rows(values: Sequence[Sequence[object]]) -> Rows:
+    cells = Cells.of_values([value for row in values for value in row])
+    return Rows.of(cells, np.array([len(row) for row in values], dtype=int))
+
+
+def _size(rows: Rows) -> float:
     """About how many numbers the rows hold."""
     return len(rows) * sum(sum(map(is_number, row.filled)) for row in rows[-20:]) / len(rows[-20:])
 
