@@ -151,7 +151,9 @@ def test_version_2_checkpoints_resume(tmp_path, stage):
     path = shutil.copy(SAVED.with_name("checkpoint_v2") / f"{stage}.nc", tmp_path)
     fit = stiff_sample(checkpoint=path)
     exact = bfl.exact(fit.net, fit.problem.X, fit.problem.y)
-    assert (fit.options["layer_dtype"], fit.options["dtype"]) == ("float32", "float64")
+    # The rest of a warm-up may still widen the layers' precision.
+    assert fit.options["layer_dtype"] == "float32" or stage == "warmup"
+    assert fit.options["dtype"] == "float64"
     assert abs(fit.readout_norm - exact.readout_norm) < 4 * fit.readout_norm_se
     # The kept weights are stored along the turned axes, which only their kernel shows.
     kernel, floor = fit._hidden_kernel(0)
