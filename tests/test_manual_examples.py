@@ -29,11 +29,11 @@ COMMANDS = {
         f"results/{n}/results.csv" for n in ("q_against_width", "mine", "validity_map")
     ],
     "own-data": ["results/report.html", "prices.csv"],
-    "which-theory": ["results/validity_map/results.csv"],
+    "which-theory": [f"results/{n}_map/results.csv" for n in ("cavity", "validity")],
 }
 SMALLER = {
     "compare": ["--train=12", "--test=5", "--max-seconds=2", "--target-ess=5"],
-    **{f"run {name}": cases.reduced_flags(name) for name in ("q_against_width", "validity_map")},
+    **{f"run {name}": cases.reduced_flags(name) for name in cases.REDUCED},
     "run mine.toml": [*cases.reduced_flags("mlp"), "--set=network.width=200"],
 }
 
