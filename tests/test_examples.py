@@ -4,6 +4,7 @@ from pathlib import Path
 import cases
 import numpy as np
 import pytest
+from numpyro.diagnostics import effective_sample_size
 
 ROOT = Path(__file__).parents[1]
 
@@ -11,9 +12,17 @@ ROOT = Path(__file__).parents[1]
 @pytest.mark.thorough
 def test_the_example_model_recovers_the_noise():
     example = runpy.run_path(str(ROOT / "models" / "hierarchical_noise.py"))
-    low, high = np.quantile(example["infer_noise"](), [0.005, 0.995])
+    draws = np.log(example["infer_noise"]())
+    # Of ln(noise), from 100,000 NUTS draws of the network written out with all its weights.
+    mean, sd = -2.802, 0.260
+    size = effective_sample_size(draws[None])
+    assert size > 100
+    assert abs(draws.mean() - mean) < 4 * sd / size**0.5
+    low, high = np.quantile(draws, [0.005, 0.995])
+    assert low < np.log(example["TRUE_NOISE"]) < high
+    squares = (draws - mean) ** 2
     assert (
-        example["TRUE_NOISE"] / 3 < low < example["TRUE_NOISE"] < high < 3 * example["TRUE_NOISE"]
+        abs(squares.mean() - sd**2) < 4 * sd**2 * (2 / effective_sample_size(squares[None])) ** 0.5
     )
 
 
