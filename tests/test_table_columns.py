@@ -11,6 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bayesnet_fl.data import read_table
+from bayesnet_fl.tables.cells import Cells
+from bayesnet_fl.tables.grid import Grid
 from bayesnet_fl.tables.spellings import plain_numbers
 
 FRAME = pd.DataFrame(
@@ -172,6 +174,31 @@ def test_stored_numbers_are_read_exactly(tmp_path_factory, numbers):
     path = tmp_path_factory.mktemp("exact") / "table"
     pd.DataFrame({"a": numbers, "y": 1.234}).to_parquet(path)
     assert read_table(path).X[:, 0].tolist() == numbers
+
+
+@given(
+    st.lists(st.floats(width=32), min_size=1, max_size=4),
+    st.sampled_from(["float32", "float64", "Float64", "object"]),
+    st.integers(-(2**63), 2**63 - 1),
+)
+def test_typed_columns_give_the_cells_of_their_single_values(numbers, dtype, whole):
+    frame = pd.DataFrame({"a": pd.Series(numbers, dtype=dtype), "b": whole, "c": True, "d": "1,5"})
+    grid = Grid.of_frame(frame)
+    for index, name in enumerate(frame):
+        single = Cells.of_values(frame[name].tolist())
+        assert grid.texts(index).tolist() == single.texts.to_pylist()[:-1]
+        for ours, theirs in zip(grid.source.plain, single.plain, strict=True):
+            np.testing.assert_array_equal(ours[grid.places[:, index]], theirs[:-1])
+
+
+def test_parquet_floats_are_written_out_only_for_messages_and_categories(path):
+    frame = pd.DataFrame({"a": [0.5, np.inf, 2.0], "code": [3.0, 2.5, 3.0], "y": [1.0, 2.0, 4.0]})
+    frame.to_parquet(path)
+    with pytest.raises(ValueError, match=r"row 2, column 1 \('a'\) has 'inf'"):
+        read_table(path)
+    data = read_table(path, drop="a", categorical="code")
+    assert (data.feature_names, data.X[:, 1].tolist()) == (("code=2.5", "code=3"), [1, 0, 1])
+    assert Grid.of_frame(frame).source.texts.null_count == frame.size
 
 
 CLEAN = "ID,date,city,area,y\n1,2024-01-13,A b,1.5,2\n2,2024-01-14,C,2.5,3\n3,2024-01-15,C,4,5\n"

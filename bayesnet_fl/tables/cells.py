@@ -19,21 +19,33 @@ PADDING = -1
 
 
 class Cells:
-    """Cells end to end. `stored` has those that the file holds as numbers, and NaN elsewhere."""
+    """Cells end to end. `stored` has those that the file holds as numbers, and NaN elsewhere.
+
+    Such a cell's text may be null. It is then written only for a message or a category.
+    """
 
     def __init__(self, texts: pa.Array, stored: np.ndarray | None = None) -> None:
         self.texts = pa.concat_arrays([texts, pa.array([""], pa.large_string())])
         self.stored = stored
-        self.is_filled = np.asarray(pc.binary_length(self.texts)) > 0
+        self.is_filled = np.asarray(pc.binary_length(self.texts).fill_null(1)) > 0
 
     @classmethod
     def of_values(cls, values: Sequence[object]) -> "Cells":
-        """From the values of a workbook or a DataFrame."""
-        texts, stored = zip(*map(_as_cell, values), strict=True) if len(values) else ((), ())
-        return cls(pa.array(texts, pa.large_string()), np.append(stored, np.nan))
+        texts, stored = _as_cells(values)
+        return cls(texts, np.append(stored, np.nan))
+
+    @classmethod
+    def of_frame(cls, frame: pd.DataFrame) -> "Cells":
+        """One column after another."""
+        texts, stored = zip(*(_typed_cells(column) for _, column in frame.items()), strict=True)
+        return cls(pa.concat_arrays(texts), np.concatenate([*stored, [np.nan]]))
 
     def at(self, places: np.ndarray) -> pa.Array:
-        return self.texts.take(np.where(places == PADDING, len(self.texts) - 1, places))
+        texts = self.texts.take(np.where(places == PADDING, len(self.texts) - 1, places))
+        if self.stored is None or not texts.null_count:
+            return texts
+        written, _ = _as_cells(self.stored[places[np.asarray(texts.is_null())]].tolist())
+        return pc.replace_with_mask(texts, texts.is_null(), written)
 
     @cached_property
     def plain(self) -> tuple[np.ndarray, np.ndarray]:
@@ -102,6 +114,21 @@ class Rows(Sequence[Row]):
             cells = self.source.texts.slice(self.starts[index], self.widths[index])
             self._made[index] = Row(int(self.lines[index]), cells.to_pylist())
         return self._made[index]
+
+
+def _typed_cells(column: pd.Series) -> tuple[pa.Array, np.ndarray]:
+    if column.dtype.kind not in "fiu" or not isinstance(column.dtype, np.dtype):
+        return _as_cells(column.to_numpy(dtype=object).tolist())
+    stored = column.to_numpy(dtype=float)
+    if column.dtype.kind == "f":
+        return pc.if_else(np.isnan(stored), "", None).cast(pa.large_string()), stored
+    # A long identifier has more digits than a float keeps.
+    return pa.array(column.to_numpy()).cast(pa.large_string()), stored
+
+
+def _as_cells(values: Sequence[object]) -> tuple[pa.Array, np.ndarray]:
+    texts, stored = zip(*map(_as_cell, values), strict=True) if len(values) else ((), ())
+    return pa.array(texts, pa.large_string()), np.array(stored, float)
 
 
 def _as_cell(value: object) -> tuple[str, float]:

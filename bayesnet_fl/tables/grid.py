@@ -1,4 +1,4 @@
-"""A table's cells as text, whatever kind of file held them."""
+"""A table's cells, whatever kind of file held them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -34,8 +34,8 @@ class Grid:
     def of_frame(cls, frame: pd.DataFrame) -> "Grid":
         return cls(
             names=[str(name).strip() for name in frame.columns],
-            source=Cells.of_values(frame.to_numpy(dtype=object).ravel().tolist()),
-            places=np.arange(frame.size).reshape(frame.shape),
+            source=Cells.of_frame(frame),
+            places=np.arange(frame.size).reshape(frame.shape, order="F"),
             lines=np.arange(1, len(frame) + 1),
             positions=list(range(1, frame.shape[1] + 1)),
         )
@@ -63,7 +63,7 @@ class Grid:
         return f"{self.row_word} {self.lines[row]}, column {self.positions[column]}{name}"
 
     def quote(self, row: int, column: int) -> str:
-        cell = self.texts(column)[row]
+        cell = self.source.at(self.places[[row], column])[0].as_py()
         return f"{self.place(row, column)} {f'has {cell[:40]!r}' if cell else 'is empty'}"
 
     def matches(self, name: str) -> list[int]:
