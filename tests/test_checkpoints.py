@@ -137,6 +137,29 @@ def test_version_1_checkpoints_resume(tmp_path, linear_fits, stage):
     assert np.max(np.abs(sampled.mean - exact.mean) / sampled.mean_se) < 4
 
 
+def test_a_version_1_checkpoint_of_direct_draws_resumes(tmp_path, linear_fits):
+    path = shutil.copy(SAVED / "direct.nc", tmp_path)
+    with h5netcdf.File(path) as file:
+        begun = file["records/0/readout_norm"][...]
+    fit, exact = sample(checkpoint=path, method="direct"), linear_fits["exact"].predict(X_TEST)
+    assert 0 < len(begun) < fit.records["readout_norm"].shape[1]
+    np.testing.assert_array_equal(fit.records["readout_norm"][0, : len(begun)], begun)
+    sampled = fit.predict(X_TEST)
+    assert np.max(np.abs(sampled.mean - exact.mean) / sampled.mean_se) < 4
+
+
+@pytest.mark.usefixtures("_ctrl_c")
+def test_ctrl_c_changes_no_direct_draw(monkeypatch, tmp_path):
+    all_blocks = count_blocks(monkeypatch)
+    unbroken = sample(method="direct")
+    count_blocks(monkeypatch, interrupt_at=2)
+    with pytest.raises(KeyboardInterrupt):
+        sample(checkpoint=tmp_path / "run.nc", method="direct")
+    after = count_blocks(monkeypatch)
+    assert_same_draws(sample(checkpoint=tmp_path / "run.nc", method="direct"), unbroken)
+    assert sum(after) < sum(all_blocks)
+
+
 def stiff_sample(**options):
     """It needs mixed precision, and its axes are turned."""
     inputs = np.random.default_rng(0).normal(size=(33, 2)) @ [[1, 0.5], [0, 1]]

@@ -2,17 +2,17 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from bayesnet_fl.mcmc import verdict
 from bayesnet_fl.mcmc.convergence import Mixing, by_name, seconds_per_number, worst
-from bayesnet_fl.mcmc.logs import Trace
-from bayesnet_fl.mcmc.program import Sampler, Schedule, Trajectory
+from bayesnet_fl.mcmc.program import Observer, Sampler, Schedule, Trajectory
 from bayesnet_fl.mcmc.run_state import Modes, RunState
 from bayesnet_fl.mcmc.runner import Runner
+from bayesnet_fl.mcmc.target import Target
 from bayesnet_fl.mcmc.verdict import HOPELESS_R_HAT, Goal
 
 # Per chain. With its moves, it bounds a run that has no time limit.
@@ -42,28 +42,41 @@ class Draws:
 
 
 def draw(sampler: Sampler, goal: Goal, keep: int, run: RunState, runner: Runner) -> Draws:
-    """Sample in growing rounds, keeping at most `keep` positions per chain.
+    """Sample with tuned chains, keeping at most `keep` positions of each."""
+    trajectory = _trajectory(sampler, run, recycle=goal.recycle)
+    wanted = math.ceil(goal.first_moves / (trajectory.stretch if goal.recycle else 1))
+    run.begin_sampling(trajectory.legs, keep, wanted)
+    trajectory = trajectory._replace(legs=run.traces[0].legs)
+
+    def extend() -> None:
+        untuned = [Schedule.of(np.broadcast_to(0.0, run.wanted))] * len(run.chains)
+        runner.follow(sampler, run.chains, untuned, run.traces, trajectory)
+        _ensure_a_draw(sampler, run, runner)
+
+    return in_rounds(extend, sampler.target, sampler.observer, goal, run, runner)
+
+
+def in_rounds(
+    extend: Callable[[], None],
+    target: Target,
+    observer: Observer,
+    goal: Goal,
+    run: RunState,
+    runner: Runner,
+) -> Draws:
+    """Sample in growing rounds. `extend` brings every trace to `run.wanted` moves, or at least one.
 
     Unless the time limit cuts them short, the draws depend on the seed alone.
     """
-    trajectory = _trajectory(sampler, run, recycle=goal.recycle)
-    if not run.traces:
-        none = np.zeros((0, sampler.target.size), run.dtype)
-        run.traces = [Trace(trajectory.legs, keep, none) for _ in run.chains]
-        run.wanted = math.ceil(goal.first_moves / (trajectory.stretch if goal.recycle else 1))
-    traces, chains, label = run.traces, run.chains, "sampling"
-    trajectory = trajectory._replace(legs=traces[0].legs)
-    observer, target = sampler.observer, sampler.target
+    traces, label = run.traces, "sampling"
     started, resumed_at = time.perf_counter(), min(trace.moves for trace in traces)
     is_timed = math.isfinite(runner.deadline.seconds)
     if is_timed:
-        judging = trajectory.legs * observer.monitored_numbers(target) * seconds_per_number()
+        judging = traces[0].legs * observer.monitored_numbers(target) * seconds_per_number()
         runner.hold_back(runner.reserve + judging * sum(trace.moves for trace in traces), judging)
     while True:
-        runner.progress.stage(label, run.wanted * len(chains), sum(t.moves for t in traces))
-        untuned = [Schedule.of(np.broadcast_to(0.0, run.wanted))] * len(chains)
-        runner.follow(sampler, chains, untuned, traces, trajectory)
-        _ensure_a_draw(sampler, run, runner)
+        runner.progress.stage(label, run.wanted * len(traces), sum(t.moves for t in traces))
+        extend()
         moves = min(trace.moves for trace in traces)
         each = [trace.draws(moves) for trace in traces]
         records = {name: np.array([own[name] for own in each]) for name in sorted(each[0])}

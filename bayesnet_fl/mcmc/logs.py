@@ -1,9 +1,11 @@
 """What is remembered of a chain's moves. Each log is a dataclass of arrays, for checkpoints."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bayesnet_fl.mcmc.adaptation import moments
 from bayesnet_fl.mcmc.program import Block
@@ -83,17 +85,21 @@ class Trace:
     moves: int = 0
 
     def add(self, block: Block) -> None:
-        count, first = len(block.before), self.moves * self.legs
-        for name, values in block.records.items():
-            draws = values[:, : self.legs].reshape(-1, *values.shape[2:])
+        legs = {name: values[:, : self.legs] for name, values in block.records.items()}
+        self.extend(legs, block.positions)
+
+    def extend(self, records: Mapping[str, np.ndarray], positions: ArrayLike) -> None:
+        """Records are (moves, legs, …), and positions (moves, size)."""
+        count, first = len(records["n_steps"]), self.moves * self.legs
+        for name, values in records.items():
+            draws = values.reshape(-1, *values.shape[2:])
             self.records[name] = _placed(self.records.get(name, draws[:0]), first, draws)
-        self.gradients += int(block.records["n_steps"].sum())
-        positions = None
+        self.gradients += int(records["n_steps"].sum())
         for row, move in enumerate(range(self.moves, self.moves + count) if self.keep else ()):
             if move == self.keep * self.stride:
                 self._halve()
             if move % self.stride == 0:
-                positions = np.asarray(block.positions) if positions is None else positions
+                positions = np.asarray(positions)  # Only now do they leave an accelerator.
                 self.kept = _placed(self.kept, move // self.stride, positions[row, None], self.keep)
         self.moves += count
 

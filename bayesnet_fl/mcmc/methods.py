@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from bayesnet_fl.checks import as_count, as_positive, as_seed, check_choice
 from bayesnet_fl.mcmc.precision import Precision
 from bayesnet_fl.mcmc.run import Settings
-from bayesnet_fl.mcmc.transitions.base import Transition
+from bayesnet_fl.mcmc.transitions.base import Algorithm, Transition
 from bayesnet_fl.mcmc.transitions.general import Mala, Mclmc, Nuts
 from bayesnet_fl.mcmc.transitions.langevin import Langevin
 from bayesnet_fl.mcmc.transitions.split_hmc import SplitTrajectory
@@ -22,7 +22,7 @@ FEWEST_MOVES, MOST_MOVES = 200, 10_000
 
 
 def checked_settings(
-    kind: type[Transition],
+    kind: type[Algorithm],
     default_warmup: int,
     *,
     chains: int,

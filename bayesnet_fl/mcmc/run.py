@@ -101,12 +101,18 @@ def run_chains(
         runner.hold_back(min(closing, deadline.seconds / 4))
         draws = driver.draw(sampler, settings.goal, keep // settings.chains, run, runner)
 
+    result = judged(run, draws, deadline, warmed)
+    if sampler.transition.ADJUSTED:
+        return result
+    return result.remarking(
+        f"`{sampler.transition.NAME}` is unadjusted: its step of {run.step_size:.3g} biases "
+        "the draws, and the error bars leave that out. To see the bias, halve `step_size`."
+    )
+
+
+def judged(run: RunState, draws: driver.Draws, deadline: Deadline, warmed: float) -> Run:
+    """The draws with their diagnostics. `warmed` is the time at which they began."""
     problems, remarks = _findings(run, draws)
-    if not sampler.transition.ADJUSTED:
-        remarks.append(
-            f"`{sampler.transition.NAME}` is unadjusted: its step of {run.step_size:.3g} biases "
-            "the draws, and the error bars leave that out. To see the bias, halve `step_size`."
-        )
     diagnostics = Diagnostics(
         converged=not problems,
         r_hat=draws.mixing.r_hat,

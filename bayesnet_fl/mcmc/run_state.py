@@ -45,6 +45,12 @@ class RunState:
     traces: list[Trace] = field(default_factory=list)
     wanted: int = 0
 
+    def begin_sampling(self, legs: int, keep: int, wanted: int) -> None:
+        """Unless it has begun."""
+        if not self.traces:
+            none = np.zeros((0, len(self.chains[0].position)), self.dtype)
+            self.traces, self.wanted = [Trace(legs, keep, none) for _ in self.chains], wanted
+
     def tune_again(self) -> None:
         """For a target that has changed a little. The chains keep their places, not their draws."""
         self.stage, self.modes, self.windows, self.traces = 1, None, [], []

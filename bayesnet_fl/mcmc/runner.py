@@ -5,12 +5,13 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 import numpy as np
 
 from bayesnet_fl.deadline import Deadline
 from bayesnet_fl.mcmc import placement
-from bayesnet_fl.mcmc.chain import Chain, Log, follow
+from bayesnet_fl.mcmc.chain import Chain, Log, Timekeeper, follow
 from bayesnet_fl.mcmc.logs import Path
 from bayesnet_fl.mcmc.program import Sampler, Schedule, Trajectory
 from bayesnet_fl.mcmc.progress import Progress
@@ -22,6 +23,8 @@ SECONDS_BETWEEN_SAVES, LARGEST_SAVING_SHARE = 5.0, 0.05
 BLOCK_SECONDS = 0.2
 # A move is not begun if it would end more than this after the deadline.
 GRACE_SECONDS = 0.5
+
+Job = TypeVar("Job")
 
 
 @dataclass
@@ -87,19 +90,33 @@ class Runner:
     ) -> None:
         """Take each chain through the rest of its schedule, or as far as the time allows."""
 
-        # JAX's precision is a setting of the thread, so each worker has to enter it again.
-        @double_precision()
-        def work(group: slice) -> None:
+        def work(group: slice, timekeeper: Timekeeper) -> None:
             arguments = chains[group], schedules[group], logs[group]
-            timekeeper = _Untimed() if at_any_cost else _Timer(self)
             follow(sampler, *arguments, trajectory, self._placement, timekeeper)
 
-        while groups := [
-            group
-            for group in self._placement.groups(len(chains))
-            if logs[group.start].moves < len(schedules[group.start].gain)
-        ]:
-            self._on_threads(work, groups)
+        def is_done(group: slice) -> bool:
+            return logs[group.start].moves >= len(schedules[group.start].gain)
+
+        groups = self._placement.groups(len(chains))
+        self.side_by_side(work, groups, is_done, at_any_cost=at_any_cost)
+
+    def side_by_side(
+        self,
+        work: Callable[[Job, Timekeeper], None],
+        jobs: Sequence[Job],
+        is_done: Callable[[Job], bool],
+        *,
+        at_any_cost: bool = False,
+    ) -> None:
+        """Give each job a thread. Work that pauses for a checkpoint is taken up again."""
+
+        # JAX's precision is a setting of the thread, so each worker has to enter it again.
+        @double_precision()
+        def timed(job: Job) -> None:
+            work(job, _Untimed() if at_any_cost else _Timer(self))
+
+        while unfinished := [job for job in jobs if not is_done(job)]:
+            self._on_threads(timed, unfinished)
             if self._is_save_due():
                 self.save_now()
             if self.out_of_time:
@@ -120,11 +137,11 @@ class Runner:
     def _is_save_due(self) -> bool:
         return self.save is not None and time.perf_counter() > self._next_save
 
-    def _on_threads(self, work: Callable[[slice], None], groups: list[slice]) -> None:
+    def _on_threads(self, work: Callable[[Job], None], jobs: list[Job]) -> None:
         futures = []
-        with ThreadPoolExecutor(len(groups)) as pool:
+        with ThreadPoolExecutor(len(jobs)) as pool:
             try:
-                futures += [pool.submit(work, group) for group in groups]
+                futures += [pool.submit(work, job) for job in jobs]
                 for future in as_completed(futures):
                     future.result()
             except BaseException:

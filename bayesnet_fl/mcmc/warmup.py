@@ -141,8 +141,6 @@ def _check_finite(value: float) -> None:
 
 def _stages(transition: Transition, plan: WarmupPlan) -> list[Stage]:
     """In equal thirds: anneal, settle while estimating the frequencies, and refine the step."""
-    if transition.INDEPENDENT:
-        return [Stage(np.zeros(1))]
     third = plan.moves // 3
     # The prior is held at each chain's starting scale for a while, then brought to its own.
     annealing = np.minimum(np.linspace(1.5, 0, third), 1)
@@ -200,8 +198,6 @@ def _run_stages(
         elif widen():
             return None
 
-    if sampler.transition.INDEPENDENT:
-        return Modes.ONE
     if plan.moves // 3 < SHORTEST_WINDOW:
         return Modes.UNCHECKED
     sampler = _as_tuned(sampler, run)

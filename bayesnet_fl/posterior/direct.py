@@ -17,15 +17,15 @@ from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.gaussian.scale import ScalePosterior
 from bayesnet_fl.gaussian.scale_draws import FactorTables
 from bayesnet_fl.gaussian.spectrum import ScaleSpectrum
-from bayesnet_fl.mcmc.target import Target, Tilt
-from bayesnet_fl.mcmc.transitions.base import Move, Parameters, State, Transition
+from bayesnet_fl.mcmc.target import Target
+from bayesnet_fl.mcmc.transitions.base import Algorithm
 from bayesnet_fl.mcmc.transitions.randomness import CHOOSING, MOVING, Randomness
 from bayesnet_fl.networks.mlp import is_linear_mlp
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Direct(Transition):
+class Direct(Algorithm):
     """For inputs with orthogonal columns, as `InputSpan` gives them.
 
     Attributes:
@@ -38,7 +38,6 @@ class Direct(Transition):
     pull: np.ndarray
 
     NAME = "direct"
-    INDEPENDENT = True
 
     @staticmethod
     def suits(problem: Problem) -> bool:
@@ -58,16 +57,8 @@ class Direct(Transition):
         factors = FactorTables.of(ScalePosterior(spectrum, net.widths), spectrum, net.widths)
         return cls(factors, lengths**2 / net.noise, y @ design / net.noise)
 
-    def steps(self, step_size: float) -> float:
-        return 1.0
-
-    def state_at(self, target: Target, tilt: Tilt, position: Array) -> State:
-        return State(position, jnp.zeros(()), jnp.zeros_like(position))
-
-    def leg(
-        self, parameters: Parameters, start: State, phase: None, random: Randomness, steps: Array
-    ) -> tuple[None, State, Move]:
-        target, dtype = parameters.target, start.position.dtype
+    def draw(self, target: Target, random: Randomness, dtype: np.dtype) -> Array:
+        """One position of the target, (size,)."""
         shapes = dict(target.normal_sites)
         names = [f"w_{layer + 1}" for layer in range(len(shapes))]
         lengths = [len(self.pull), *(shapes[name][1] for name in names)]
@@ -85,6 +76,4 @@ class Direct(Transition):
             # Each in its own shape: XLA would work a slice of one long draw out again, slowly.
             prior = jax.random.normal(random.stream(MOVING, 1 + len(weights)), shapes[name], dtype)
             weights.append(prior + jnp.outer(image.astype(dtype) - prior @ direction, direction))
-        position = jnp.concatenate([matrix.ravel() for matrix in weights])
-        statistics = {"acceptance_rate": 1.0, "diverging": False, "n_steps": 0}
-        return None, start._replace(position=position), Move(statistics, 0.0)
+        return jnp.concatenate([matrix.ravel() for matrix in weights])

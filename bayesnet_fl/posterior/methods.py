@@ -11,7 +11,7 @@ from bayesnet_fl.checks import as_count, check_choice
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.mcmc.convergence import mean_error
 from bayesnet_fl.mcmc.methods import TRANSITIONS
-from bayesnet_fl.mcmc.transitions.base import Transition
+from bayesnet_fl.mcmc.transitions.base import Algorithm, Transition
 from bayesnet_fl.mcmc.transitions.langevin import Langevin
 from bayesnet_fl.mcmc.transitions.split_hmc import SplitTrajectory
 from bayesnet_fl.networks.finite import weight_variances
@@ -23,24 +23,19 @@ from bayesnet_fl.runtime import double_precision
 
 @dataclass(frozen=True)
 class Method:
-    """A transition that needs to know nothing of the network."""
+    """An algorithm, which by default needs nothing from the network to be set up."""
 
-    kind: type[Transition] = SplitTrajectory
+    kind: type[Algorithm] = SplitTrajectory
     batch_size: int | None = None
 
     ADAPTS_MASSES: ClassVar[bool] = True
 
     def prepare(self, problem: Problem, target: NetworkTarget) -> tuple[Transition, np.ndarray]:
         """The transition, and each coordinate's first frequency."""
-        return self.kind(), np.ones(target.size)
+        return TRANSITIONS[self.kind.NAME](), np.ones(target.size)
 
     def remarks(self, records: Mapping[str, np.ndarray]) -> list[str]:
         return []
-
-
-class DirectDraws(Method):
-    def prepare(self, problem: Problem, target: NetworkTarget) -> tuple[Transition, np.ndarray]:
-        return Direct.of(problem, np.asarray(target.X)), np.ones(target.size)
 
 
 class Training(Method):
@@ -80,7 +75,7 @@ def checked_method(name: str, problem: Problem, batch_size: int | None = None) -
             '`method="direct"` needs an MLP with `activation="linear"`, `g_bias=0`, normal '
             'weights, no hyperpriors and one output. For any other network, use `method="hmc"`.'
         )
-    return DirectDraws(Direct)
+    return Method(Direct)
 
 
 def _checked_training(problem: Problem, batch_size: int | None) -> Training:

@@ -15,7 +15,7 @@ from bayesnet_fl.mcmc.convergence import mean_error
 from bayesnet_fl.mcmc.program import Observer
 from bayesnet_fl.mcmc.transitions.base import State
 from bayesnet_fl.networks.finite import features, readout_weights
-from bayesnet_fl.posterior.target import NetworkTarget
+from bayesnet_fl.posterior.target import Conditional, NetworkTarget
 
 # Summaries of the hidden weights alone. Nothing in them is redrawn, so a chain that is frozen
 # cannot look alive; and they ignore the neurons' symmetries, which would inflate R-hat.
@@ -77,9 +77,16 @@ class NetworkObserver(Observer):
         return float(np.sqrt(np.mean(mean_error(means) ** 2 / spread)))
 
     def __call__(self, target: NetworkTarget, state: State, key: Array) -> dict[str, Array]:
-        variances, weights = target.variances(state.position), target.weights(state.position)
+        parts = target.conditional(state.position) if state.parts is None else state.parts
+        return self.record(target, state.position, parts, key)
+
+    def record(
+        self, target: NetworkTarget, position: Array, parts: Conditional, key: Array
+    ) -> dict[str, Array]:
+        """`parts` is the target's `conditional` at that position."""
+        variances, weights = target.variances(position), target.weights(position)
         net, y = target.net.given(variances), target.y
-        readout, traces = target.conditional(state.position) if state.parts is None else state.parts
+        readout, traces = parts
 
         inside = weights[net.INPUT_SITE]
         columns = 0 if self.test_inputs is None else self.test_inputs.shape[-1] - target.X.shape[-1]
@@ -100,7 +107,7 @@ class NetworkObserver(Observer):
             "collapsed_log_likelihood": readout.log_evidence,
             "kernel_trace": jnp.stack([*traces, power / (len(y) * net.readout_gain)]),
             "label_overlap": jnp.mean(overlaps**2) * neurons / (len(y) ** 2 * net.readout_gain),
-            "weight_norm": jnp.mean(state.position[: target.normal_size] ** 2),
+            "weight_norm": jnp.mean(position[: target.normal_size] ** 2),
             "readout_norm": net.readout_gain * jnp.mean(w[:neurons] ** 2),
         }
         if not target.collapsed:

@@ -17,6 +17,8 @@ from bayesnet_fl.memory import check_memory
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.finite import READOUT_SITES, weight_shapes
 from bayesnet_fl.networks.subclasses import check_can_sample, inputs_enter_once
+from bayesnet_fl.posterior.direct import Direct
+from bayesnet_fl.posterior.direct_run import run_direct
 from bayesnet_fl.posterior.methods import Method
 from bayesnet_fl.posterior.observables import NetworkObserver
 from bayesnet_fl.posterior.span import InputSpan
@@ -76,15 +78,20 @@ def run_network(
     check_size(problem, X_test, settings)
     check_can_sample(problem.net, problem.X, problem.label_matrix)
     span = input_span(problem, method)
-    sampler = network_sampler(problem, span, method, X_test, weight)
-    scales = np.ones(settings.warmup_chains)
-    if settings.warmup.moves >= 3 and not method.kind.INDEPENDENT:
-        scales = starting_scales(problem, span, settings.warmup_chains, settings.seed, deadline)
     resumed = () if checkpoint is None else (checkpoint.state, checkpoint.save)
-    run = run_chains(sampler, scales, settings, deadline, *resumed)
-    assert isinstance(sampler.target, NetworkTarget)
+    target, observer = _observed_target(problem, span, method, X_test, weight)
+    if method.kind is Direct:
+        direct = Direct.of(problem, np.asarray(target.X))
+        run = run_direct(direct, target, observer, settings, deadline, *resumed)
+    else:
+        transition, frequency = method.prepare(problem, target)
+        scales = np.ones(settings.warmup_chains)
+        if settings.warmup.moves >= 3:
+            scales = starting_scales(problem, span, len(scales), settings.seed, deadline)
+        sampler = Sampler(target, transition, observer, frequency)
+        run = run_chains(sampler, scales, settings, deadline, *resumed)
     run = run.remarking(*method.remarks(run.records))
-    return run, KeptWeights(sampler.target.along(run.axes), span, run, settings.seed)
+    return run, KeptWeights(target.along(run.axes), span, run, settings.seed)
 
 
 def input_span(problem: Problem, method: Method) -> InputSpan:
@@ -92,23 +99,23 @@ def input_span(problem: Problem, method: Method) -> InputSpan:
     return InputSpan(problem.X, reduce=reduce)
 
 
-def network_sampler(
-    problem: Problem,
-    span: InputSpan,
-    method: Method,
-    X_test: np.ndarray | None = None,
-    weight: float = 1.0,
-) -> Sampler:
+def network_sampler(problem: Problem, span: InputSpan, method: Method) -> Sampler:
+    target, observer = _observed_target(problem, span, method, None, 1.0)
+    transition, frequency = method.prepare(problem, target)
+    return Sampler(target, transition, observer, frequency)
+
+
+def _observed_target(
+    problem: Problem, span: InputSpan, method: Method, X_test: np.ndarray | None, weight: float
+) -> tuple[NetworkTarget, NetworkObserver]:
     if problem.net.noise == 0:
         raise ValueError("This fitter needs `noise` above 0. For exact labels, use `bfl.nngp`.")
     collapsed = method.kind.COLLAPSED and problem.net.is_gaussian
     target = NetworkTarget.of(
         problem.net, span.inputs, problem.label_matrix, collapsed=collapsed, weight=weight
     )
-    target = replace(target, in_span=span.is_reduced)
-    transition, frequency = method.prepare(problem, target)
     observer = NetworkObserver(None if X_test is None else span.extended(X_test))
-    return Sampler(target, transition, observer, frequency)
+    return replace(target, in_span=span.is_reduced), observer
 
 
 def starting_scales(

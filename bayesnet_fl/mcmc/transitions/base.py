@@ -51,27 +51,30 @@ class Parameters(NamedTuple):
     step_size: Array
 
 
-class Transition(ABC):
-    """A Markov move, made of one or more legs that each end in a draw. A pytree."""
+class Algorithm:
+    """What the options of a call depend on, whether or not its draws come from a Markov chain."""
 
     NAME: ClassVar[str]
-    # Whether it has an acceptance test, and so no step-size bias.
+    # Whether it has no step-size bias, as under an acceptance test.
     ADJUSTED: ClassVar[bool] = True
     # Whether, for a network, it integrates the readout out.
     COLLAPSED: ClassVar[bool] = True
+    # Whether it takes float64 unless it is told otherwise.
+    PREFERS_FLOAT64: ClassVar[bool] = False
+    WARMUP_MOVES: ClassVar[int] = 180
+
+
+class Transition(Algorithm, ABC):
+    """A Markov move, made of one or more legs that each end in a draw. A pytree."""
+
     # Whether its moves take long strides, so that a few steps make progress from a bad start.
     BALLISTIC: ClassVar[bool] = True
     # Whether a move with a step of 0 evaluates the target where the chain stands.
     EVALUATES_AT_REST: ClassVar[bool] = False
-    # Whether its draws do not depend on the last, and so need no warm-up.
-    INDEPENDENT: ClassVar[bool] = False
     # Whether a move may be cut into legs.
     HAS_LEGS: ClassVar[bool] = False
-    # Whether it takes float64 unless it is told otherwise.
-    PREFERS_FLOAT64: ClassVar[bool] = False
     # Moves of no steps that open warm-up, for a transition that can tune its step at rest.
     PROBING_MOVES: ClassVar[int] = 0
-    WARMUP_MOVES: ClassVar[int] = 180
     FIRST_STEP: ClassVar[float] = 0.02
     LARGEST_STEP: ClassVar[float] = TRAJECTORY_LENGTH / 2
 
