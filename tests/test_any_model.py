@@ -154,6 +154,22 @@ def test_split_hmc_starts_from_init_params():
     np.testing.assert_allclose([values["precision"], *values["slope"]], [2, 2, -40], rtol=1e-5)
 
 
+def test_split_hmc_learns_unequal_scales_in_warm_up_and_then_stops_tuning():
+    deviations = np.array([1e-3, 1e-2, 1e-1])
+
+    def model():
+        mean = numpyro.sample("mean", dist.Normal().expand([3]))
+        numpyro.sample("y", dist.Normal(mean, deviations), obs=np.zeros(3))
+
+    mcmc = MCMC(bfl.SplitHMC(model), num_warmup=300, num_samples=1000, progress_bar=False)
+    mcmc.run(jax.random.key(0), extra_fields=("num_steps", "adapt_state.step_size"))
+    spread, fields = mcmc.get_samples()["mean"].std(axis=0), mcmc.get_extra_fields()
+    # Four standard errors, at 500 effective draws.
+    np.testing.assert_allclose(spread, (1 + deviations**-2) ** -0.5, rtol=0.13)
+    assert np.ptp(fields["adapt_state.step_size"]) == 0
+    assert fields["num_steps"].max() < 10, "With equal masses it would take hundreds."
+
+
 def discrete():
     numpyro.sample("coin", dist.Bernoulli(0.5))
 

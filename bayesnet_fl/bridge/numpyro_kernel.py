@@ -13,16 +13,33 @@ from numpyro.util import is_prng_key
 from bayesnet_fl.bridge.api import checked_call
 from bayesnet_fl.bridge.target import MOST_STARTING_TRIES, ModelTarget
 from bayesnet_fl.mcmc import adaptation
-from bayesnet_fl.mcmc.adaptation import ANNEALING_STEPS, SHORTEST_WINDOW
+from bayesnet_fl.mcmc.adaptation import SHORTEST_WINDOW
 from bayesnet_fl.mcmc.program import MOST_STEPS
 from bayesnet_fl.mcmc.target import Tilt
 from bayesnet_fl.mcmc.transitions.base import Parameters, State, evaluated
 from bayesnet_fl.mcmc.transitions.randomness import Randomness
 from bayesnet_fl.mcmc.transitions.split_hmc import SplitTrajectory
+from bayesnet_fl.mcmc.warmup import WarmupPlan, warmup_stages
 
-# Shares of warm-up. Up to the first, the chain only finds the posterior. Each later one ends a
-# window that estimates the frequencies, and after the last the step is refined.
-WINDOW_ENDS = (0.12, 0.2, 0.32, 0.5, 0.8)
+
+class Plan(NamedTuple):
+    """The engine's stages of warm-up, with one entry for each move, and a last one for sampling."""
+
+    gain: Array
+    most_steps: Array
+    adapts: Array
+    ends_stage: Array
+
+    @classmethod
+    def of(cls, warmup: int) -> "Plan":
+        # Here a window that is too short runs on into the next, so none is ruled out.
+        plan = WarmupPlan(moves=warmup, extend=False, shortest_window=1)
+        rows = [
+            (gain, stage.most_steps, stage.adapts, move == len(stage.gain))
+            for stage in warmup_stages(SplitTrajectory(), plan)
+            for move, gain in enumerate(stage.gain, start=1)
+        ]
+        return cls(*map(jnp.array, zip(*rows, (0.0, MOST_STEPS, False, False), strict=True)))
 
 
 class Tuning(NamedTuple):
@@ -48,6 +65,7 @@ class SplitHMCState(NamedTuple):
     state: State
     adapt_state: Tuning
     rng_key: Array
+    plan: Plan
 
 
 class SplitHMC(MCMCKernel):
@@ -118,7 +136,9 @@ def _first_state(target: ModelTarget, warmup: int, key: Array, params: Any) -> S
     tuning = Tuning(zero + SplitTrajectory.FIRST_STEP, spread, none + warmup, none, sums[:2], sums)
     energy = _potential_energy(target, state)
     diverging = jnp.zeros((), bool)
-    return SplitHMCState(none, state.position, energy, none, zero, diverging, state, tuning, key)
+    return SplitHMCState(
+        none, state.position, energy, none, zero, diverging, state, tuning, key, Plan.of(warmup)
+    )
 
 
 def _move(target: ModelTarget, old: SplitHMCState) -> SplitHMCState:
@@ -127,12 +147,12 @@ def _move(target: ModelTarget, old: SplitHMCState) -> SplitHMCState:
     random = Randomness(words, *jax.random.uniform(for_uniforms, (2,)))
     transition, tuning = SplitTrajectory(), old.adapt_state
     parameters = Parameters(target, Tilt(), tuning.frequency, tuning.step_size)
-    most_steps = jnp.where(old.i < WINDOW_ENDS[0] * tuning.warmup, ANNEALING_STEPS, MOST_STEPS)
-    steps = jnp.clip(jnp.round(transition.steps(tuning.step_size)), 1, most_steps).astype(int)
+    now = Plan(*(column[jnp.minimum(old.i, tuning.warmup)] for column in old.plan))
+    steps = jnp.clip(jnp.round(transition.steps(tuning.step_size)), 1, now.most_steps).astype(int)
     phase = transition.begin(parameters, old.state, random)
     _, state, (statistics, slack) = transition.leg(parameters, old.state, phase, random, steps)
     tuning = jax.lax.cond(
-        old.i < tuning.warmup, lambda: _tuned(target, tuning, old.i, state, slack), lambda: tuning
+        old.i < tuning.warmup, lambda: _tuned(target, tuning, now, state, slack), lambda: tuning
     )
     return SplitHMCState(
         old.i + 1,
@@ -144,25 +164,24 @@ def _move(target: ModelTarget, old: SplitHMCState) -> SplitHMCState:
         state,
         tuning,
         key,
+        old.plan,
     )
 
 
-def _tuned(target: ModelTarget, old: Tuning, i: Array, state: State, slack: Array) -> Tuning:
-    ends = jnp.floor(jnp.array(WINDOW_ENDS) * old.warmup)
-    gain = jnp.where(i <= ends[-1], 0.6, adaptation.refining_gain(i - ends[-1]))
+def _tuned(target: ModelTarget, old: Tuning, now: Plan, state: State, slack: Array) -> Tuning:
     gradient = state.logdensity_grad - target.is_normal(state.position.dtype) * state.position
     # Measured from the window's first draw, or float32 would lose a small spread to a large mean.
     origin = jnp.where(old.moves == 0, jnp.stack([state.position, gradient]), old.origin)
     sums = old.sums + adaptation.moments(state.position - origin[0], gradient - origin[1])
     count = old.moves + 1
 
-    is_complete = jnp.any(i == ends[1:]) & (count >= SHORTEST_WINDOW)
+    is_complete = now.adapts & now.ends_stage & (count >= SHORTEST_WINDOW)
     estimate = adaptation.from_moments(sums / count, old.frequency)
     frequency = jnp.where(is_complete, estimate, old.frequency)
     factor = adaptation.step_factor(old.frequency, frequency, sums / count, sums / count)
     largest = SplitTrajectory.LARGEST_STEP
-    step_size = adaptation.tuned_step(factor * old.step_size, gain, slack, largest)
-    starts_anew = is_complete | (i <= ends[0])
+    step_size = adaptation.tuned_step(factor * old.step_size, now.gain, slack, largest)
+    starts_anew = is_complete | ~now.adapts
     count, sums = jnp.where(starts_anew, 0, count), jnp.where(starts_anew, 0, sums)
     return Tuning(step_size, frequency, old.warmup, count, origin, sums)
 

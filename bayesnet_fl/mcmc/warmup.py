@@ -139,7 +139,7 @@ def _check_finite(value: float) -> None:
         )
 
 
-def _stages(transition: Transition, plan: WarmupPlan) -> list[Stage]:
+def warmup_stages(transition: Transition, plan: WarmupPlan) -> list[Stage]:
     """In equal thirds: anneal, settle while estimating the frequencies, and refine the step."""
     third = plan.moves // 3
     # The prior is held at each chain's starting scale for a while, then brought to its own.
@@ -165,7 +165,7 @@ def _run_stages(
     widen: Callable[[], bool],
 ) -> Modes | None:
     """What warm-up found, or None if it stopped because the precision was widened."""
-    stages, chains = _stages(sampler.transition, plan), run.chains
+    stages, chains = warmup_stages(sampler.transition, plan), run.chains
     # A run from before there were axes goes on without them.
     coupled = sampler.target.coupled()[: len(run.axes)]
     while run.stage < len(stages):
