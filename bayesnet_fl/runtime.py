@@ -36,6 +36,11 @@ def quick_compilation() -> dict[str, int | bool]:
     return known_options(xla_cpu_use_fusion_emitters=False)
 
 
+def wide_vectors() -> dict[str, int | bool]:
+    """Options for a hot loop. On a CPU, XLA leaves the widest registers unused unless asked."""
+    return known_options(xla_cpu_prefer_vector_width=512)
+
+
 def make_room_for_programs() -> None:
     """Drop JAX's compiled programs once the process has half the memory maps that Linux allows.
 

@@ -10,7 +10,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from bayesnet_fl.mcmc import program
 from bayesnet_fl.mcmc.program import Block, ChainState, MoveInputs, Sampler, Trajectory
-from bayesnet_fl.runtime import known_options
+from bayesnet_fl.runtime import wide_vectors
 
 CHAIN_AXIS = "chain"
 
@@ -64,9 +64,7 @@ class Threaded:
         trajectory: Trajectory,
         count: int,
     ) -> tuple[ChainState, list[Block]]:
-        # XLA leaves the widest registers unused unless asked.
-        options = known_options(xla_cpu_prefer_vector_width=512)
-        advance = sampler.target.compiled(program.advance, compiler_options=options)
+        advance = sampler.target.compiled(program.advance, compiler_options=wide_vectors())
         current, block = advance(sampler, states, inputs[0], retilt, trajectory, count)
         positions, gradients = (np.asarray(v)[:count] for v in (block.positions, block.gradients))
         rows = block.unpacked(np.s_[:count])._replace(positions=positions, gradients=gradients)

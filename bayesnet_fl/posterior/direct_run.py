@@ -16,12 +16,11 @@ from bayesnet_fl.mcmc.progress import progress_bar
 from bayesnet_fl.mcmc.run import Run, Settings, judged
 from bayesnet_fl.mcmc.run_state import Modes, RunState
 from bayesnet_fl.mcmc.runner import Runner
-from bayesnet_fl.mcmc.target import jit_for_target
 from bayesnet_fl.mcmc.transitions.randomness import RECORDING, Randomness
 from bayesnet_fl.posterior.direct import Direct
 from bayesnet_fl.posterior.observables import NetworkObserver
 from bayesnet_fl.posterior.target import NetworkTarget
-from bayesnet_fl.runtime import make_room_for_programs, one_blas_thread
+from bayesnet_fl.runtime import make_room_for_programs, one_blas_thread, wide_vectors
 
 # Every sampled fit has these.
 STATISTICS = {"acceptance_rate": 1.0, "diverging": False, "n_steps": 0}
@@ -49,7 +48,8 @@ def run_direct(
     }
 
     def block(stream: Chain, precision: Precision) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        positions, records = _block(*typed[precision], direct, stream.randomness(size, 1))
+        program = target.compiled(_block, compiler_options=wide_vectors())
+        positions, records = program(*typed[precision], direct, stream.randomness(size, 1))
         return np.asarray(positions), records.unpacked()
 
     def fill(index: int, timekeeper: Timekeeper) -> None:
@@ -92,7 +92,6 @@ def run_direct(
     return judged(state, result, deadline, began)
 
 
-@jit_for_target
 def _block(
     target: NetworkTarget, observer: NetworkObserver, direct: Direct, random: Randomness
 ) -> tuple[Array, Packed]:
