@@ -24,11 +24,13 @@ if TYPE_CHECKING:
     from bayesnet_fl.fit import ConvergenceWarning, Diagnostics, Estimate, Fit, Prediction
     from bayesnet_fl.networks import MLP, RNN, ConvNet, Network, ResNet
     from bayesnet_fl.posterior.api import sample
+    from bayesnet_fl.posterior.training import train
     from bayesnet_fl.theory.adaptation.api import kernel_adaptation
     from bayesnet_fl.theory.adaptation.mean_field import mean_field_readout
     from bayesnet_fl.theory.cavity.api import cavity
     from bayesnet_fl.theory.exact import exact
     from bayesnet_fl.theory.nngp import nngp
+    from bayesnet_fl.theory.ntk import ntk
     from bayesnet_fl.theory.scaling.api import kernel_scaling
     from bayesnet_fl.theory.tuning import tune
     from bayesnet_fl.workflows.storage import load
@@ -62,11 +64,13 @@ __all__ = [
     "load",
     "mean_field_readout",
     "nngp",
+    "ntk",
     "plot",
     "propagation",
     "run_experiment",
     "sample",
     "sample_model",
+    "train",
     "tune",
 ]
 
@@ -87,11 +91,13 @@ _EXPORTS = {
     "bridge.api": ("sample_model",),
     "bridge.numpyro_kernel": ("SplitHMC",),
     "posterior.api": ("sample",),
+    "posterior.training": ("train",),
     "theory.adaptation.api": ("kernel_adaptation",),
     "theory.adaptation.mean_field": ("mean_field_readout",),
     "theory.cavity.api": ("cavity",),
     "theory.exact": ("exact",),
     "theory.nngp": ("nngp",),
+    "theory.ntk": ("ntk",),
     "theory.scaling.api": ("kernel_scaling",),
     "theory.tuning": ("tune",),
     "workflows.storage": ("load",),
