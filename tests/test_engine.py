@@ -1,6 +1,7 @@
 """The engine on a toy target, with no network."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import jax
 import jax.numpy as jnp
@@ -47,22 +48,46 @@ class Position(Observer):
         return target.size
 
 
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class AlongTheWay(Position):
+    def most_legs(self, target):
+        return 4
+
+
 TARGET = Gaussian(normal_sites=(("x", (3,)),), other_sites=())
+
+
+@cache
+def finished(name):
+    kind, automatic = TRANSITIONS[name], dict.fromkeys(("warmup", "draws", "step_size", "progress"))
+    settings = checked_settings(
+        kind, 120, chains=4, target_ess=2000, precisions=(Precision.DOUBLE,), seed=0, **automatic
+    )
+    sampler = Sampler(TARGET, kind(), AlongTheWay(), np.ones(3))
+    return run_chains(sampler, np.ones(4), settings, Deadline())
 
 
 @pytest.mark.usefixtures("float64")
 @pytest.mark.parametrize("name", ["hmc", "mala"])
 def test_the_draws_have_the_conjugate_moments(name):
-    kind, automatic = TRANSITIONS[name], dict.fromkeys(("warmup", "draws", "step_size", "progress"))
-    settings = checked_settings(
-        kind, 120, chains=4, target_ess=2000, precisions=(Precision.DOUBLE,), seed=0, **automatic
-    )
-    sampler = Sampler(TARGET, kind(), Position(), np.ones(3))
-    run = run_chains(sampler, np.ones(4), settings, Deadline())
+    run = finished(name)
     assert run.diagnostics.converged
     squares = (run.records["x"] - OBSERVED / (1 + NOISE)) ** 2 / (NOISE / (1 + NOISE))
     assert np.all(np.abs(squares.mean(axis=(0, 1)) - 1) < 4 * mean_error(squares))
     assert np.all(4 * mean_error(squares) < 0.2), "A variance that is a fifth off would fail."
+
+
+@pytest.mark.usefixtures("float64")
+@pytest.mark.parametrize("name", ["hmc", "nuts"])
+def test_the_energy_is_the_hamiltonian_and_changes_by_one_redrawn_momentum(name):
+    """In d dimensions the kinetic energy has the mean d/2, and two of them differ by √d."""
+    x, energy = (finished(name).records[key] for key in ("x", "energy"))
+    kinetic = energy - np.sum(x**2 + (x - OBSERVED) ** 2 / NOISE, axis=-1) / 2
+    assert kinetic.min() > -1e-9
+    assert abs(kinetic.mean() - 1.5) < 4 * mean_error(kinetic) < 0.3
+    jumps = np.diff(energy) ** 2
+    assert abs(jumps.mean() - 3) < 4 * mean_error(jumps) < 1, "Two legs of one energy give 1.5."
 
 
 @pytest.mark.usefixtures("float64")

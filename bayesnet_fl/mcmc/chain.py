@@ -31,10 +31,8 @@ class Chain:
     def randomness(self, size: int, legs: int) -> Randomness:
         """For the next `size` moves. A move's share is the same wherever its block starts."""
         page, row = divmod(self.moves, size)
-        pages = [
-            Randomness.draw(np.random.default_rng([*self.key, page + later]), (size, legs))
-            for later in range(1 + bool(row))
-        ]
+        rngs = (np.random.default_rng([*self.key, page + later]) for later in range(1 + bool(row)))
+        pages = [Randomness.draw(rng, (size, legs), len(self.position)) for rng in rngs]
         return jax.tree.map(lambda *parts: np.concatenate(parts)[row : row + size], *pages)
 
     def fork(self, *label: int) -> "Chain":

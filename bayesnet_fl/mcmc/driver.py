@@ -79,7 +79,8 @@ def in_rounds(
         extend()
         moves = min(trace.moves for trace in traces)
         each = [trace.draws(moves) for trace in traces]
-        records = {name: np.array([own[name] for own in each]) for name in sorted(each[0])}
+        names = sorted(set(each[0]).intersection(*each))
+        records = {name: np.array([own[name] for own in each]) for name in names}
 
         affordable = moves * MOST_GRADIENTS // max(1, *(trace.gradients for trace in traces))
         most = goal.most_moves if is_timed else min(goal.most_moves, affordable)

@@ -92,6 +92,8 @@ class Trace:
         """Records are (moves, legs, …), and positions (moves, size)."""
         count, first = len(records["n_steps"]), self.moves * self.legs
         for name, values in records.items():
+            if first and name not in self.records:
+                continue  # The run began before this was recorded.
             draws = values.reshape(-1, *values.shape[2:])
             self.records[name] = _placed(self.records.get(name, draws[:0]), first, draws)
         self.gradients += int(records["n_steps"].sum())

@@ -14,7 +14,7 @@ from bayesnet_fl.mcmc.transitions.randomness import Randomness
 # Stopping somewhat short of it gives more effective draws per gradient.
 TRAJECTORY_LENGTH = 1.35
 # All that a `Move` may report.
-STATISTICS = ("acceptance_rate", "diverging", "energy_variance", "n_steps")
+STATISTICS = ("acceptance_rate", "diverging", "energy", "energy_variance", "n_steps")
 
 
 class State(NamedTuple):

@@ -54,6 +54,7 @@ class Nuts(Transition):
         statistics = {
             "acceptance_rate": info.acceptance_rate,
             "diverging": info.is_divergent,
+            "energy": info.energy,
             "n_steps": info.num_integration_steps,
         }
         slack = info.acceptance_rate - NUTS_ACCEPTANCE

@@ -16,15 +16,19 @@ STEP_JITTER = 0.25
 
 
 class Randomness(NamedTuple):
-    """Four random words to make keys from, and two uniforms on [0, 1)."""
+    """Four random words to make keys from, two uniforms on [0, 1), and a kinetic energy."""
 
     words: Any
     jitter: Any
     threshold: Any
+    kinetic_energy: np.ndarray | Array | float = 0.0
 
     @classmethod
-    def draw(cls, rng: np.random.Generator, shape: tuple[int, ...]) -> "Randomness":
-        return cls(rng.integers(2**32, size=(*shape, 4), dtype=np.uint32), *rng.random((2, *shape)))
+    def draw(cls, rng: np.random.Generator, shape: tuple[int, ...], size: int = 0) -> "Randomness":
+        """`size` is the number of coordinates."""
+        words = rng.integers(2**32, size=(*shape, 4), dtype=np.uint32)
+        jitter, threshold = rng.random((2, *shape))
+        return cls(words, jitter, threshold, rng.standard_gamma(size / 2, shape))
 
     def key(self) -> Array:
         """A key of JAX's usual kind, for code that splits it."""

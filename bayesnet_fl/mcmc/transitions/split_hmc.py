@@ -27,6 +27,8 @@ class Phase(NamedTuple):
     momentum: Array
     first_momentum: Array
     step_size: Array
+    first_energy: Array
+    legs_done: Array
 
 
 @jax.tree_util.register_static
@@ -36,6 +38,10 @@ class SplitTrajectory(Transition):
 
     The trajectory flies on regardless, so the extra draws cost no gradients and leave the chain
     as it is (Nishimura and Dunson, 2020).
+
+    All draws of a trajectory share its Hamiltonian, which would divide BFMI by their number. So
+    every second one reports its `energy` under a fresh momentum. Neighbours then always differ by
+    one redraw of the momentum, as they do in plain HMC.
     """
 
     NAME = "hmc"
@@ -55,7 +61,10 @@ class SplitTrajectory(Transition):
     def begin(self, parameters: Parameters, state: State, random: Randomness) -> Phase:
         dtype = state.position.dtype
         momentum = jax.random.normal(random.stream(MOVING), state.position.shape, dtype)
-        return Phase(state, momentum, momentum, random.jittered(parameters.step_size, dtype))
+        step_size = random.jittered(parameters.step_size, dtype)
+        normal = parameters.target.is_normal(dtype)
+        energy = jnp.sum(normal * state.position**2 + momentum**2) / 2 - state.logdensity
+        return Phase(state, momentum, momentum, step_size, energy, jnp.zeros((), int))
 
     def leg(
         self, parameters: Parameters, start: State, phase: Phase, random: Randomness, steps: Array
@@ -85,10 +94,16 @@ class SplitTrajectory(Transition):
         acceptance = jnp.minimum(jnp.exp(log_ratio), 1)
         is_accepted = jnp.log(1 - random.threshold) <= log_ratio
         draw = jax.lax.cond(is_accepted, lambda: end, lambda: start)
+        energy = jnp.where(
+            phase.legs_done % 2,
+            random.kinetic_energy + jnp.sum(normal * draw.position**2) / 2 - draw.logdensity,
+            phase.first_energy - jnp.where(is_accepted, log_ratio, 0),
+        )
         statistics = {
             "acceptance_rate": acceptance,
             "diverging": log_ratio < -DIVERGENT_ENERGY,
+            "energy": energy,
             "n_steps": steps,
         }
-        phase = phase._replace(state=end, momentum=momentum)
+        phase = phase._replace(state=end, momentum=momentum, legs_done=phase.legs_done + 1)
         return phase, draw, Move(statistics, acceptance - ACCEPTANCE)
