@@ -102,7 +102,7 @@ class AdaptiveKernel(TheoryLikelihood):
 
 @partial(jax.jit, static_argnames="particles")
 def _saddle(net: Network, X: Array, y: Array, particles: int) -> Saddle:
-    inputs = dense_features(net, X, net.g_in)
+    inputs = dense_features(net, X, net.g_in, 1)
     if isinstance(net.phi, Linear):
         # Outside the inputs' span the weights keep their prior, which no first derivative sees.
         inside = inputs @ jnp.linalg.qr(jax.lax.stop_gradient(inputs).T)[0]

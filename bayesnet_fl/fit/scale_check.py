@@ -23,7 +23,7 @@ def scale_mismatches(net: Network, X: np.ndarray, y: np.ndarray) -> list[str]:
             f"`X` has the mean square {inputs:.3g}, and `g_in` suits {1 / variance('g_in'):.3g}"
         )
     if _is_far(labels):
-        expected = sum(map(variance, ("g_out", "g_bias", "noise")))
+        expected = variance("g_out") + np.ravel(variance("g_bias"))[-1] + variance("noise")
         if _is_far(labels / expected):
             found.append(
                 f"`y` has the mean square {labels:.3g}, and the prior expects about {expected:.3g}"

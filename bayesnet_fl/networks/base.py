@@ -15,17 +15,24 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from bayesnet_fl.activations.base import Activation
-from bayesnet_fl.checks import as_count, check_choice
+from bayesnet_fl.checks import as_count, as_positive, check_choice
 from bayesnet_fl.gaussian.likelihood import Readout
 from bayesnet_fl.gaussian.linalg import dense
 from bayesnet_fl.likelihoods.normal import Normal
 from bayesnet_fl.networks.hyperpriors import summary
 from bayesnet_fl.networks.kernels import output_kernel
-from bayesnet_fl.networks.settings import checked_activation, checked_shape, checked_variance
+from bayesnet_fl.networks.settings import (
+    check_layers,
+    checked_activation,
+    checked_shape,
+    checked_variance,
+    is_zero,
+)
 from bayesnet_fl.networks.sites import to_uniform, unit_normal
+from bayesnet_fl.networks.tangent import tangent_kernel
 
 VARIANCES = ("g_in", "g_hidden", "g_out", "g_bias", "noise")
-# A number, a traced number or a NumPyro distribution.
+# A number, a traced number, a NumPyro distribution, or a tuple of numbers by layer.
 Variance = Any
 
 
@@ -42,9 +49,11 @@ class Network(ABC):
         depth: Hidden layers. By default 1, or the length of the `width` tuple.
         activation: linear, erf, tanh, relu, leaky_relu, gelu, sin, or an elementwise JAX function.
         g_in: First-layer weights have variance g_in/features.
-        g_hidden: Later hidden weights have variance g_hidden/fan-in.
+        g_hidden: Later hidden weights have variance g_hidden/fan-in. A tuple has one number for
+            each hidden layer after the first.
         g_out: Readout weights have variance g_out/N, for N neurons in the last hidden layer.
-        g_bias: Variance of every bias, the readout's included. At 0 there are no biases.
+        g_bias: Variance of every bias, the readout's included. At 0 there are no biases. A
+            tuple has one number for each hidden layer, and the readout's last.
         noise: Variance of the label noise.
         parameterization: "standard", or "mean_field" for a readout variance of g_out/N².
         weight_prior: "normal", or "uniform" for the weights after the first layer, at the same
@@ -75,13 +84,14 @@ class Network(ABC):
         check_choice("weight_prior", self.weight_prior, ("normal", "uniform"))
         width, depth = checked_shape(self.width, self.depth)
         variances = {name: checked_variance(name, getattr(self, name)) for name in VARIANCES}
+        check_layers(variances["g_hidden"], variances["g_bias"], depth)
         vars(self).update(
             variances,
             width=width,
             depth=depth,
             _phi=checked_activation(self.activation),
             # Settled here, because it decides which sites exist, and under `jit` g_bias is traced.
-            _has_bias=not isinstance(variances["g_bias"], float) or variances["g_bias"] > 0,
+            _has_bias=not is_zero(variances["g_bias"]),
         )
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -142,6 +152,30 @@ class Network(ABC):
         return self.g_out / self.widths[-1] if self.parameterization == "mean_field" else self.g_out
 
     @property
+    def readout_bias(self) -> Variance:
+        """The variance of the readout's bias."""
+        return self.bias_variance("out")
+
+    @property
+    def outgoing_gains(self) -> np.ndarray:
+        """For each hidden layer, the gain of the weights that read it."""
+        return np.array([*map(self.hidden_gain, range(2, len(self.widths) + 1)), self.readout_gain])
+
+    def hidden_gain(self, layer: int) -> Variance:
+        """Fan-in times the variance of the weights into a hidden layer, counted from 1."""
+        if layer == 1:
+            return self.g_in
+        return self.g_hidden[layer - 2] if isinstance(self.g_hidden, tuple) else self.g_hidden
+
+    def bias_variance(self, layer: object) -> Variance:
+        """That of the site b_<layer>, for a hidden layer counted from 1, or for "out"."""
+        if not isinstance(self.g_bias, tuple):
+            return self.g_bias
+        if layer != "out" and not (isinstance(layer, int) and 0 < layer < len(self.g_bias)):
+            raise ValueError(f"`g_bias` has no entry for the layer {layer!r}. Give one number.")
+        return self.g_bias[layer - 1 if isinstance(layer, int) else -1]
+
+    @property
     def hyperpriors(self) -> dict[str, dist.Distribution]:
         """The variances that are distributions."""
         values = {name: getattr(self, name) for name in VARIANCES}
@@ -177,6 +211,17 @@ class Network(ABC):
             changes.setdefault("depth", None)
         return replace(self, **changes)
 
+    def tempered(self, T: float) -> Self:
+        """Every variance times T, which raises the posterior's density to the power 1/T."""
+        T = as_positive("T", T)
+        self.check_fixed("`tempered`")
+        if not self.is_gaussian:
+            raise ValueError(
+                '`tempered` needs `weight_prior="normal"`: a power of a uniform density is no '
+                "change of its variance. To temper the likelihood alone, multiply `noise` by T."
+            )
+        return jax.tree.map(lambda variance: T * variance, self)
+
     def model(
         self, X: ArrayLike, y: ArrayLike | None = None, *, outputs: int | None = None
     ) -> None:
@@ -206,7 +251,7 @@ class Network(ABC):
             net.hidden_layers(inputs)[-1],
             net.readout_gain,
             net.noise,
-            g_bias=net.g_bias if net.has_bias else None,
+            g_bias=net.readout_bias if net.has_bias else None,
             outputs=outputs,
         )
         numpyro.sample("y", readout, obs=labels)
@@ -217,12 +262,12 @@ class Network(ABC):
         A pure JAX function in the caller's precision, differentiable in inputs and variances.
         """
         self.check_fixed("`kernel`")
-        first = input_array(self, "X1", X1)
-        second = None if X2 is None else input_array(self, "X2", X2)
-        if second is not None and first.shape[1:] != second.shape[1:]:
-            sizes = ["×".join(map(str, X.shape[1:])) for X in (first, second)]
-            raise ValueError(f"`X1` has {sizes[0]} features, but `X2` has {sizes[1]}.")
-        return output_kernel(self, first, second)
+        return output_kernel(self, *_input_pair(self, X1, X2))
+
+    def ntk(self, X1: ArrayLike, X2: ArrayLike | None = None) -> Array:
+        """The tangent kernel ⟨∇f·∇f′⟩ in the unit-normal weights, shaped as `kernel` is."""
+        self.check_fixed("`ntk`")
+        return tangent_kernel(self, *_input_pair(self, X1, X2))
 
     def dense(
         self,
@@ -234,7 +279,7 @@ class Network(ABC):
     ) -> Array:
         """For `hidden_layers`: one dense layer and then `phi`, with sites w_<layer> and b_<layer>.
 
-        The weights have the variance gain/fan-in, and the biases g_bias.
+        The weights have the variance gain/fan-in, and the biases that layer's g_bias.
         """
         fan_in = inputs.shape[-1]
         weights = self._weights(layer, (fan_in, neurons), gain)
@@ -246,6 +291,13 @@ class Network(ABC):
         texts |= {name: summary(prior) for name, prior in self.hyperpriors.items()}
         return f"{type(self).__name__}({', '.join(map('='.join, texts.items()))})"
 
+    def _later_variances(self) -> tuple[Array, Array]:
+        """The gains and the biases' variances of the hidden layers after the first."""
+        biases = self.g_bias[1:-1] if isinstance(self.g_bias, tuple) else self.g_bias
+        shape = (len(self.widths) - 1,)
+        gains = jnp.broadcast_to(jnp.asarray(self.g_hidden), shape)
+        return gains, jnp.broadcast_to(jnp.asarray(biases), shape)
+
     def _with_sampled_variances(self) -> Self:
         return self.given({name: numpyro.sample(name, p) for name, p in self.hyperpriors.items()})
 
@@ -256,7 +308,8 @@ class Network(ABC):
         return normals if self.is_gaussian or site == self.INPUT_SITE else to_uniform(normals)
 
     def _biases(self, layer: object, shape: tuple[int, ...]) -> Array:
-        return jnp.sqrt(self.g_bias) * self._normals(f"b_{layer}", shape, self.g_bias)
+        variance = self.bias_variance(layer)
+        return jnp.sqrt(variance) * self._normals(f"b_{layer}", shape, variance)
 
     def _with_weights(self, weights: Mapping[str, Array]) -> Self:
         """A copy whose layers take these weights, and so are a pure function of their inputs."""
@@ -301,6 +354,15 @@ def input_array(net: Network, name: str, X: Any) -> Array:
     inputs = jnp.asarray(X.copy() if isinstance(X, np.ndarray) else X)
     net.check_inputs(name, inputs.shape)
     return inputs if jnp.issubdtype(inputs.dtype, jnp.floating) else inputs.astype(float)
+
+
+def _input_pair(net: Network, X1: ArrayLike, X2: ArrayLike | None) -> tuple[Array, Array | None]:
+    first = input_array(net, "X1", X1)
+    second = None if X2 is None else input_array(net, "X2", X2)
+    if second is not None and first.shape[1:] != second.shape[1:]:
+        sizes = ["×".join(map(str, X.shape[1:])) for X in (first, second)]
+        raise ValueError(f"`X1` has {sizes[0]} features, but `X2` has {sizes[1]}.")
+    return first, second
 
 
 def _model_data(

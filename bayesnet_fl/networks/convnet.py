@@ -64,8 +64,9 @@ class ConvNet(Network):
 
     def hidden_layers(self, X: Array) -> list[Array]:
         """Each layer's positions and channels, flattened; the last as the readout sees it."""
-        axes, layers, gain = tuple(range(1, X.ndim - 1)), [X], self.g_in
+        axes, layers = tuple(range(1, X.ndim - 1)), [X]
         for layer, channels in enumerate(self.widths, start=1):
+            gain = self.hidden_gain(layer)
             shape = (*(self.filter_size for _ in axes), layers[-1].shape[-1], channels)
             filters = self._weights(layer, shape, gain).reshape(-1, channels)
             bias = self._biases(layer, (channels,)) if self.has_bias else None
@@ -74,7 +75,6 @@ class ConvNet(Network):
             rows, gain = patches.reshape(-1, len(filters)), jnp.sqrt(gain / len(filters))
             activity = dense(rows, filters, gain, bias, self.phi)
             layers.append(activity.reshape(*patches.shape[:-1], channels))
-            gain = self.g_hidden
         if self.readout == "mean_pool":
             layers[-1] = layers[-1].mean(axis=axes)
         return [activity.reshape(len(X), -1) for activity in layers[1:]]
@@ -86,17 +86,17 @@ class ConvNet(Network):
         # Only pooling needs the covariance of different positions.
         if self.readout == "mean_pool":
             across = jnp.moveaxis(jnp.tensordot(first, second, (-1, -1)), space, -2) / X1.shape[-1]
-        kernels, gain = [], self.g_in
-        for _ in self.widths:
-            h = Moments(*map(self._window_mean, moments)).dense(gain, self.g_bias)
+        kernels = []
+        for layer in range(1, len(self.widths) + 1):
+            gain, bias = self.hidden_gain(layer), self.bias_variance(layer)
+            h = Moments(*map(self._window_mean, moments)).dense(gain, bias)
             moments = h.activated(self.phi)
             kernels.append(moments.c.mean(axis=range(space)))
             if self.readout == "mean_pool":
                 across = self._diagonal_mean(across, space)
                 q1 = jnp.expand_dims(h.q1, range(space, 2 * space))
                 q2 = jnp.expand_dims(h.q2, range(space))
-                across = self.phi.average(q1, q2, gain * across + self.g_bias)
-            gain = self.g_hidden
+                across = self.phi.average(q1, q2, gain * across + bias)
         if self.readout == "mean_pool":
             kernels[-1] = across.mean(axis=range(2 * space))
         return kernels

@@ -73,9 +73,9 @@ def activity(net: Network, weights: Weights, X: Array) -> list[Array]:
         return handlers.substitute(net.hidden_layers, dict(weights))(X)
 
 
-def dense_features(net: Network, inputs: Array, gain: Any) -> Array:
+def dense_features(net: Network, inputs: Array, gain: Any, layer: int | str = "out") -> Array:
     """Features F such that a dense layer, bias included, is F times weights of unit variance."""
-    return scaled_features(inputs, gain, net.g_bias if net.has_bias else None)
+    return scaled_features(inputs, gain, net.bias_variance(layer) if net.has_bias else None)
 
 
 def readout_features(net: Network, last_layer: Array) -> Array:

@@ -30,8 +30,8 @@ def prior_mean(net: Network, X: np.ndarray) -> np.ndarray:
     """⟨φ⟩ in an MLP's last hidden layer, for each row."""
     below = net.g_in * np.mean(X**2, axis=1)
     if len(net.widths) > 1:
-        below = net.g_hidden * np.asarray(_hidden_diagonals(net, X)[-2])
-    return finite(_activation_mean(net, below + net.g_bias))
+        below = net.hidden_gain(len(net.widths)) * np.asarray(_hidden_diagonals(net, X)[-2])
+    return finite(_activation_mean(net, below + net.bias_variance(len(net.widths))))
 
 
 @double_precision()

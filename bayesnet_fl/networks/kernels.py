@@ -23,7 +23,7 @@ def hidden_kernel(net: "Network", X1: Array, X2: Array | None, layer: int = -1) 
 @jax.jit
 def output_kernel(net: "Network", X1: Array, X2: Array | None) -> Array:
     def kernel(*inputs: Array) -> Array:
-        return net.readout_gain * net.hidden_kernels(*inputs)[-1] + net.g_bias
+        return net.readout_gain * net.hidden_kernels(*inputs)[-1] + net.readout_bias
 
     return _in_tiles(net, kernel, X1, X2)
 

@@ -17,18 +17,17 @@ class MLP(Network):
     INPUTS_ENTER_ONCE = True
 
     def hidden_layers(self, X: Array) -> list[Array]:
-        layers, gain = [X], self.g_in
+        layers = [X]
         for layer, neurons in enumerate(self.widths, start=1):
-            layers.append(self.dense(layer, layers[-1], neurons, gain, self.phi))
-            gain = self.g_hidden
+            layers.append(self.dense(layer, layers[-1], neurons, self.hidden_gain(layer), self.phi))
         return layers[1:]
 
     def hidden_kernels(self, X1: Array, X2: Array) -> list[Array]:
         return through_layers(
-            Moments.of(X1, X2).dense(self.g_in, self.g_bias),
+            Moments.of(X1, X2).dense(self.g_in, self.bias_variance(1)),
             self.phi,
-            lambda _, activity: activity.dense(self.g_hidden, self.g_bias),
-            len(self.widths),
+            lambda _, activity, gain, bias: activity.dense(gain, bias),
+            self._later_variances(),
         )
 
 

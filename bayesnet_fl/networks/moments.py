@@ -40,16 +40,20 @@ class Moments(NamedTuple):
 
 
 def through_layers(
-    first: Moments, phi: Activation, following: Callable[[Moments, Moments], Moments], depth: int
+    first: Moments,
+    phi: Activation,
+    following: Callable[[Moments, Moments, Array, Array], Moments],
+    variances: tuple[Array, Array],
 ) -> list[Array]:
-    """Each layer's ⟨φφᵀ⟩. `following` takes the moments of h and of φ(h) to those of the next h.
+    """Each layer's ⟨φφᵀ⟩. `variances` holds the later layers' gains, and their biases' variances.
 
+    `following` takes the moments of h and of φ(h), and two such numbers, to those of the next h.
     The layers are a loop, so that depth costs no compilation.
     """
 
-    def layer(h: Moments, _: None) -> tuple[Moments, Array]:
+    def layer(h: Moments, own: tuple[Array, Array]) -> tuple[Moments, Array]:
         activity = h.activated(phi)
-        return following(h, activity), activity.c
+        return following(h, activity, *own), activity.c
 
-    last, earlier = jax.lax.scan(layer, first, length=depth - 1) if depth > 1 else (first, ())
+    last, earlier = jax.lax.scan(layer, first, variances) if len(variances[0]) else (first, ())
     return [*earlier, phi.average(*last)]

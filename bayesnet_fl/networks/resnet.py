@@ -35,15 +35,16 @@ class ResNet(Network):
         h = self.dense(1, X, neurons, self.g_in)
         layers = [self.phi(h)]
         for layer in range(2, len(self.widths) + 1):
-            h = h + self.branch_scale * self.dense(layer, layers[-1], neurons, self.g_hidden)
+            branch = self.dense(layer, layers[-1], neurons, self.hidden_gain(layer))
+            h = h + self.branch_scale * branch
             layers.append(self.phi(h))
         return layers
 
     def hidden_kernels(self, X1: Array, X2: Array) -> list[Array]:
         share = self.branch_scale**2
         return through_layers(
-            Moments.of(X1, X2).dense(self.g_in, self.g_bias),
+            Moments.of(X1, X2).dense(self.g_in, self.bias_variance(1)),
             self.phi,
-            lambda h, activity: h.plus(activity.dense(share * self.g_hidden, share * self.g_bias)),
-            len(self.widths),
+            lambda h, activity, gain, bias: h.plus(activity.dense(share * gain, share * bias)),
+            self._later_variances(),
         )

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from bayesnet_fl.checks import check_choice
-from bayesnet_fl.networks.base import Network
+from bayesnet_fl.networks.base import Network, Variance
 from bayesnet_fl.networks.moments import Moments, through_layers
 
 
@@ -32,6 +32,16 @@ class RNN(Network):
         super().__post_init__()
         self._check_one_width("all steps share their neurons")
         check_choice("bias", self.bias, ("shared", "redrawn"))
+        hidden_biases = self.g_bias[:-1] if isinstance(self.g_bias, tuple) else ()
+        fixed = {variance for variance in hidden_biases if isinstance(variance, float)}
+        if isinstance(self.g_hidden, tuple) or len(fixed) > 1:
+            raise ValueError(
+                "All steps of an `RNN` share their variances, so `g_hidden` must be one number, "
+                "and only the last entry of `g_bias`, the readout's, may differ."
+            )
+
+    def bias_variance(self, layer: object) -> Variance:
+        return super().bias_variance(1 if layer == "recurrent" else layer)
 
     def check_inputs(self, name: str, shape: tuple[int, ...]) -> None:
         if len(shape) != 3:
@@ -78,17 +88,18 @@ class RNN(Network):
 
     def hidden_kernels(self, X1: Array, X2: Array) -> list[Array]:
         """Equal times need no others, so this keeps one step at a time."""
+        bias = self.bias_variance(1)
 
-        def following(_: Moments, activity: Moments) -> Moments:
-            return activity.dense(self.g_hidden, self.g_bias)
+        def following(_: Moments, activity: Moments, gain: Array, bias: Array) -> Moments:
+            return activity.dense(gain, bias)
 
         def read(h: Moments, inputs: tuple[Array, ...]) -> tuple[Moments, None]:
             drive = Moments.of(*inputs).dense(self.g_in, 0.0)
-            return following(h, h.activated(self.phi)).plus(drive), None
+            return following(h, h.activated(self.phi), self.g_hidden, bias).plus(drive), None
 
-        h = Moments.of(X1[:, 0], X2[:, 0]).dense(self.g_in, self.g_bias)
+        h = Moments.of(X1[:, 0], X2[:, 0]).dense(self.g_in, bias)
         h = jax.lax.scan(read, h, tuple(jnp.swapaxes(X, 0, 1)[1:] for X in (X1, X2)))[0]
-        return through_layers(h, self.phi, following, len(self.widths))
+        return through_layers(h, self.phi, following, self._later_variances())
 
     def covariance_across_times(self, X: Array) -> Array:
         """C[t, s] = ⟨h_t h_sᵀ⟩ at infinite width: (steps, steps, points, points).
@@ -101,7 +112,7 @@ class RNN(Network):
         bias_of_step = jnp.arange(steps) if self.bias == "redrawn" else jnp.arange(steps) > 0
         shares_bias = bias_of_step[:, None] == bias_of_step[None, :]
         drive = self.g_in * jnp.einsum("tpd,sqd->tspq", inputs, inputs) / X.shape[2]
-        drive = drive + self.g_bias * shares_bias[:, :, None, None]
+        drive = drive + self.bias_variance(1) * shares_bias[:, :, None, None]
 
         def next_variance(q: Array, driven: Array) -> tuple[Array, Array]:
             return driven + self.g_hidden * self.phi.average(q, q, q), q

@@ -28,10 +28,36 @@ def checked_shape(width: Any, depth: Any) -> tuple[int | tuple[int, ...], int]:
 
 
 def checked_variance(name: str, value: Any) -> Any:
-    if isinstance(value, jax.core.Tracer):
-        return value
     if isinstance(value, dist.Distribution):
         check_hyperprior(name, value)
+        return value
+    is_sequence = isinstance(value, tuple | list) or getattr(value, "ndim", 0) == 1
+    if is_sequence and name in ("g_hidden", "g_bias"):
+        return tuple(_checked_number(name, entry) for entry in value)
+    return _checked_number(name, value)
+
+
+def check_layers(g_hidden: object, g_bias: object, depth: int) -> None:
+    if isinstance(g_hidden, tuple) and (len(g_hidden) != depth - 1 or depth == 1):
+        raise ValueError(
+            f"`g_hidden` lists {len(g_hidden)} variances, but the network has {depth - 1} hidden "
+            "layers after the first. Give one for each, or one number for all."
+        )
+    if isinstance(g_bias, tuple) and len(g_bias) != depth + 1:
+        raise ValueError(
+            f"`g_bias` lists {len(g_bias)} variances, but needs {depth + 1}: one for each hidden "
+            "layer, and the readout's last. Or give one number for all."
+        )
+
+
+def is_zero(variance: object) -> bool:
+    """Whether a variance is known to vanish, in every layer."""
+    entries = variance if isinstance(variance, tuple) else (variance,)
+    return all(isinstance(entry, float) and entry == 0 for entry in entries)
+
+
+def _checked_number(name: str, value: object) -> float | jax.core.Tracer:
+    if isinstance(value, jax.core.Tracer):
         return value
     variance = as_number(name, value)
     may_vanish = name in ("g_bias", "noise")

@@ -48,7 +48,7 @@ class Direct(Algorithm):
     @classmethod
     def of(cls, problem: Problem, inputs: np.ndarray) -> "Direct":
         net, y = problem.net, problem.y.ravel()
-        gain = net.g_in * net.g_hidden ** (len(net.widths) - 1) * net.readout_gain
+        gain = net.g_in * np.prod(net.outgoing_gains)
         design = inputs * np.sqrt(gain / inputs.shape[1])
         # The columns are the kernel's eigenvectors, so no points × points matrix is needed.
         lengths = np.linalg.norm(design, axis=0)

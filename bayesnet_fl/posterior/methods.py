@@ -45,7 +45,9 @@ class Training(Method):
 
     def prepare(self, problem: Problem, target: NetworkTarget) -> tuple[Transition, np.ndarray]:
         variances = weight_variances(target.net, target.X, target.y)
-        decays = {site: target.net.noise / variance for site, variance in variances.items()}
+        # A bias of variance 0 acts on nothing, so any decay serves.
+        largest = max(variances.values())
+        decays = {site: target.net.noise / (own or largest) for site, own in variances.items()}
         frequencies = [np.full(math.prod(n), decays[s] ** 0.5) for s, n in target.normal_sites]
         slowest = min(decay for site, decay in decays.items() if not site.startswith("b_"))
         roughness = 1 + len(problem.X) / self.batch_size if self.batch_size else 1.0

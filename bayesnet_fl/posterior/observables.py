@@ -100,7 +100,7 @@ class NetworkObserver(Observer):
 
         # The last layer's summaries come from F, which is φ times √(gain/N), then the bias.
         neurons = len(w) - net.has_bias
-        bias_part = len(y) * net.g_bias if net.has_bias else 0
+        bias_part = len(y) * net.readout_bias if net.has_bias else 0
         power = jnp.sum(readout.rows**2) - bias_part
         overlaps = (y.T @ readout.rows if readout.is_wide else (readout.rows @ y).T)[:, :neurons]
         record = variances | {

@@ -132,9 +132,9 @@ class ExactFit(Fit):
         for index, neurons in enumerate(net.widths[: layer + 1]):
             weights = self._grid.weights(times=range(index))
             moved = weights.sum() * K + self._spectrum.average_update(self._grid.scales, weights)
-            ratio = 1 / (net.readout_gain * net.g_hidden ** (len(net.widths) - 1 - index))
+            ratio = 1 / np.prod(net.outgoing_gains[index:])
             kernel = (1 - 1 / neurons) * below + ratio * moved / neurons
-            below = net.g_hidden * kernel
+            below = net.outgoing_gains[index] * kernel
         return KernelEstimate(kernel)
 
 

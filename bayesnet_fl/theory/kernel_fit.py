@@ -36,7 +36,9 @@ class KernelFit(Fit):
     def _readout_growth(self) -> float:
         """The squared mean of a readout weight over its prior variance: aᵀ(C − g_bias)a/N."""
         a, net = self._process.a, self.net
-        power = np.sum(a * (self.problem.label_matrix - net.noise * a - net.g_bias * a.sum(axis=0)))
+        power = np.sum(
+            a * (self.problem.label_matrix - net.noise * a - net.readout_bias * a.sum(axis=0))
+        )
         return float(power) / (a.shape[1] * layer_sizes(net, self.problem.X)[-1])
 
     def _last_kernel(self, X1: np.ndarray, X2: np.ndarray) -> np.ndarray:
@@ -54,7 +56,7 @@ class KernelFit(Fit):
         return self._output(self.hidden_kernel())
 
     def _output(self, hidden: np.ndarray) -> np.ndarray:
-        return self._gain * hidden + self.net.g_bias
+        return self._gain * hidden + self.net.readout_bias
 
     def _kernel(self, X1: np.ndarray, X2: np.ndarray) -> np.ndarray:
         return self._output(self._last_kernel(X1, X2))

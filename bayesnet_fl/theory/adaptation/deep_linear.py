@@ -49,7 +49,7 @@ class DeepLinearAdaptationFit(KernelFit):
         whole, layer = input_features(self.net, X), layer % len(self.transforms)
         inside = whole @ self.basis
         adapted = _unadapted(self.net, inside, self.transforms)[layer] @ self.transforms[layer]
-        outside = (whole - inside @ self.basis.T) * self.net.g_hidden ** (layer / 2)
+        outside = (whole - inside @ self.basis.T) * np.prod(self.net.outgoing_gains[:layer]) ** 0.5
         return np.hstack([adapted, outside])
 
 
@@ -103,9 +103,9 @@ def _triangles(entries: np.ndarray) -> np.ndarray:
 def _unadapted(net: Network, inside: np.ndarray, transforms: np.ndarray) -> list[np.ndarray]:
     """Each layer's E_l. A bias's column is zero until its layer is reached."""
     layers = [np.pad(inside, ((0, 0), (0, len(transforms) - 1)))]
-    for bias_column, transform in enumerate(transforms[:-1], start=inside.shape[1]):
-        layers.append(np.sqrt(net.g_hidden) * layers[-1] @ transform)
-        layers[-1][:, bias_column] = np.sqrt(net.g_bias)
+    for layer, transform in enumerate(transforms[:-1], start=2):
+        layers.append(np.sqrt(net.hidden_gain(layer)) * layers[-1] @ transform)
+        layers[-1][:, inside.shape[1] + layer - 2] = np.sqrt(net.bias_variance(layer))
     return layers
 
 
@@ -114,7 +114,7 @@ def _action(problem: Problem, inside: np.ndarray, entries: np.ndarray) -> tuple[
     net, transforms = problem.net, _triangles(entries)
     layers = _unadapted(net, inside, transforms)
     last = layers[-1] @ transforms[-1]
-    kernel = net.readout_gain * last @ last.T + net.g_bias
+    kernel = net.readout_gain * last @ last.T + net.readout_bias
     process = problem.process(kernel)
     value, gradient = process.log_evidence(), np.empty_like(entries)
     pull = net.readout_gain * (process.a @ (process.a.T @ last))
@@ -125,5 +125,5 @@ def _action(problem: Problem, inside: np.ndarray, entries: np.ndarray) -> tuple[
         slope = layers[layer].T @ pull
         on_logs = np.diag(slope) * np.exp(logs) - neurons * np.expm1(2 * logs)
         gradient[layer] = np.tril(slope, -1) - neurons * below + np.diag(on_logs)
-        pull = np.sqrt(net.g_hidden) * pull @ transforms[layer].T
+        pull = np.sqrt(net.hidden_gain(layer + 1)) * pull @ transforms[layer].T
     return value, gradient

@@ -77,7 +77,7 @@ def _climb(
     net, neurons = problem.net, problem.net.widths[0]
     S = identity = np.eye(E.shape[1])
     for _ in range(MOST_ITERATIONS):
-        process = problem.process(E @ S @ E.T + net.g_bias)
+        process = problem.process(E @ S @ E.T + net.readout_bias)
         m, whitened = S @ (E.T @ process.a), process.whiten(E)
         root = np.linalg.cholesky(identity + outputs / neurons * whitened.T @ whitened)
         values, vectors = np.linalg.eigh(root.T @ (S + m @ m.T / neurons) @ root)
@@ -93,5 +93,5 @@ def _climb(
 
 def input_features(net: Network, X: np.ndarray) -> np.ndarray:
     """Rows whose inner products are the first layer's kernel; the bias is one more input."""
-    bias = np.full((len(X), 1), np.sqrt(net.g_bias))
+    bias = np.full((len(X), 1), np.sqrt(net.bias_variance(1)))
     return np.hstack([X * np.sqrt(net.g_in / X.shape[1]), bias])

@@ -79,7 +79,7 @@ def adapt_second_order(problem: Problem, seed: int, deadline: Deadline) -> Secon
         for site, shape in weight_shapes(wide.collapsed_model, X, problem.y)
     }
     features = np.hstack([_features(wide, weights, X) for weights in one_by_one(particles)])
-    prior, count = gain * prior_kernel(net, X, X) + net.g_bias, features.shape[1]
+    prior, count = gain * prior_kernel(net, X, X) + net.readout_bias, features.shape[1]
     unit = np.sqrt(count / net.widths[0])
 
     def action(variables: np.ndarray) -> tuple[float, np.ndarray]:
@@ -105,7 +105,7 @@ def adapt_linear_second_order(problem: Problem, deadline: Deadline) -> LinearAda
         return identity + unit * (variables + variables.T) / 2
 
     def action(variables: np.ndarray) -> tuple[float, np.ndarray]:
-        kernel = E @ covariance(variables) @ E.T + net.g_bias
+        kernel = E @ covariance(variables) @ E.T + net.readout_bias
         process = problem.process(kernel)
         pull = unit / 2 * E.T @ process.sensitivity() @ E
         return process.log_evidence() - np.sum(variables**2) / 2, pull - variables

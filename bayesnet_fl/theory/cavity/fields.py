@@ -27,8 +27,8 @@ class Surroundings:
     def __init__(self, problem: Problem, y: np.ndarray) -> None:
         self.net, self.y, self.neurons = problem.net, y, problem.net.widths[0]
         identity, constant = np.eye(len(y)), np.full((len(y), len(y)), 1 / len(y))
-        noise, largest = self.net.noise, self.net.noise + len(y) * self.net.g_bias
-        self.R = noise * identity + self.net.g_bias
+        noise, largest = self.net.noise, self.net.noise + len(y) * self.net.readout_bias
+        self.R = noise * identity + self.net.readout_bias
         self._whitener = (identity - constant) / noise**0.5 + constant / largest**0.5
         self._precision = self._whitener @ self._whitener
 
@@ -50,7 +50,7 @@ class Surroundings:
 
     def bias(self, output: np.ndarray) -> float:
         """The mean of the readout's bias, given that of the neurons' summed `output`."""
-        return self.net.g_bias * float(np.sum(self._precision @ (self.y - output)))
+        return self.net.readout_bias * float(np.sum(self._precision @ (self.y - output)))
 
     def kernels(self, V: np.ndarray, other: Moments) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """NS + g_bias from other rows to the training rows, and on the formers' diagonal.
@@ -61,7 +61,7 @@ class Surroundings:
         cross = self.neurons * np.linalg.solve(np.eye(len(V)) - V @ reaction, other.V.T).T
         echo = cross @ reaction
         diagonal = self.neurons * other.V_diagonal + np.sum(echo * other.V, axis=1)
-        return cross + self.net.g_bias, diagonal + self.net.g_bias, echo
+        return cross + self.net.readout_bias, diagonal + self.net.readout_bias, echo
 
     def log_normaliser(self, reaction: np.ndarray, field: np.ndarray) -> float:
         """N ln N(y | (N − 1)m, Λ⁻¹) − (N − 1) ln N(y | Nm, NS + R).

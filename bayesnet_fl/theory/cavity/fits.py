@@ -127,7 +127,7 @@ class CavityFit(Fit):
             training, fields = pooled(own.batches), (own.reaction, own.field)
             new, among = (pooled(self._population.batches(*fields, X, to)) for to in (None, X))
             cross, _, echo = own.surroundings.kernels(training.V, new)
-            kernel = own.surroundings.neurons * among.V + echo @ new.V.T + self.net.g_bias
+            kernel = own.surroundings.neurons * among.V + echo @ new.V.T + self.net.readout_bias
             spread = own.process(training).draw(cross, kernel, n, rng)
             draws.append(own.mean(training, new)[:, None] + spread)
         return np.concatenate(draws, axis=2) @ self.axes.T

@@ -52,7 +52,7 @@ def solve(problem: Problem, seed: int, deadline: Deadline) -> CavityFit:
     with deadline.compiling():
         kernel = net.readout_gain * prior_kernel(net, problem.X, problem.X)
     # In a linear network, the readouts of different outputs are uncorrelated along these.
-    axes = np.linalg.eigh(problem.label_matrix.T @ problem.process(kernel + net.g_bias).a)[1]
+    axes = np.linalg.eigh(problem.label_matrix.T @ problem.process(kernel + net.readout_bias).a)[1]
     surroundings, span = along(problem, axes), input_span(wide, Method())
     target, state = cavity_target(wide, span, neurons), RunState()
 

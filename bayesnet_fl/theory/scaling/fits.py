@@ -13,7 +13,6 @@ from bayesnet_fl.gaussian.mixture import Mixture
 from bayesnet_fl.gaussian.scale import ScalePosterior
 from bayesnet_fl.gaussian.spectrum import ScaleSpectrum
 from bayesnet_fl.netcdf import stored_names
-from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.infinite import prior_kernel, prior_mean
 from bayesnet_fl.theory.kernel_fit import KernelFit
 
@@ -30,7 +29,7 @@ class ScalingFit(KernelFit):
     @property
     def order_parameters(self) -> np.ndarray:
         """Q_l = g_l·u_l for each hidden layer, with the g_l of its outgoing weights."""
-        return _outgoing_gains(self.net) * self.factors
+        return self.net.outgoing_gains * self.factors
 
     @property
     def action(self) -> float:
@@ -106,7 +105,7 @@ class MatrixScalingFit(Fit):
     @property
     def order_parameters(self) -> np.ndarray:
         """The matrices Q_l, (layers, outputs, outputs). The last is the readout's WᵀW."""
-        eigenvalues = _outgoing_gains(self.net)[:, None] * self.factors
+        eigenvalues = self.net.outgoing_gains[:, None] * self.factors
         return (self.axes * eigenvalues[:, None, :]) @ self.axes.T
 
     @property
@@ -151,12 +150,8 @@ def scale_spectrum(
     """For the first output. `hidden` is the prior's last hidden kernel, if that is at hand."""
     net, X = problem.net, problem.X
     kernel = net.readout_gain * (prior_kernel(net, X, X) if hidden is None else hidden)
-    unscaled = np.full((len(X), int(net.has_bias)), np.sqrt(net.g_bias))
+    unscaled = np.full((len(X), int(net.has_bias)), np.sqrt(net.readout_bias))
     if centered:
         mean = np.sqrt(net.readout_gain) * prior_mean(net, X)[:, None]
         kernel, unscaled = kernel - mean * mean.T, np.hstack([unscaled, mean])
     return ScaleSpectrum(kernel, problem.label_matrix[:, 0], net.noise, unscaled)
-
-
-def _outgoing_gains(net: Network) -> np.ndarray:
-    return np.array([net.g_hidden] * (len(net.widths) - 1) + [net.readout_gain])

@@ -58,7 +58,7 @@ class LocalScalingFit(KernelFit):
         return np.concatenate([np.diag(self._weighed(rows, rows)) for rows in self._blocks(X)])
 
     def _weighed(self, X1: np.ndarray, X2: np.ndarray) -> np.ndarray:
-        return np.tensordot(self.factors, _by_positions(self.net, X1, X2)) + self.net.g_bias
+        return np.tensordot(self.factors, _by_positions(self.net, X1, X2)) + self.net.readout_bias
 
     def _blocks(self, X: np.ndarray) -> list[np.ndarray]:
         rows = max(BLOCK_POSITIONS // len(self.factors), 1)
@@ -84,7 +84,7 @@ def scale_locally(problem: Problem) -> LocalScalingFit:
 
     def action(variables: np.ndarray) -> tuple[float, np.ndarray]:
         root = identity + variables / neurons**0.5
-        process = problem.process(np.tensordot(root @ root.T, kernels) + net.g_bias)
+        process = problem.process(np.tensordot(root @ root.T, kernels) + net.readout_bias)
         pull = np.tensordot(kernels, process.sensitivity()) @ root
         gradient = pull - neurons * (root - np.linalg.inv(root).T)
         return process.log_evidence() - _cost(net, root @ root.T), gradient / neurons**0.5
@@ -106,6 +106,6 @@ def _by_positions(net: Network, X1: np.ndarray, X2: np.ndarray) -> np.ndarray:
     assert isinstance(net, ConvNet)
     patches = [np.asarray(net.input_patches(jnp.asarray(X))) for X in (X1, X2)]
     positions, rows = patches[0].shape[1], [own.reshape(-1, own.shape[2]) for own in patches]
-    dense = MLP(1, activation=net.activation, g_in=net.g_in, g_bias=net.g_bias)
+    dense = MLP(1, activation=net.activation, g_in=net.g_in, g_bias=net.bias_variance(1))
     kernel = prior_kernel(dense, rows[0], rows[1]).reshape(len(X1), positions, len(X2), positions)
     return np.multiply(net.readout_gain / positions, kernel.transpose(1, 3, 0, 2), order="C")

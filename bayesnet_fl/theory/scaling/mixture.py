@@ -19,5 +19,5 @@ def mixture_parts(net: Network, X: Array, y: Array) -> tuple[Array, Array, Array
     """The arguments of `log_mixture`, in the precision of X."""
     prior = scale_prior(net.widths, len(X), net.parameterization == "mean_field")
     scaled = net.readout_gain * hidden_kernel(net, X, None)
-    rest = net.g_bias + net.noise * jnp.eye(len(X), dtype=X.dtype)
+    rest = net.readout_bias + net.noise * jnp.eye(len(X), dtype=X.dtype)
     return scaled, rest, y.ravel(), ScalePrior(*(jnp.asarray(v, X.dtype) for v in prior))
