@@ -14,8 +14,9 @@ from typer.testing import CliRunner
 import bayesnet_fl as bfl
 from bayesnet_fl.cli import app
 from bayesnet_fl.workflows.sweep import catalogue
+from bayesnet_fl.workflows.teachers import Teacher
 
-VERSION_1 = Path(__file__).parent / "saved" / "sweep_v1"
+SAVED = Path(__file__).parent / "saved"
 NETWORK = {"activation": "linear", "g_in": 1, "g_hidden": 1, "g_out": 0.3, "g_bias": 0, "noise": 1}
 THEORIES = {
     "version": 1,
@@ -40,6 +41,7 @@ def test_the_table_holds_what_the_library_gives_and_the_files_hold_the_table(tmp
         "rmse": scores["rmse"] * raw.y.std(),
         "elpd": scores["elpd"] - 9 * np.log(raw.y.std()),
         "loss": fits["nngp"].discrepancy().loss * raw.y.var(),
+        "predictive_var": fits["nngp"].predict(data.X_test).var.mean() * raw.y.var(),
         "points_per_neuron": 6,
         "test_rows": 9,
         **distances[["mean_error", "var_error", "kernel_error"]],
@@ -51,6 +53,34 @@ def test_the_table_holds_what_the_library_gives_and_the_files_hold_the_table(tmp
     written = pd.read_csv(tmp_path / "results.csv").select_dtypes("number").dropna(axis=1)
     pd.testing.assert_frame_equal(written, results.table[written.columns])
     xr.testing.assert_equal(xr.load_dataset(tmp_path / "results.nc"), results.dataset)
+
+
+def test_a_teachers_sweep_with_variances_by_layer_is_the_closed_form(tmp_path):
+    teacher = Teacher.single_index(10, noise=0.1)
+    changes = {"data.source": teacher, "seeds": [3], "network.width": 2, "network.depth": 3}
+    changes |= {"grid.network.g_hidden": [[2, 5], 3], "report.details": ["order_parameters"]}
+    table = bfl.run_experiment(THEORIES, out=tmp_path, overrides=changes).table
+    layered, even = table[table["fit"] == "nngp"].to_dict("records")
+    data = teacher.data(12, 9, seed=3)
+    # A linear network's NNGP is Bayesian linear regression, here with the prior 2·5·0.3/d.
+    covariance = np.linalg.inv(data.X.T @ data.X + np.eye(10) / 0.3)
+    expected = np.mean(np.sum(data.X_test @ covariance * data.X_test, axis=1))
+    assert layered["predictive_var"] == pytest.approx(expected)
+    assert (layered["by_layer"], even["by_layer"]) == ("g_hidden = [2.0, 5.0]", "")
+    assert even["g_hidden"] == 3
+    details = json.loads((tmp_path / "cells" / f"{layered['cell']}.json").read_text())["details"]
+    assert details["nngp"]["order_parameters"][0] == pytest.approx([0.3, 1.5, 3])
+
+
+@pytest.mark.slow
+def test_workers_take_objects_as_sources(tmp_path):
+    sources = {"data": bfl.data.diabetes(), "teacher": Teacher(lambda X: X[:, 0] ** 2, 10)}
+    changes = {f"cases.task.{name}.data.source": own for name, own in sources.items()}
+    alone, shared = (
+        bfl.run_experiment(THEORIES, out=tmp_path / str(own), overrides=changes, workers=own).table
+        for own in (None, 1)
+    )
+    pd.testing.assert_frame_equal(alone, shared)
 
 
 def test_only_what_is_missing_is_computed(tmp_path):
@@ -99,16 +129,20 @@ def test_someone_elses_file_is_not_replaced(name, tmp_path):
     assert not (tmp_path / "cells").exists()
 
 
-def test_a_sweep_of_format_version_1_is_found_whole(tmp_path):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_sweep_of_each_format_version_is_found_whole(version, tmp_path):
     """Its files were written once, and must never be regenerated."""
-    folder = shutil.copytree(VERSION_1, tmp_path / "old")
+    saved = SAVED / f"sweep_v{version}"
+    folder = shutil.copytree(saved, tmp_path / "old")
     results = bfl.run_experiment(folder / "experiment.toml", out=folder)
-    old, new = (pd.read_csv(own / "results.csv") for own in (VERSION_1, folder))
+    old, new = (pd.read_csv(own / "results.csv") for own in (saved, folder))
     assert results.computed == 0
     pd.testing.assert_frame_equal(new[old.columns], old)
     np.testing.assert_array_equal(
-        xr.load_dataset(VERSION_1 / "results.nc")["elpd"], results.dataset["elpd"]
+        xr.load_dataset(saved / "results.nc")["elpd"], results.dataset["elpd"]
     )
+    is_noted = "an earlier release computed" in (folder / "report.html").read_text()
+    assert is_noted == new["predictive_var"].isna().all() == (version == 1)
     cell = next((folder / "cells").iterdir())
     cell.write_text(json.dumps(json.loads(cell.read_text()) | {"format_version": 99}))
     with pytest.raises(ValueError, match="Upgrade"):

@@ -18,9 +18,12 @@ TABLE_OPTIONS = ("target", "drop", "categorical", "drop_missing", "sheet")
 
 @dataclass(frozen=True, kw_only=True)
 class DataRequest:
-    """`dim` and `p` are those of `ising`. The others are flags of the command line."""
+    """`dim` and `p` are those of `ising`. Most others are flags of the command line.
 
-    source: str
+    With `fixed_test`, or a `Data` that has test rows, those do not depend on `train`.
+    """
+
+    source: str | Data
     target: str | int | None = None
     drop: tuple[str | int, ...] = ()
     categorical: tuple[str | int, ...] = ()
@@ -30,6 +33,7 @@ class DataRequest:
     input_shape: tuple[int, ...] | None = None
     train: int | None = None
     test: int | None = None
+    fixed_test: bool = False
     dim: int = 200
     p: float = 0.6
 
@@ -40,7 +44,8 @@ def load(request: DataRequest, seed: int, *, flat: bool) -> Data:
     data = data.classified() if request.classify else data
     if shape := (data.X[0].size,) if flat else request.input_shape:
         try:
-            return replace(data, X=reshaped(data.X, tuple(shape)))
+            X_test = None if data.X_test is None else reshaped(data.X_test, tuple(shape))
+            return replace(data, X=reshaped(data.X, tuple(shape)), X_test=X_test)
         except ValueError as error:
             raise ValueError(f"--input-shape does not suit {request.source}: {error}") from None
     return data
@@ -48,17 +53,8 @@ def load(request: DataRequest, seed: int, *, flat: bool) -> Data:
 
 def split(whole: Data, request: DataRequest, seed: int) -> Data:
     """The result's notes say which rows were left unused."""
-    rows = len(whole.X)
-    if rows < 3:
-        raise ValueError(f"{request.source} has {rows} rows, but training and testing need 3.")
-    train = request.train or min(DEFAULT_TRAIN, int(0.8 * rows))
-    test = request.test or max(min(DEFAULT_TEST, rows - train), 1)
-    if train + test > rows:
-        raise ValueError(
-            f"{request.source} has {rows:,} rows: too few for {train:,} to train on and {test:,} "
-            "to test on. Lower --train or --test."
-        )
-    data = whole.split(train, test, seed)
+    data = (_dealt if whole.X_test is None else _subsets)(whole, request, seed)
+    rows, train = _count(whole), len(data.X)
     if not np.ptp(data.y, axis=0).any():
         raise ValueError(
             f"The target {data.target_name!r} is the same in every training row, so there is "
@@ -70,11 +66,46 @@ def split(whole: Data, request: DataRequest, seed: int) -> Data:
             f"No training row has the class {listed(unseen, 8)}, so it cannot be learnt; raise "
             "--train."
         )
-    if request.train is None and train == DEFAULT_TRAIN:
+    if request.train is None and whole.X_test is None and train == DEFAULT_TRAIN:
         notes.append(f"Training takes {train} rows by default; --train changes that.")
-    if unused := rows - train - test:
+    if unused := rows - _count(data):
         notes.append(f"{unused:,} of {rows:,} rows are unused; --train and --test take more.")
     return replace(data, notes=tuple(notes))
+
+
+def _count(data: Data) -> int:
+    return len(data.X) + (0 if data.X_test is None else len(data.X_test))
+
+
+def _dealt(whole: Data, request: DataRequest, seed: int) -> Data:
+    rows = len(whole.X)
+    if rows < 3:
+        raise ValueError(f"{request.source} has {rows} rows, but training and testing need 3.")
+    train = request.train or min(DEFAULT_TRAIN, int(0.8 * rows))
+    spare = rows // 5 if request.fixed_test else rows - train
+    test = request.test or max(min(DEFAULT_TEST, spare), 1)
+    if train + test > rows:
+        raise ValueError(
+            f"{request.source} has {rows:,} rows: too few for {train:,} to train on and {test:,} "
+            "to test on. Lower --train or --test."
+        )
+    if not request.fixed_test:
+        return whole.split(train, test, seed)
+    # Training takes the start of the shuffle, as ever, and testing its end.
+    data = whole.split(rows - test, test, seed)
+    return replace(data, X=data.X[:train], y=data.y[:train])
+
+
+def _subsets(whole: Data, request: DataRequest, seed: int) -> Data:
+    """Of data that are split already. The rows keep their order, so all of them are the data."""
+    assert whole.X_test is not None
+    assert whole.y_test is not None
+    for flag, asked, X in ("train", request.train, whole.X), ("test", request.test, whole.X_test):
+        if (asked or 0) > len(X):
+            raise ValueError(f"{request.source} has too few rows. Lower --{flag} to {len(X):,}.")
+    train = np.sort(np.random.RandomState(seed).permutation(len(whole.X))[: request.train])
+    X_test, y_test = whole.X_test[: request.test], whole.y_test[: request.test]
+    return replace(whole, X=whole.X[train], y=whole.y[train], X_test=X_test, y_test=y_test)
 
 
 def _unseen_classes(data: Data) -> list[str]:
@@ -84,17 +115,33 @@ def _unseen_classes(data: Data) -> list[str]:
 
 def _read(request: DataRequest, seed: int) -> Data:
     source, options = request.source, {name: getattr(request, name) for name in TABLE_OPTIONS}
-    if source not in BUILT_IN:
+    if isinstance(source, str) and source not in BUILT_IN:
         if not Path(source).expanduser().exists():
             raise ValueError(
                 f"There is no file {source}. Give a table, or one of {', '.join(BUILT_IN)}."
             )
         return datasets.read_table(source, **options)
     if given := [name for name, value in options.items() if value]:
-        raise ValueError(
-            f"--{given[0].replace('_', '-')} is for tables, not the built-in {source}."
-        )
+        other = source if isinstance(source, Data) else f"the built-in {source}"
+        raise ValueError(f"--{given[0].replace('_', '-')} is for tables, not {other}.")
+    if isinstance(source, Data):
+        return _as_it_stands(source)
     if source == "ising":
-        rows = (request.train or DEFAULT_TRAIN) + (request.test or 500)
-        return datasets.ising(rows, 0, request.dim, request.p, seed)
+        return _ising(request, seed)
     return datasets.digits() if source == "digits" else datasets.diabetes()
+
+
+def _as_it_stands(data: Data) -> Data:
+    """Standardised numbers become the data's own. Classes are known by their labels' coding."""
+    labels = data.unstandardized() if data.classes else data
+    return replace(data, y=labels.y, y_test=labels.y_test, scaling=None)
+
+
+def _ising(request: DataRequest, seed: int) -> Data:
+    train, test = request.train or DEFAULT_TRAIN, request.test or 500
+    data = datasets.ising(train + test, 0, request.dim, request.p, seed)
+    if not request.fixed_test:
+        return data
+    # More patterns start with the same ones.
+    X, y = data.X, data.y
+    return replace(data, X=X[test:], y=y[test:], X_test=X[:test], y_test=y[:test])

@@ -16,10 +16,10 @@ import xarray as xr
 
 from bayesnet_fl.checks import as_count
 from bayesnet_fl.fit import ConvergenceWarning
-from bayesnet_fl.workflows.dataset import BUILT_IN
 from bayesnet_fl.workflows.sweep import catalogue, cells, outputs, page, spec
 from bayesnet_fl.workflows.sweep.cells import Cell, Place
 from bayesnet_fl.workflows.sweep.compute import Outcome, compute
+from bayesnet_fl.workflows.sweep.sources import is_built_in
 from bayesnet_fl.workflows.sweep.store import Store, has_failed
 from bayesnet_fl.workflows.sweep.table import COLUMNS, as_dataset, tidy
 
@@ -66,7 +66,7 @@ def run_experiment(
 
     Args:
         experiment: A TOML file, the name of one that comes with the package, or the same as a
-            dictionary.
+            dictionary. There, and in `overrides`, `data.source` may be a `Data` or a `Teacher`.
         out: The folder for the results; by default results/NAME.
         overrides: Settings to change, such as {"network.width": 50, "seeds": [0, 1]}.
         workers: Start a local Dask cluster of so many processes. They import the main module, so a
@@ -102,7 +102,7 @@ def _with_absolute_sources(overrides: Mapping[str, Any]) -> dict[str, Any]:
     def absolute(source: Any) -> Any:
         if isinstance(source, list):
             return list(map(absolute, source))
-        is_path = isinstance(source, str) and source not in BUILT_IN
+        is_path = isinstance(source, str) and not is_built_in(source, Path())
         return str(Path(source).expanduser().absolute()) if is_path else source
 
     return {
@@ -127,6 +127,8 @@ def run(
     records = {key: own for key, place in distinct.items() if (own := store.finished(place.cell))}
     missing = [place.cell for key, place in distinct.items() if key not in records]
     announce(f"Cells: {len(missing):,} to compute, and {len(records):,} already in {folder}.")
+    for note in page.older_cells(records):
+        announce(note)
     with closing(_outcomes(missing, store.save_fits, workers, scheduler, announce)) as finished:
         for cell, outcome in finished:
             record = records[cell.key] = store.write(cell, outcome)

@@ -1,35 +1,23 @@
 """A sweep's units of work: all fits at one point of the grid, with one seed."""
 
-import hashlib
-import json
 import math
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bayesnet_fl.data import Data
 from bayesnet_fl.fit.problem import Problem
-from bayesnet_fl.mcmc.checkpoint import fingerprint
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.description import describe
 from bayesnet_fl.networks.mlp import is_linear_mlp
 from bayesnet_fl.theory.tuning import tunable_variances
-from bayesnet_fl.workflows.dataset import BUILT_IN, DataRequest, load, split
 from bayesnet_fl.workflows.networks import build_network, check_arranged, takes_flat_rows
 from bayesnet_fl.workflows.registry import FITTERS
+from bayesnet_fl.workflows.sweep.sources import Rows, Sources, digest
 from bayesnet_fl.workflows.sweep.spec import Experiment, Point, under
 
 _FLAG = re.compile(r"--(train|test|target|drop-missing|drop|categorical|sheet|input-shape)\b")
-
-
-class Rows(NamedTuple):
-    """Split data in their original units, and a digest of all that a fit takes from them."""
-
-    data: Data
-    digest: str
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -60,7 +48,7 @@ class Cell:
 
     @cached_property
     def key(self) -> str:
-        return _digest(self.identity)[:20]
+        return digest(self.identity)[:20]
 
 
 class Place(NamedTuple):
@@ -72,28 +60,13 @@ class Place(NamedTuple):
 
 def plan(experiment: Experiment, folder: Path) -> list[Place]:
     """Read the data and check every network. Files are looked for from `folder`."""
-    requests = [under(point.settings, "data") for point in experiment.points()]
-    unused = {key for own in requests for key in ("dim", "p") if key in own}
-    if unused and all(own.get("source") != "ising" for own in requests):
-        raise ValueError(f'`data.{min(unused)}` is for `data.source = "ising"` only.')
-    whole = cache(load)
-
-    @cache
-    def rows_for(request: DataRequest, seed: int, flat: bool) -> Rows:
-        # Only the Ising task is drawn for each size and seed. A file is read once.
-        asked = (request, seed)
-        if request.source != "ising":
-            asked = replace(request, train=None, test=None), 0
-        data = split(whole(*asked, flat=flat), request, seed)
-        arrays = [fingerprint(values) for values in (data.X, data.y, data.X_test, data.y_test)]
-        names = [data.feature_names, data.target_name, data.classes, data.shared_scale]
-        return Rows(data, _digest([arrays, names]))
-
+    sources = Sources(folder)
+    sources.check_all_used([point.settings for point in experiment.points()])
     places = []
     for point in experiment.points():
         try:
             for seed in experiment.seeds:
-                cell = _cell(experiment, point, seed, folder, rows_for)
+                cell = _cell(experiment, point, seed, sources)
                 places.append(Place(point.labels | {"seed": seed}, cell))
         except ValueError as error:
             raise ValueError(
@@ -111,17 +84,18 @@ def as_keys(message: str) -> str:
     return _FLAG.sub(lambda flag: f"`data.{flag[1].replace('-', '_')}`", message)
 
 
-def _cell(
-    experiment: Experiment, point: Point, seed: int, folder: Path, rows_for: Callable[..., Rows]
-) -> Cell:
-    wanted, settings = under(point.settings, "data"), under(point.settings, "network")
-    standardize = wanted.pop("standardize", True)
+def _cell(experiment: Experiment, point: Point, seed: int, sources: Sources) -> Cell:
+    settings = under(point.settings, "network")
+    # Standardising would part the student's units from the teacher's, and differently at each P.
+    standardize = point.settings.get(
+        ("data", "standardize"), not sources.has_teacher(point.settings)
+    )
     if infer_noise := settings.get("noise") == "infer":
         del settings["noise"]
         if experiment.fitters.get(experiment.reference or "") != "sample":
             raise ValueError('`noise = "infer"` needs a sampled fit as the reference.')
     net = build_network(settings.pop("architecture", "mlp"), {"width": 100} | settings)
-    rows = rows_for(_request(wanted, folder), seed, takes_flat_rows(net))
+    rows = sources.rows(point.settings, seed, takes_flat_rows(net))
     check_arranged(net, rows.data)
     details = tuple(sorted(set(experiment.get("report.details", ()))))
     if "order_parameters" in details and not (is_linear_mlp(net) and rows.data.y.ndim == 1):
@@ -158,18 +132,3 @@ def _check_fit(name: str, options: dict[str, Any], problem: Problem) -> None:
         raise ValueError(f"in `fits.{name}`, `batch_size` is for the method langevin.")
     if options.get("keep", math.inf) < options.get("chains", 4):
         raise ValueError(f"in `fits.{name}`, `keep` counts over all chains, so it is too small.")
-
-
-def _request(wanted: dict[str, Any], folder: Path) -> DataRequest:
-    if "source" not in wanted:
-        raise ValueError(f"`data.source` is missing. Give a file, or one of {', '.join(BUILT_IN)}.")
-    if wanted["source"] not in BUILT_IN:
-        wanted = wanted | {"source": str((folder / Path(wanted["source"]).expanduser()).absolute())}
-    frozen: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in wanted.items()}
-    return DataRequest(**frozen)
-
-
-def _digest(value: Any) -> str:
-    # 400 and 400.0 are one setting.
-    canonical = json.loads(json.dumps(value), parse_int=float)
-    return hashlib.sha256(json.dumps(canonical, sort_keys=True).encode()).hexdigest()

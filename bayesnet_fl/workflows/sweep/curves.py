@@ -20,6 +20,7 @@ LABELS = {
     "elpd": "test elpd per row",
     "coverage": "coverage of the 90% interval",
     "accuracy": "test accuracy",
+    "predictive_var": "mean predictive variance",
     "readout_norm": "readout norm Q",
     "loss": "training loss",
     "mean_error": "error of the mean",
@@ -129,7 +130,7 @@ def _curve(ax: Axes, points: pd.DataFrame, quantity: str, style: dict[str, Any])
 
 def _groups(table: pd.DataFrame, axes: Sequence[str]) -> list[tuple[str, pd.DataFrame]]:
     def part(axis: str, label: Any) -> str:
-        name = axis.rpartition(".")[2]
+        name = axis if axis.startswith("teacher.") else axis.rpartition(".")[2]
         return _text(label) if isinstance(label, str) else f"{name} {_text(label)}"
 
     if not axes:

@@ -6,6 +6,7 @@ import numpy as np
 
 from bayesnet_fl.evaluation.against_network import Estimates, distances, estimates, judged
 from bayesnet_fl.fit import Fit
+from bayesnet_fl.networks import Network
 from bayesnet_fl.theory.tuning import tunable_variances
 from bayesnet_fl.workflows.scores import TOLERANCE, plain_scores
 from bayesnet_fl.workflows.sweep.cells import Cell
@@ -29,11 +30,14 @@ def measure(fit: Fit, cell: Cell, reference: Measured | None) -> Measured:
     densities = prediction.log_density(data.y_test)
     own = estimates(fit, data.X_test)
     own["discrepancy"] = training.mean, float(np.linalg.norm(training.mean_se))
-    row = {name: getattr(fit.net, name) for name in tunable_variances(fit.net, data.X)}
+    row = _variances(fit.net, data.X)
     row |= plain_scores(fit, data.X_test, data.y_test) | {
         "rmse": float(np.sqrt(np.mean((prediction.mean - data.y_test) ** 2))),
         "elpd": float(densities.sum()),
         "elpd_se": float(np.sqrt(len(densities)) * densities.std()),
+        "predictive_var": float(prediction.var.mean()),
+        # A bound, since the test rows' errors come from the same draws.
+        "predictive_var_se": float(prediction.var_se.mean()),
         "readout_norm": float(fit.readout_norm),
         "readout_norm_se": fit.readout_norm_se,
         "loss": training.loss,
@@ -55,3 +59,11 @@ def measure(fit: Fit, cell: Cell, reference: Measured | None) -> Measured:
     if "order_parameters" in cell.details and (found := products(fit)) is not None:
         details["order_parameters"] = [values.tolist() for values in found]
     return Measured(fit, own, row, details)
+
+
+def _variances(net: Network, X: np.ndarray) -> dict[str, Any]:
+    """A variance's column holds one number, so those that are given by layer are written out."""
+    used = {name: getattr(net, name) for name in tunable_variances(net, X)}
+    lists = {name: list(own) for name, own in used.items() if isinstance(own, tuple)}
+    row = {name: own for name, own in used.items() if name not in lists}
+    return row | {"by_layer": "; ".join(f"{name} = {own}" for name, own in lists.items())}

@@ -26,7 +26,7 @@ def products(fit: Fit) -> tuple[np.ndarray, np.ndarray] | None:
     if isinstance(fit, ScalingFit):
         factors = fit.order_parameters[::-1]
     elif fit.KIND == "nngp":
-        factors = np.array([fit.net.readout_gain] + [fit.net.g_hidden] * (len(fit.net.widths) - 1))
+        factors = fit.net.outgoing_gains[::-1]
     else:
         return None
     return np.cumprod(factors), np.zeros(len(factors))
@@ -48,5 +48,5 @@ def _norms(net: Network, weights: Weights, X: Array, y: Array, seed: int) -> Arr
     vectors = [jnp.sqrt(net.readout_gain / neurons) * normals[:neurons]]
     for layer in range(len(net.widths), 1, -1):
         matrix = weights[f"w_{layer}"]
-        vectors.append(jnp.sqrt(net.g_hidden / len(matrix)) * matrix @ vectors[-1])
+        vectors.append(jnp.sqrt(net.hidden_gain(layer) / len(matrix)) * matrix @ vectors[-1])
     return jnp.array([jnp.sum(vector**2) for vector in vectors])

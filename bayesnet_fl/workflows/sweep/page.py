@@ -80,6 +80,15 @@ def data_notes(places: Sequence[Place]) -> list[str]:
     return list(dict.fromkeys(as_keys(n) for _, cell in places for n in cell.rows.data.notes))
 
 
+def older_cells(records: Mapping[str, dict[str, Any]]) -> list[str]:
+    count = sum(record["format_version"] == 1 for record in records.values())
+    note = (
+        f"`predictive_var` is empty in {count:,} of the cells, which an earlier release computed "
+        "without it. To fill it in, use a new folder."
+    )
+    return [note] * bool(count)
+
+
 def render(
     experiment: Experiment,
     title: str,
@@ -97,7 +106,7 @@ def render(
         if len(key) > 1 and key[0] != "report"
     ]
     varied = [f"{axis}: {', '.join(map(str, labels))}" for axis, labels in experiment.axes.items()]
-    notes = data_notes(places)
+    notes = data_notes(places) + older_cells(records)
     if any(record["versions"] != html.versions() for record in records.values()):
         notes.append("Some cells were made with other versions than those below; see their files.")
     page = html.page(

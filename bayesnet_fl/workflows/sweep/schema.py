@@ -3,10 +3,13 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from bayesnet_fl.data import Data
 from bayesnet_fl.names import listed, suggestion
 from bayesnet_fl.workflows.rules import COUNT, FLAG, NUMBER, TEXT, Rule, list_of, one_of, whole
+from bayesnet_fl.workflows.teachers import Teacher
 
 COLUMN = TEXT | COUNT
+OBJECT = Rule("in Python a `Data` or a `Teacher`", lambda value: isinstance(value, Data | Teacher))
 
 # The columns of the results that can be drawn, each with that of its Monte Carlo error or floor.
 QUANTITIES = {
@@ -14,6 +17,7 @@ QUANTITIES = {
     "elpd": None,
     "coverage": None,
     "accuracy": None,
+    "predictive_var": "predictive_var_se",
     "readout_norm": "readout_norm_se",
     "loss": "loss_se",
     **{f"{name}_error": f"{name}_floor" for name in ("mean", "var", "kernel", "discrepancy")},
@@ -29,9 +33,9 @@ TOP = {
     "reference": TEXT,
     "save_fits": FLAG,
 }
-SECTIONS = ("data", "network", "fits", "grid", "cases", "report")
+SECTIONS = ("data", "teacher", "network", "fits", "grid", "cases", "report")
 DATA = {
-    "source": TEXT,
+    "source": TEXT | OBJECT,
     "target": COLUMN,
     "drop": list_of(COLUMN),
     "categorical": list_of(COLUMN),
@@ -41,6 +45,7 @@ DATA = {
     "input_shape": list_of(COUNT),
     "train": whole(2),
     "test": COUNT,
+    "fixed_test": FLAG,
     "dim": COUNT,
     "p": NUMBER,
     "standardize": FLAG,
@@ -49,13 +54,23 @@ NETWORK = {
     "architecture": TEXT,
     "width": COUNT | list_of(COUNT),
     "depth": COUNT,
-    **dict.fromkeys(("g_in", "g_hidden", "g_out", "g_bias", "branch_scale"), NUMBER),
+    **dict.fromkeys(("g_in", "g_out", "branch_scale"), NUMBER),
+    **dict.fromkeys(("g_hidden", "g_bias"), NUMBER | list_of(NUMBER)),
     "noise": NUMBER | one_of("infer"),
     "filter_size": COUNT,
     **dict.fromkeys(
         ("activation", "parameterization", "weight_prior", "padding", "readout", "bias"), TEXT
     ),
 }
+_EVERY_TEACHER = {"noise": NUMBER, "seed": whole(0)}
+TEACHERS = {
+    "network": NETWORK | _EVERY_TEACHER,
+    "single_index": {"link": TEXT | list_of(NUMBER)} | _EVERY_TEACHER,
+    "sparse_parity": {"order": COUNT} | _EVERY_TEACHER,
+}
+TEACHER = {key: rule for own in TEACHERS.values() for key, rule in own.items()}
+# With `fits`, the sections whose settings a grid may vary.
+SETTINGS = {"data": DATA, "teacher": TEACHER, "network": NETWORK}
 REPORT = {
     "x": TEXT,
     "curves": list_of(one_of(*QUANTITIES)),
@@ -75,6 +90,7 @@ def check(prefix: str, path: tuple[str, ...], value: Any, rules: Mapping[str, Ru
     if not path:
         raise ValueError(f"`{prefix[:-1]}` must be a table of settings, not {value!r}.")
     homes = {"at the top, before any table": TOP, "under [data]": DATA, "under [network]": NETWORK}
+    homes["under [teacher]"] = dict.fromkeys(("link", "order"), TEXT)
     home = next((f" It belongs {where}." for where, own in homes.items() if path[0] in own), "")
     check_known(prefix, path[0], rules, home)
     if len(path) > 1 or not rules[path[0]].allows(value):

@@ -159,9 +159,9 @@ def _check_setting(prefix: str, key: Key, value: Any, fitters: dict[str, str]) -
         section = "data" if key[0] in schema.DATA else "network"
         raise ValueError(f"unknown key `{prefix}{key[0]}`. Did you mean `{section}.{key[0]}`?")
     seeds = " Seeds are listed at the top, as `seeds = [0, 1]`." * key[0].startswith("seed")
-    schema.check_known(prefix, key[0], ("data", "network", "fits"), seeds)
+    schema.check_known(prefix, key[0], (*schema.SETTINGS, "fits"), seeds)
     if key[0] != "fits" or len(key) == 1:
-        rules = schema.DATA if key[0] == "data" else schema.NETWORK
+        rules = schema.SETTINGS.get(key[0], {})
         schema.check(f"{prefix}{key[0]}.", key[1:], value, rules)
         return
     schema.check_known(f"{prefix}fits.", key[1], fitters)
@@ -203,6 +203,11 @@ def _axes(flat: Settings, fitters: dict[str, str]) -> dict[str, dict[Any, Settin
         else:
             for value in values:
                 _check_setting("grid.", key, value, fitters)
+            if any(map(schema.OBJECT.allows, values)):
+                raise ValueError(
+                    f"`grid.{name}` holds objects, which have no labels. Name each as a case, as "
+                    'in "cases": {"task": {"first": {"data.source": data}, …}}.'
+                )
             axes[name] = {
                 label: {key: value} for label, value in zip(_labels(values), values, strict=True)
             }

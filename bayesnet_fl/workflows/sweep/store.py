@@ -10,7 +10,7 @@ from bayesnet_fl.netcdf import check_version
 from bayesnet_fl.workflows.sweep.cells import Cell
 from bayesnet_fl.workflows.sweep.compute import Outcome
 
-FORMAT, FORMAT_VERSION = "bayesnet-fl cell", 1
+FORMAT, FORMAT_VERSION = "bayesnet-fl cell", 2
 
 
 @dataclass(frozen=True)

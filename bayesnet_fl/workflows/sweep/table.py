@@ -11,16 +11,17 @@ from bayesnet_fl.networks.base import VARIANCES
 from bayesnet_fl.workflows.sweep.cells import Place
 from bayesnet_fl.workflows.sweep.schema import DISTANCES, QUANTITIES
 
-FORMAT, FORMAT_VERSION = "bayesnet-fl results", 1
+FORMAT, FORMAT_VERSION = "bayesnet-fl results", 2
 NUMBERS = (
     *("train_rows", "test_rows", "points_per_neuron"),
     *VARIANCES,
     *("rmse", "elpd", "elpd_se", "coverage", "accuracy", "confidence"),
+    *("predictive_var", "predictive_var_se"),
     *("readout_norm", "readout_norm_se", "loss", "loss_se"),
     *(column for name in DISTANCES for column in (name, str(QUANTITIES[name]))),
     *("r_hat", "ess", "divergences"),
 )
-TEXTS = ("verdict", "messages", "error", "cell")
+TEXTS = ("by_layer", "verdict", "messages", "error", "cell")
 COLUMNS = ("seed", "fit", "converged", *NUMBERS, *TEXTS)
 
 
