@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -80,25 +81,31 @@ class ConvNet(Network):
         return [activity.reshape(len(X), -1) for activity in layers[1:]]
 
     def hidden_kernels(self, X1: Array, X2: Array) -> list[Array]:
+        return self._recursion(X1, X2, tangent=False)
+
+    def _recursion(self, X1: Array, X2: Array, tangent: bool) -> list[Array]:
         """The positions come first, and the pairs of points last."""
         first, second = (jnp.moveaxis(X, 0, -2) for X in (X1, X2))
-        space, moments = X1.ndim - 2, Moments.of(first, second)
+        space, moments = X1.ndim - 2, Moments.of(first, second, tangent)
         # Only pooling needs the covariance of different positions.
         if self.readout == "mean_pool":
-            across = jnp.moveaxis(jnp.tensordot(first, second, (-1, -1)), space, -2) / X1.shape[-1]
+            c = jnp.moveaxis(jnp.tensordot(first, second, (-1, -1)), space, -2) / X1.shape[-1]
+            pairs = c, c if tangent else None
         kernels = []
         for layer in range(1, len(self.widths) + 1):
             gain, bias = self.hidden_gain(layer), self.bias_variance(layer)
-            h = Moments(*map(self._window_mean, moments)).dense(gain, bias)
-            moments = h.activated(self.phi)
-            kernels.append(moments.c.mean(axis=range(space)))
+            h = jax.tree.map(self._window_mean, moments).dense(gain, bias)
+            moments = h.activated(self)
+            kernels.append(moments.kernel.mean(axis=range(space)))
             if self.readout == "mean_pool":
-                across = self._diagonal_mean(across, space)
+                means = jax.tree.map(partial(self._diagonal_mean, space=space), pairs)
                 q1 = jnp.expand_dims(h.q1, range(space, 2 * space))
                 q2 = jnp.expand_dims(h.q2, range(space))
-                across = self.phi.average(q1, q2, gain * across + bias)
+                across = Moments(q1, q2, *means).dense(gain, bias)._replace(q1=q1, q2=q2)
+                across = across.pairs_activated(self)
+                pairs = across.c, across.tangent
         if self.readout == "mean_pool":
-            kernels[-1] = across.mean(axis=range(2 * space))
+            kernels[-1] = across.kernel.mean(axis=range(2 * space))
         return kernels
 
     def input_patches(self, X: Array) -> Array:

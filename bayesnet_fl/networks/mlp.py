@@ -23,11 +23,13 @@ class MLP(Network):
         return layers[1:]
 
     def hidden_kernels(self, X1: Array, X2: Array) -> list[Array]:
+        return self._recursion(X1, X2, tangent=False)
+
+    def _recursion(self, X1: Array, X2: Array, tangent: bool) -> list[Array]:
         return through_layers(
-            Moments.of(X1, X2).dense(self.g_in, self.bias_variance(1)),
-            self.phi,
+            Moments.of(X1, X2, tangent).dense(self.g_in, self.bias_variance(1)),
+            self,
             lambda _, activity, gain, bias: activity.dense(gain, bias),
-            self._later_variances(),
         )
 
 

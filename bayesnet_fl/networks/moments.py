@@ -1,59 +1,81 @@
 """The second moments that an infinitely wide network hands from layer to layer."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
-from bayesnet_fl.activations.base import Activation
+from bayesnet_fl.activations.slopes import slope_average
+
+if TYPE_CHECKING:
+    from bayesnet_fl.networks.base import Network
+
+# The mean squared slope of `to_uniform`, by which a uniform weight outruns its unit normal.
+UNIFORM_RATE = 2 * 3**0.5 / jnp.pi
 
 
 class Moments(NamedTuple):
-    """⟨u²⟩, ⟨v²⟩ and ⟨uv⟩, for u from one set of inputs and v from another. They broadcast."""
+    """⟨u²⟩, ⟨v²⟩ and ⟨uv⟩, for u from one set of inputs and v from another. They broadcast.
+
+    If it is wanted, the tangent kernel ⟨∇u·∇v⟩ rides along (Jacot et al., 2018). For inputs and
+    activities it already counts the weights that will read them, so a layer treats all four alike.
+    """
 
     q1: Array
     q2: Array
     c: Array
+    tangent: Array | None = None
 
     @classmethod
-    def of(cls, X1: Array, X2: Array) -> "Moments":
+    def of(cls, X1: Array, X2: Array, tangent: bool = False) -> "Moments":
         """Means over the features of inputs (…, points, features): (…, points of X1, of X2)."""
-        return cls(
-            jnp.mean(X1**2, axis=-1)[..., :, None],
-            jnp.mean(X2**2, axis=-1)[..., None, :],
-            X1 @ jnp.swapaxes(X2, -1, -2) / X1.shape[-1],
-        )
+        c = X1 @ jnp.swapaxes(X2, -1, -2) / X1.shape[-1]
+        q1, q2 = jnp.mean(X1**2, axis=-1)[..., :, None], jnp.mean(X2**2, axis=-1)[..., None, :]
+        return cls(q1, q2, c, c if tangent else None)
 
-    def dense(self, gain: Any, g_bias: Any) -> "Moments":
+    @property
+    def kernel(self) -> Array:
+        """The tangent kernel if it rides along, and else the covariance."""
+        return self.c if self.tangent is None else self.tangent
+
+    def dense(self, gain: ArrayLike, g_bias: ArrayLike) -> "Moments":
         """After a layer of random weights and biases."""
-        return Moments(*((gain * moment + g_bias).astype(moment.dtype) for moment in self))
+        return jax.tree.map(lambda moment: (gain * moment + g_bias).astype(moment.dtype), self)
 
-    def activated(self, phi: Activation) -> "Moments":
-        q1, q2, c = self
-        return Moments(phi.average(q1, q1, q1), phi.average(q2, q2, q2), phi.average(q1, q2, c))
+    def activated(self, net: "Network") -> "Moments":
+        q1, q2 = (net.phi.average(q, q, q) for q in (self.q1, self.q2))
+        return self.pairs_activated(net)._replace(q1=q1, q2=q2)
+
+    def pairs_activated(self, net: "Network") -> "Moments":
+        """`activated` where the variances are not needed. They stay as they were."""
+        q1, q2, c, tangent = self
+        average = net.phi.average(q1, q2, c)
+        if tangent is not None:
+            own = average if net.is_gaussian else UNIFORM_RATE * average
+            tangent = own + slope_average(net.phi, q1, q2, c) * tangent
+        return Moments(q1, q2, average, tangent)
 
     def plus(self, other: "Moments") -> "Moments":
         """Of the sum of two uncorrelated signals."""
-        return Moments(*map(jnp.add, self, other))
+        return jax.tree.map(jnp.add, self, other)
 
 
 def through_layers(
-    first: Moments,
-    phi: Activation,
-    following: Callable[[Moments, Moments, Array, Array], Moments],
-    variances: tuple[Array, Array],
+    first: Moments, net: "Network", following: Callable[[Moments, Moments, Array, Array], Moments]
 ) -> list[Array]:
-    """Each layer's ⟨φφᵀ⟩. `variances` holds the later layers' gains, and their biases' variances.
+    """The `kernel` of each layer's φ(h).
 
-    `following` takes the moments of h and of φ(h), and two such numbers, to those of the next h.
-    The layers are a loop, so that depth costs no compilation.
+    `following` takes the moments of h and of φ(h), and the next layer's gain and bias variance, to
+    the moments of the next h. The layers are a loop, so that depth costs no compilation.
     """
 
     def layer(h: Moments, own: tuple[Array, Array]) -> tuple[Moments, Array]:
-        activity = h.activated(phi)
-        return following(h, activity, *own), activity.c
+        activity = h.activated(net)
+        return following(h, activity, *own), activity.kernel
 
+    variances = net._later_variances()
     last, earlier = jax.lax.scan(layer, first, variances) if len(variances[0]) else (first, ())
-    return [*earlier, phi.average(*last)]
+    return [*earlier, last.pairs_activated(net).kernel]

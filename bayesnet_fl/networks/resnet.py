@@ -41,10 +41,12 @@ class ResNet(Network):
         return layers
 
     def hidden_kernels(self, X1: Array, X2: Array) -> list[Array]:
+        return self._recursion(X1, X2, tangent=False)
+
+    def _recursion(self, X1: Array, X2: Array, tangent: bool) -> list[Array]:
         share = self.branch_scale**2
         return through_layers(
-            Moments.of(X1, X2).dense(self.g_in, self.bias_variance(1)),
-            self.phi,
+            Moments.of(X1, X2, tangent).dense(self.g_in, self.bias_variance(1)),
+            self,
             lambda h, activity, gain, bias: h.plus(activity.dense(share * gain, share * bias)),
-            self._later_variances(),
         )

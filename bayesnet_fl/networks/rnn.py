@@ -87,19 +87,26 @@ class RNN(Network):
         return jnp.concatenate([first[None], later])
 
     def hidden_kernels(self, X1: Array, X2: Array) -> list[Array]:
-        """Equal times need no others, so this keeps one step at a time."""
+        return self._recursion(X1, X2, tangent=False)
+
+    def _recursion(self, X1: Array, X2: Array, tangent: bool) -> list[Array]:
+        """Equal times need no others, so this keeps one step at a time.
+
+        So it is for the tangent kernel, though the steps share their weights: with one readout,
+        errors that come back to different times are uncorrelated (Alemohammad et al., 2021).
+        """
         bias = self.bias_variance(1)
 
         def following(_: Moments, activity: Moments, gain: Array, bias: Array) -> Moments:
             return activity.dense(gain, bias)
 
-        def read(h: Moments, inputs: tuple[Array, ...]) -> tuple[Moments, None]:
-            drive = Moments.of(*inputs).dense(self.g_in, 0.0)
-            return following(h, h.activated(self.phi), self.g_hidden, bias).plus(drive), None
+        def read(h: Moments, inputs: tuple[Array, Array]) -> tuple[Moments, None]:
+            drive = Moments.of(*inputs, tangent).dense(self.g_in, 0.0)
+            return following(h, h.activated(self), self.g_hidden, bias).plus(drive), None
 
-        h = Moments.of(X1[:, 0], X2[:, 0]).dense(self.g_in, bias)
-        h = jax.lax.scan(read, h, tuple(jnp.swapaxes(X, 0, 1)[1:] for X in (X1, X2)))[0]
-        return through_layers(h, self.phi, following, self._later_variances())
+        h = Moments.of(X1[:, 0], X2[:, 0], tangent).dense(self.g_in, bias)
+        h = jax.lax.scan(read, h, (X1.swapaxes(0, 1)[1:], X2.swapaxes(0, 1)[1:]))[0]
+        return through_layers(h, self, following)
 
     def covariance_across_times(self, X: Array) -> Array:
         """C[t, s] = ⟨h_t h_sᵀ⟩ at infinite width: (steps, steps, points, points).

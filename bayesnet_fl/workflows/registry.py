@@ -25,6 +25,7 @@ from bayesnet_fl.theory.cavity import api as cavity
 from bayesnet_fl.theory.cavity.fits import CavityFit
 from bayesnet_fl.theory.exact import ExactFit, exact
 from bayesnet_fl.theory.nngp import NNGPFit, nngp
+from bayesnet_fl.theory.ntk import NTKFit, ntk
 from bayesnet_fl.theory.scaling.api import kernel_scaling
 from bayesnet_fl.theory.scaling.fits import MatrixScalingFit, ScalingFit
 from bayesnet_fl.theory.scaling.local import LocalScalingFit
@@ -132,6 +133,7 @@ FITTERS = {
         compared=False,
     ),
     "exact": Fitter(exact, "the exact posterior", (ExactFit,), compared=False),
+    "ntk": Fitter(ntk, "the NTK", (NTKFit,), compared=False, refusal=_never),
 }
 
 

@@ -1,0 +1,120 @@
+"""Gradient flow to the end, at infinite width (Jacot et al., 2018; Lee et al., 2019)."""
+
+import time
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bayesnet_fl.activations.slopes import truncated
+from bayesnet_fl.fit import ConvergenceWarning, Fit
+from bayesnet_fl.fit.held_out import HeldOut
+from bayesnet_fl.fit.problem import Problem
+from bayesnet_fl.gaussian.flow import GradientFlow
+from bayesnet_fl.gaussian.mixture import Mixture
+from bayesnet_fl.networks import Network
+from bayesnet_fl.networks.infinite import LARGEST_SILENT_QUADRATURE_ERROR, finite
+from bayesnet_fl.networks.tangent import has_closed_form, tangent_kernel
+from bayesnet_fl.runtime import double_precision
+from bayesnet_fl.theory.kernel_fit import KernelFit, finished, solved
+from bayesnet_fl.theory.nngp import kernel_warnings
+
+# The longest inputs, on which a series errs most.
+PROBED_ROWS = 8
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class NTKFit(KernelFit):
+    """The features keep their prior kernel. The spread is that between starting weights."""
+
+    KIND = "ntk"
+
+    def output_kernel(self) -> np.ndarray:
+        """The tangent kernel on the training inputs."""
+        self.problem.check_kernels_fit()
+        return _tangent(self.net, self.problem.X)
+
+    @cached_property
+    def _flow(self) -> GradientFlow:
+        X = self.problem.X
+        return GradientFlow(self.output_kernel(), self._kernel(X, X), self.problem.label_matrix)
+
+    def _crosses(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        self._check_cross_kernels_fit(X, copies=7)
+        return _tangent(self.net, X, self.problem.X), self._kernel(X, self.problem.X)
+
+    def _mixture(self, X: np.ndarray) -> Mixture:
+        return Mixture.gaussian(*self._flow.predict(*self._crosses(X), self._diagonal(X)))
+
+    def _draw(self, X: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
+        return self._flow.draw(*self._crosses(X), self._kernel(X, X), n, rng)
+
+    def _training_covariance(self) -> np.ndarray:
+        return self._flow.training_covariance()
+
+    def _leave_one_out(self) -> HeldOut:
+        """Exact, but `_has_loo` stays false: no likelihood reweights these draws into it."""
+        (means, variances), y = self._flow.held_out(), self.problem.label_matrix
+        labels = self.net.label_model.predictive(Mixture.gaussian(means, variances))
+        return HeldOut(labels.log_density(y), y - means)
+
+
+def ntk(net: Network, X: ArrayLike, y: ArrayLike) -> Fit:
+    """Where `train` ends at temperature 0, over starting weights, at infinite width.
+
+    With Θ = `net.ntk`, K = `net.kernel` and A = Θ*Θ⁻¹, the mean is Ay and the variance
+    K** − 2AK*ᵀ + AKAᵀ. A singular Θ takes its pseudo-inverse, as the flow does. Training knows no
+    `noise`, which only widens the predicted labels. There is no evidence.
+    """
+    started = time.perf_counter()
+    problem = Problem.checked(net, X, y)
+    problem.check_kernels_fit(copies=10)
+    messages = [*kernel_warnings(problem), *_slope_warnings(problem)]
+    flow = NTKFit(problem=problem, diagnostics=solved())._flow
+    if not flow.is_resolved:
+        messages.append(
+            "The tangent kernel's eigenvalues reach down to its rounding error, which therefore "
+            "decides where the flow ends. Use fewer rows that lie close together, a rougher "
+            'activation such as "relu", or `bfl.train` for a finite time.'
+        )
+        warnings.warn(messages[-1], ConvergenceWarning, stacklevel=2)
+    elif flow.rank < len(problem.X):
+        messages.append(
+            f"The tangent kernel has rank {flow.rank:,} on {len(problem.X):,} rows, so the flow "
+            "ends at a least-squares fit."
+        )
+    if net.parameterization == "mean_field":
+        messages.append(
+            "A mean-field network's tangent kernel moves at any width. This holds it at its start."
+        )
+    fit = NTKFit(
+        problem=problem, diagnostics=solved(*messages, converged=flow.is_resolved), fitter=ntk
+    )
+    vars(fit)["_flow"] = flow
+    return finished(fit, started)
+
+
+@double_precision()
+def _tangent(net: Network, X1: np.ndarray, X2: np.ndarray | None = None) -> np.ndarray:
+    return finite(tangent_kernel(net, jnp.array(X1), None if X2 is None else jnp.array(X2)))
+
+
+def _slope_warnings(problem: Problem) -> tuple[str, ...]:
+    """A slope is rougher than its activation, so its series can fail where the kernel's holds."""
+    net, X = problem.net, problem.X
+    if not has_closed_form(net) or (shorter := truncated(net.phi)) is None:
+        return ()
+    rows = X[np.argsort(np.sum(X.reshape(len(X), -1) ** 2, axis=1))[-PROBED_ROWS:]]
+    whole, part = (np.diag(_tangent(own, rows)) for own in (net, net.replace(activation=shorter)))
+    error = np.max(np.abs(whole - part) / np.where(whole > 0, whole, 1))
+    if error <= LARGEST_SILENT_QUADRATURE_ERROR:
+        return ()
+    message = (
+        "The activation's slope is too sharp for quadrature: the tangent kernel of nearly parallel "
+        f"inputs may be off by {error:.1e} of the diagonal. Use a named or a smooth activation."
+    )
+    warnings.warn(message, RuntimeWarning, stacklevel=3)
+    return (message,)
