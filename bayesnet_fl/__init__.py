@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from bayesnet_fl.bridge.numpyro_kernel import SplitHMC
     from bayesnet_fl.evaluation import agreement, compare
     from bayesnet_fl.fit import ConvergenceWarning, Diagnostics, Estimate, Fit, Prediction
-    from bayesnet_fl.networks import MLP, RNN, ConvNet, Network, ResNet
+    from bayesnet_fl.networks import MLP, RNN, ConvNet, CustomNetwork, Network, ResNet
     from bayesnet_fl.posterior.api import sample
     from bayesnet_fl.posterior.training import train
     from bayesnet_fl.theory.adaptation.api import kernel_adaptation
@@ -43,6 +43,7 @@ __all__ = [
     "RNN",
     "ConvNet",
     "ConvergenceWarning",
+    "CustomNetwork",
     "Diagnostics",
     "Estimate",
     "Fit",
@@ -87,7 +88,7 @@ _NAMESPACES = (
 _EXPORTS = {
     "evaluation": ("agreement", "compare"),
     "fit": ("ConvergenceWarning", "Diagnostics", "Estimate", "Fit", "Prediction"),
-    "networks": ("MLP", "RNN", "ConvNet", "Network", "ResNet"),
+    "networks": ("MLP", "RNN", "ConvNet", "CustomNetwork", "Network", "ResNet"),
     "bridge.api": ("sample_model",),
     "bridge.numpyro_kernel": ("SplitHMC",),
     "posterior.api": ("sample",),

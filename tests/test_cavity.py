@@ -28,7 +28,7 @@ def fit():
 def test_the_particles_match_quadrature_over_one_neuron(fit):
     assert max(z_against(fit.predict(X_TEST), QUADRATURE.moments)) < 4
     assert max(z_against(fit.predict(X_TEST), one_neuron.solve(NET).moments)) > 4
-    kernel, floor = fit._hidden_kernel(0)
+    kernel, floor = fit._hidden_kernel(0, fit.problem.X, None)
     assert np.linalg.norm(kernel - QUADRATURE.hidden) < 3 * floor
     assert np.linalg.norm(kernel - bfl.nngp(NET, X, Y).hidden_kernel()) > 6 * floor
     # Finitely many particles bias Q by about 1/M for each point.

@@ -179,7 +179,7 @@ def test_version_2_checkpoints_resume(tmp_path, stage):
     assert fit.options["dtype"] == "float64"
     assert abs(fit.readout_norm - exact.readout_norm) < 4 * fit.readout_norm_se
     # The kept weights are stored along the turned axes, which only their kernel shows.
-    kernel, floor = fit._hidden_kernel(0)
+    kernel, floor = fit._hidden_kernel(0, fit.problem.X, None)
     assert np.linalg.norm(kernel - exact.hidden_kernel()) < 3 * floor
 
 

@@ -122,7 +122,7 @@ def test_hidden_kernels_and_readout_norm_match_the_exact_ones(method):
         "nngp": bfl.nngp(net, case.X, 3 * case.y),
     }
     for layer in range(3):
-        kernel, floor = fits["network"]._hidden_kernel(layer)
+        kernel, floor = fits["network"]._hidden_kernel(layer, fits["network"].problem.X, None)
         assert np.linalg.norm(kernel - fits["exact"].hidden_kernel(layer)) < 3 * floor
         assert np.linalg.norm(kernel - fits["nngp"].hidden_kernel(layer)) > 6 * floor
     norms = fits["network"].records["readout_norm"]

@@ -33,6 +33,7 @@ class TheoryLikelihood(JointLabels):
                 "`numpyro.sample`, and give the network that value."
             )
         self.X = input_array(net, "X", X)
+        net = net.for_inputs(self.X)
         self.net = jax.tree.map(lambda variance: jnp.asarray(variance, self.X.dtype), net)
         self.noise = self.net.noise
         outputs = None if outputs is None else as_count("outputs", outputs)

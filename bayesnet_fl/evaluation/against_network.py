@@ -91,7 +91,7 @@ def estimates(fit: Fit, X: ArrayLike) -> Estimates:
     return {
         "mean": (prediction.mean - offset, float(np.linalg.norm(prediction.mean_se))),
         "var": (prediction.var, float(np.linalg.norm(prediction.var_se))),
-        "kernel": fit._hidden_kernel(len(fit.net.widths) - 1),
+        "kernel": fit._hidden_kernel(len(fit.net.widths) - 1, fit.problem.X, None),
     }
 
 

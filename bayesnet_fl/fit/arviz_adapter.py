@@ -13,7 +13,19 @@ from scipy.special import logsumexp
 from bayesnet_fl.mcmc.diagnostics import Diagnostics
 
 # Arrays by ArviZ group and variable, each with the names of its axes.
-Groups = dict[str, dict[str, tuple[tuple[str, ...], np.ndarray]]]
+Group = dict[str, tuple[tuple[str, ...], np.ndarray]]
+Groups = dict[str, Group]
+
+INTEGRATED_NOTE = (
+    "Each term is ln p(y_i | the other labels, the sampled sites), with the readout integrated "
+    "out. So elpd is that of the whole model, but p_loo counts only the sampled sites, and WAIC "
+    "does not apply. The p_loo of a fit's own `loo()` counts the readout too."
+)
+# ArviZ cannot fit a tail to a term that is the same in every draw, and 1.x raises an error there.
+EVEN_SPREAD = 1e-6
+SPREAD_NOTE = f"Terms that are exact are spread evenly by ±{EVEN_SPREAD:g}, as ArviZ needs a tail."
+# An effective share above the draws over this would leave Pareto smoothing a tail of under 20.
+FEWEST_DRAWS_PER_SHARE = 50
 
 
 @cache
@@ -30,9 +42,15 @@ def _is_legacy() -> bool:
 
 
 def inference_data(
-    groups: Mapping[str, Mapping[str, Any]], diagnostics: Diagnostics, **details: Any
+    groups: Mapping[str, Mapping[str, Any]],
+    diagnostics: Diagnostics,
+    notes: Mapping[str, str] | None = None,
+    **details: Any,
 ) -> Any:
-    """Build ArviZ data from {group: {variable: (axes, values)}}, sharing no memory with them."""
+    """Build ArviZ data from {group: {variable: (axes, values)}}, sharing no memory with them.
+
+    `notes` become the attribute `note` of their groups.
+    """
     attributes = {
         "inference_library": "bayesnet-fl",
         "converged": int(diagnostics.converged),
@@ -41,7 +59,8 @@ def inference_data(
     }
     datasets = {}
     for name, variables in groups.items():
-        dataset = xr.Dataset(variables, attrs=attributes).copy(deep=True)
+        note = {"note": notes[name]} if notes and name in notes else {}
+        dataset = xr.Dataset(variables, attrs=attributes | note).copy(deep=True)
         coordinates = {axis: np.arange(size) for axis, size in dataset.sizes.items()}
         datasets[name] = dataset.assign_coords(coordinates)
     if _is_legacy():
@@ -80,17 +99,38 @@ def rank_by_elpd(pointwise: Mapping[Any, np.ndarray]) -> pd.DataFrame:
     return pd.DataFrame(columns, index=[names[model] for model in order])
 
 
-def smoothed_loo(terms: np.ndarray, efficiency: float) -> tuple[np.ndarray, np.ndarray]:
+def with_tails(terms: np.ndarray) -> tuple[np.ndarray, str]:
+    """Log densities (chains, draws, points) that ArviZ can smooth, and the note on them."""
+    if (varies := _varies(terms)).all():
+        return terms, INTEGRATED_NOTE
+    spread = EVEN_SPREAD * np.linspace(-1, 1, terms[..., 0].size).reshape(*terms.shape[:2], 1)
+    return terms + spread * ~varies, f"{INTEGRATED_NOTE} {SPREAD_NOTE}"
+
+
+def _varies(terms: np.ndarray) -> np.ndarray:
+    return np.ptp(terms, axis=(0, 1)) > 1e-9
+
+
+def _efficiency(posterior: Group, chains: int, draws: int) -> float:
+    """The effective share of the draws, as `arviz.loo` takes it, so that both routes agree."""
+    if chains == 1:
+        return 1.0
+    ess = _arviz().ess(xr.Dataset(posterior), method="mean")
+    mean = np.hstack([np.ravel(ess[name]) for name in posterior]).mean()
+    return float(np.fmin(mean / (chains * draws), chains * draws / FEWEST_DRAWS_PER_SHARE))
+
+
+def smoothed_loo(terms: np.ndarray, posterior: Group) -> tuple[np.ndarray, np.ndarray]:
     """Each point's elpd and Pareto k, from log densities (chains, draws, points)."""
     elpd, pareto_k = terms.mean(axis=(0, 1)), np.zeros(terms.shape[2])
     # A term that is the same in every draw needs no weights, and ArviZ cannot fit their tail.
-    varies = np.ptp(terms, axis=(0, 1)) > 1e-9
-    if varies.any():
+    if (varies := _varies(terms)).any():
         group = {"y": (("chain", "draw", "point"), terms[..., varies])}
         data = inference_data({"log_likelihood": group}, Diagnostics(seconds={}))
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # The caller reports high k, with the remedy.
+                efficiency = _efficiency(posterior, *terms.shape[:2])
                 result = _arviz().loo(data, pointwise=True, reff=efficiency)
         except ValueError as error:
             # A stuck chain's tail is one value. 1.x raises there, where 0.23 gives k = ∞.

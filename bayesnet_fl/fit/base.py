@@ -10,12 +10,11 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayesnet_fl.checks import as_count, as_labels, as_positive, as_seed, as_time_limit
+from bayesnet_fl.checks import as_count, as_flag, as_labels, as_positive, as_seed, as_time_limit
 from bayesnet_fl.data.scaling import Scaling
-from bayesnet_fl.fit import archive, arviz_adapter, display
-from bayesnet_fl.fit.arviz_adapter import Groups
+from bayesnet_fl.fit import archive, arviz_adapter, display, export, weights
 from bayesnet_fl.fit.estimates import Effort, Estimate, KernelEstimate
-from bayesnet_fl.fit.held_out import HeldOut
+from bayesnet_fl.fit.held_out import EXPORTED_DRAWS, HeldOut, LeftOut
 from bayesnet_fl.fit.prediction import Prediction
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.fit.summaries import (
@@ -26,9 +25,12 @@ from bayesnet_fl.fit.summaries import (
 )
 from bayesnet_fl.fit.table_view import TableView
 from bayesnet_fl.gaussian.mixture import Mixture
+from bayesnet_fl.gaussian.process import covariance_root
 from bayesnet_fl.mcmc.diagnostics import ConvergenceWarning, Diagnostics
 from bayesnet_fl.memory import check_memory
 from bayesnet_fl.networks import Network
+from bayesnet_fl.networks.finite import Weights
+from bayesnet_fl.runtime import double_precision
 
 BLOCK_LABELS = 2500
 
@@ -64,8 +66,8 @@ class Fit(ABC):
         """Joint draws, (n, rows, outputs)."""
 
     @abstractmethod
-    def _hidden_kernel(self, layer: int) -> KernelEstimate:
-        """`layer` counts from 0."""
+    def _hidden_kernel(self, layer: int, X1: np.ndarray, X2: np.ndarray | None) -> KernelEstimate:
+        """`layer` counts from 0. Without X2, the kernel is among the rows of X1."""
 
     @abstractmethod
     def _training_covariance(self) -> np.ndarray:
@@ -129,13 +131,43 @@ class Fit(ABC):
         )
         return self._as_labels(self._draw(inputs, n, np.random.default_rng(as_seed(seed))))
 
-    def hidden_kernel(self, layer: int = -1) -> np.ndarray:
-        """φφᵀ/N on the training inputs. `layer` indexes the hidden layers as it would a list."""
-        depth = len(self.net.widths)
-        if as_count("layer", layer, minimum=-depth) >= depth:
-            raise ValueError(f"`layer` counts from 0, so it must be below {depth}, not {layer}.")
-        self.problem.check_kernels_fit()
-        return self._hidden_kernel(layer % depth).kernel.copy()
+    def get_samples(
+        self, *, scaled: bool = False, group_by_chain: bool = False
+    ) -> dict[str, np.ndarray]:
+        """The kept draws by site of `net.model`, readout included, as NumPyro's `Predictive` takes.
+
+        A theory that is solved with particles gives those, with the particles in the place of
+        the neurons. Other theories raise `ValueError`.
+
+        Args:
+            scaled: Give the weights as the network multiplies by them, and not as unit normals.
+            group_by_chain: Lead with the axes (chains, draws), and not with one of all draws.
+        """
+        scaled, grouped = as_flag("scaled", scaled), as_flag("group_by_chain", group_by_chain)
+        net, sites = self._samples()
+        if scaled:
+            sites = weights.multiplied_out(net, sites, self.problem.X)
+        return {name: np.array(v) if grouped else np.concatenate(v) for name, v in sites.items()}
+
+    def features(self, X: ArrayLike, layer: int = -1) -> np.ndarray:
+        """A hidden layer's φ(h) in each draw of `get_samples`: (draws, points, neurons)."""
+        return weights.activities(*self._hidden_weights(), self._inputs(X), self._layer(layer))
+
+    def hidden_kernel(
+        self, layer: int = -1, *, X1: ArrayLike | None = None, X2: ArrayLike | None = None
+    ) -> np.ndarray:
+        """φφᵀ/N between `X1`, by default the training inputs, and `X2`, by default `X1`.
+
+        `layer` indexes the hidden layers as it would a list.
+        """
+        first = self.problem.X if X1 is None else self._inputs(X1, "X1")
+        second = None if X2 is None else self._inputs(X2, "X2")
+        rows, columns = len(first), len(first if second is None else second)
+        if X1 is None and X2 is None:
+            self.problem.check_kernels_fit()
+        work = f"A kernel of {rows:,} by {columns:,} inputs"
+        check_memory(48 * rows * columns, work, "Ask for fewer inputs at a time.")
+        return self._hidden_kernel(self._layer(layer), first, second).kernel.copy()
 
     def alignment(self, layer: int = -1) -> float:
         """The centred alignment of a hidden kernel with the labels, at most 1.
@@ -168,6 +200,7 @@ class Fit(ABC):
 
         Exact for `nngp` and `exact`. For `sample` it is PSIS with the readout integrated out, and
         warns with `ConvergenceWarning` where Pareto k is high. Other fits raise `ValueError`.
+        `p_loo` is the labels' log predictive density less their elpd, so it counts every weight.
         """
         held_out = self._leave_one_out().rescaled(self._label_units()[1])
         problem = held_out.problem if self.diagnostics.converged else "The fit has not converged."
@@ -210,13 +243,7 @@ class Fit(ABC):
 
     def to_arviz(self) -> Any:
         """Return what the installed ArviZ takes: a `DataTree` on 1.x, `InferenceData` on 0.x."""
-        y = self._as_labels(self.problem.label_matrix)
-        X = self.view.original_inputs(self.problem)
-        groups = self._arviz_groups()
-        positions = [f"position_{axis}" for axis in range(X.ndim - 2)]
-        groups["observed_data"] = {"y": (self._label_axes("train_point"), y)}
-        groups["constant_data"] = {"X": (("train_point", *positions, "feature"), X)}
-        return arviz_adapter.inference_data(groups, self.diagnostics)
+        return export.to_arviz(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one netCDF file, atomically. `bfl.load` reads it back."""
@@ -259,12 +286,36 @@ class Fit(ABC):
             "`bfl.cavity`, `bfl.exact` and, for one output, `bfl.kernel_scaling` do."
         )
 
-    def _arviz_groups(self) -> Groups:
-        """Without chains of its own, a fit offers independent draws at the training inputs."""
-        f = self._as_labels(self._draw(self.problem.X, 1000, np.random.default_rng(0)))
-        return {
-            "posterior": {"f_train": (self._label_axes("chain", "draw", "train_point"), f[None])}
-        }
+    def _hidden_weights(self) -> tuple[Network, Weights]:
+        """Kept draws, (chains, draws, …) by site, and the network that they are weights of."""
+        raise ValueError(
+            "This theory gives kernels, and no weights: see `hidden_kernel`. The fits of "
+            "`bfl.sample`, `bfl.cavity` and nonlinear `bfl.kernel_adaptation` have weights."
+        )
+
+    def _samples(self) -> tuple[Network, Weights]:
+        """The same, with the readout if the fit has one."""
+        net, hidden = self._hidden_weights()
+        weights.check_kept(hidden)
+        return net, hidden
+
+    def _left_out(self, rng: np.random.Generator) -> LeftOut | None:
+        return None
+
+    @double_precision()
+    def _prior_outputs(self, rng: np.random.Generator) -> np.ndarray:
+        """Draws of f at the training inputs, (draws, points, outputs). A theory's are normal."""
+        root = covariance_root(np.asarray(self.net.kernel(self.problem.X)))
+        return root @ rng.standard_normal((EXPORTED_DRAWS, *self.problem.label_matrix.shape))
+
+    def _arviz_groups(self, rng: np.random.Generator) -> arviz_adapter.Groups:
+        return export.theory_groups(self, rng)
+
+    def _layer(self, layer: int) -> int:
+        depth = len(self.net.widths)
+        if as_count("layer", layer, minimum=-depth) >= depth:
+            raise ValueError(f"`layer` counts from 0, so it must be below {depth}, not {layer}.")
+        return layer % depth
 
     def _inputs(self, X: ArrayLike, name: str = "X") -> np.ndarray:
         return self.view.inputs(name, X, self.problem)

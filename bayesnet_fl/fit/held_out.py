@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
@@ -11,6 +12,29 @@ from bayesnet_fl.gaussian.process import held_out_log_density
 
 # Pareto smoothing fits a fifth of the draws.
 FEWEST_SMOOTHED_DRAWS = 50
+# What a fit without chains of its own gives ArviZ.
+EXPORTED_DRAWS = 1000
+
+
+class LeftOut(NamedTuple):
+    """For each draw and point, given the other labels.
+
+    Attributes:
+        log_density: Of the point's label, (chains, draws, points).
+        labels: A new label in its place, (chains, draws, points, outputs).
+    """
+
+    log_density: np.ndarray
+    labels: np.ndarray
+
+    @classmethod
+    def of_processes(
+        cls, y: np.ndarray, a: np.ndarray, precision: np.ndarray, rng: np.random.Generator
+    ) -> "LeftOut":
+        """From A⁻¹y and diag A⁻¹ of a Gaussian process for each draw."""
+        variances = 1 / precision[..., None]
+        labels = y - a * variances + np.sqrt(variances) * rng.standard_normal(a.shape)
+        return cls(held_out_log_density(a, precision), labels)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,16 +58,18 @@ class HeldOut:
         return cls(held_out_log_density(a, precision), a / precision[:, None])
 
     @classmethod
-    def of_draws(cls, a: np.ndarray, precision: np.ndarray, efficiency: float) -> "HeldOut":
+    def of_draws(
+        cls, a: np.ndarray, precision: np.ndarray, posterior: arviz_adapter.Group
+    ) -> "HeldOut":
         """By Pareto-smoothed importance sampling (Vehtari, Gelman and Gabry, 2017).
 
         Args:
             a: A⁻¹y for each draw of a Gaussian process, (chains, draws, points, outputs).
             precision: diag A⁻¹, likewise.
-            efficiency: The effective share of the draws.
+            posterior: ArviZ's group, from which it takes the effective share of the draws.
         """
         terms, draws = held_out_log_density(a, precision), math.prod(a.shape[:2])
-        log_density, pareto_k = arviz_adapter.smoothed_loo(terms, efficiency)
+        log_density, pareto_k = arviz_adapter.smoothed_loo(terms, posterior)
         weights = softmax(-terms, axis=(0, 1)) / precision
         return cls(log_density, np.einsum("cdp,cdpk->pk", weights, a), True, pareto_k, draws)
 

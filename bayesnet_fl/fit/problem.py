@@ -22,6 +22,9 @@ class Problem:
     # Those of a DataFrame's columns.
     names: tuple[str, ...] = ()
 
+    def __post_init__(self) -> None:
+        vars(self)["net"] = self.net.for_inputs(self.X)
+
     @classmethod
     def checked(
         cls,

@@ -18,7 +18,11 @@ def scale_mismatches(net: Network, X: np.ndarray, y: np.ndarray) -> list[str]:
     with np.errstate(over="ignore"):
         inputs, labels = (float(np.mean(values**2)) for values in (X, y))
     found = []
-    if _is_far(inputs) and _is_far(inputs * variance("g_in")):
+    if (
+        "g_in" in net.used_variances(X.shape)
+        and _is_far(inputs)
+        and _is_far(inputs * variance("g_in"))
+    ):
         found.append(
             f"`X` has the mean square {inputs:.3g}, and `g_in` suits {1 / variance('g_in'):.3g}"
         )

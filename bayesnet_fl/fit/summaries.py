@@ -40,6 +40,12 @@ class VarianceSplit:
     readout: np.ndarray
     hidden: np.ndarray
 
+    def of_total(self, variance: np.ndarray) -> "VarianceSplit":
+        """The same proportions, of another variance of the noiseless output."""
+        whole = self.readout + self.hidden
+        hidden = variance * self.hidden / np.where(whole > 0, whole, 1)
+        return VarianceSplit(self.noise, variance - hidden, hidden)
+
 
 def covariance_of_means(mixture: Mixture) -> np.ndarray:
     """Across the components: (outputs, rows, rows)."""

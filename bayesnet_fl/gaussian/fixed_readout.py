@@ -1,4 +1,4 @@
-"""A readout whose weights were sampled, because their prior is not Gaussian."""
+"""A readout that is not integrated out: it was trained, or its prior is not Gaussian."""
 
 from typing import Any, NamedTuple
 

@@ -115,13 +115,14 @@ class ScaleSpectrum:
             cross @ self._vectors
         ).T
 
-    def average_update(self, scales: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Σ weight·s·K B(s) K, where B = aaᵀ − A⁻¹."""
-        shrunk = self._gains(scales) * self._eigenvalues
-        fitted = shrunk * self._y
-        update = (fitted.T * (weights / scales)) @ fitted
-        update -= np.diag(weights @ shrunk * self._eigenvalues)
-        return self._vectors @ update @ self._vectors.T
+    def average_update(
+        self, scales: np.ndarray, weights: np.ndarray, left: np.ndarray, right: np.ndarray
+    ) -> np.ndarray:
+        """Σ weight·s·left B(s) rightᵀ, for B = aaᵀ − A⁻¹ and two kernels to the training rows."""
+        gains = self._gains(scales)
+        fitted = gains * self._y
+        update = (fitted.T * (weights / scales)) @ fitted - np.diag(weights @ gains)
+        return (left @ self._vectors) @ update @ (right @ self._vectors).T
 
     def _gains(self, scales: np.ndarray) -> np.ndarray:
         """s/(sλ + κ). K* has no part along a null vector of K, so rounding is kept out of it."""

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any, ClassVar, Self
 
@@ -21,6 +21,7 @@ from bayesnet_fl.gaussian.linalg import dense
 from bayesnet_fl.likelihoods.normal import Normal
 from bayesnet_fl.networks.hyperpriors import summary
 from bayesnet_fl.networks.kernels import output_kernel
+from bayesnet_fl.networks.prior_average import mean_kernels
 from bayesnet_fl.networks.settings import (
     check_layers,
     checked_activation,
@@ -40,9 +41,10 @@ Variance = Any
 class Network(ABC):
     """An immutable description of a network's prior. Every `g` and `noise` is a variance.
 
-    An architecture supplies `hidden_layers` and `hidden_kernels`. A network is a JAX pytree whose
-    leaves are its variances, so changing them compiles nothing anew. A variance may also be a
-    NumPyro distribution, a hyperprior, which makes it a site of both models.
+    An architecture supplies `hidden_layers`, and `hidden_kernels` if it has a formula for them. A
+    network is a JAX pytree whose leaves are its variances, so changing them compiles nothing anew.
+    A variance may also be a NumPyro distribution, a hyperprior, which makes it a site of both
+    models.
 
     Attributes:
         width: Neurons in each hidden layer, or a tuple with one number per layer.
@@ -78,6 +80,8 @@ class Network(ABC):
     # Whether the inputs only ever meet that site, their last axis against its second-to-last. The
     # sampler then works in their span.
     INPUTS_ENTER_ONCE: ClassVar[bool] = False
+    # Whether `width` is a setting, so that a theory can make the network wider.
+    HAS_WIDTH: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         check_choice("parameterization", self.parameterization, ("standard", "mean_field"))
@@ -105,9 +109,25 @@ class Network(ABC):
         Each is (points, features), and the readout takes the last.
         """
 
-    @abstractmethod
     def hidden_kernels(self, X1: Array, X2: Array) -> list[Array]:
-        """Return each hidden layer's ⟨φφᵀ⟩ at infinite width."""
+        """Return each hidden layer's ⟨φφᵀ⟩ at infinite width.
+
+        By default it is the mean over a fixed set of networks from the prior, at their own width.
+        """
+        return mean_kernels(self, X1, X2)
+
+    @property
+    def has_kernel_formula(self) -> bool:
+        return type(self).hidden_kernels is not Network.hidden_kernels
+
+    def for_inputs(self, X: np.ndarray | Array) -> Self:
+        """This network, with whatever of its shape only the inputs settle."""
+        return self
+
+    def used_variances(self, shape: tuple[int, ...]) -> tuple[str, ...]:
+        """Those that act on inputs of this shape."""
+        is_deep = self.unrolled_depth(shape) > 1
+        return tuple(name for name in VARIANCES if name != "g_hidden" or is_deep)
 
     def check_inputs(self, name: str, shape: tuple[int, ...]) -> None:
         """Refuse inputs of a shape that this architecture does not take."""
@@ -204,9 +224,9 @@ class Network(ABC):
 
     def replace(self, **changes: Any) -> Self:
         """Return a copy with some settings changed."""
-        known = [field.name for field in fields(self)]
+        known = [field.name for field in fields(self) if field.init]
         if unknown := sorted(set(changes) - set(known)):
-            raise TypeError(f"A network has no `{unknown[0]}`. It has {', '.join(known)}.")
+            raise TypeError(f"This network has no `{unknown[0]}`. It has {', '.join(known)}.")
         if np.ndim(changes.get("width", 0)) == 1:
             changes.setdefault("depth", None)
         return replace(self, **changes)
@@ -287,9 +307,12 @@ class Network(ABC):
         return dense(inputs, weights, jnp.sqrt(gain / fan_in), bias, phi)
 
     def __repr__(self) -> str:
-        texts = {name: repr(value) for name, value in stated_settings(self).items()}
+        return f"{type(self).__name__}({self._settings_text(stated_settings(self))})"
+
+    def _settings_text(self, names: Iterable[str]) -> str:
+        texts = {name: repr(getattr(self, name)) for name in names}
         texts |= {name: summary(prior) for name, prior in self.hyperpriors.items()}
-        return f"{type(self).__name__}({', '.join(map('='.join, texts.items()))})"
+        return ", ".join(map("=".join, texts.items()))
 
     def _later_variances(self) -> tuple[Array, Array]:
         """The gains and the biases' variances of the hidden layers after the first."""
@@ -305,7 +328,10 @@ class Network(ABC):
         """Site w_<layer>, at unit variance: the caller applies √(gain/fan-in)."""
         site = f"w_{layer}"
         normals = self._normals(site, shape, gain / math.prod(shape[:-1]))
-        return normals if self.is_gaussian or site == self.INPUT_SITE else to_uniform(normals)
+        return to_uniform(normals) if self._is_uniform(site) else normals
+
+    def _is_uniform(self, site: str) -> bool:
+        return not self.is_gaussian and site.startswith("w_") and site != self.INPUT_SITE
 
     def _biases(self, layer: object, shape: tuple[int, ...]) -> Array:
         variance = self.bias_variance(layer)

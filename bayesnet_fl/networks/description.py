@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesnet_fl.activations.named import LeakyRelu
-from bayesnet_fl.networks import MLP, RNN, ConvNet, ResNet, hyperpriors
+from bayesnet_fl.networks import MLP, RNN, ConvNet, CustomNetwork, ResNet, hyperpriors
 from bayesnet_fl.networks.base import VARIANCES, Network, stated_settings
 from bayesnet_fl.networks.process import KERNELS, Process
 from bayesnet_fl.runtime import double_precision
@@ -22,8 +22,12 @@ PROBE = (-4.0, -1.0, -0.3, 0.0, 0.2, 0.7, 1.5, 5.0)
 def describe(net: Network) -> dict[str, Any]:
     if isinstance(net, Process):
         return _describe_process(net)
-    settings = stated_settings(net)
-    settings["width"] = np.array(net.width).tolist()
+    if isinstance(net, CustomNetwork):
+        settings = net.fingerprint() | {name: getattr(net, name) for name in net.used_variances(())}
+    else:
+        settings = stated_settings(net)
+    # As JSON gives them back.
+    settings |= {name: list(value) for name, value in settings.items() if isinstance(value, tuple)}
     settings |= {name: hyperpriors.describe(prior) for name, prior in net.hyperpriors.items()}
     if isinstance(net.activation, LeakyRelu):
         settings["activation"] = {"leaky_relu": net.activation.slope}
@@ -38,7 +42,7 @@ def rebuild(description: dict[str, Any], supplied: Network | None) -> Network:
     if kernel := settings.get("given_kernel"):
         function = KERNELS[kernel["kind"]](**kernel["settings"])
         return Process(function=function, noise=settings["noise"])
-    name, activation = settings.pop("architecture"), settings["activation"]
+    name, activation = settings.pop("architecture"), settings.get("activation")
     python = [key for key, value in settings.items() if _is_probe(value)]
     if supplied is None:
         if python or name not in ARCHITECTURES:
@@ -53,11 +57,15 @@ def rebuild(description: dict[str, Any], supplied: Network | None) -> Network:
                 settings[key] = hyperpriors.rebuild(settings[key])
         return ARCHITECTURES[name](**settings)
 
+    if "point_shape" in settings and isinstance(supplied, CustomNetwork):
+        supplied = supplied.for_inputs(np.ones((1, *settings["point_shape"])))
+    elif isinstance(supplied, CustomNetwork):
+        raise ValueError(f"`net` is not the network that was fitted, which is a {name}.")
     given = describe(supplied)
     if "activation" in python:
         given["activation"] = {"values": _probe(supplied)}
     for key in python:
-        if _is_probe(given[key]) and np.allclose(
+        if _is_probe(given.get(key)) and np.allclose(
             given[key]["values"], description[key]["values"], rtol=1e-5, atol=1e-7
         ):
             given[key] = description[key]

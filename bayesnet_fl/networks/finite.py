@@ -1,21 +1,19 @@
 """Running a finite network's NumPyro model on given weights."""
 
-import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 from numpyro import handlers
 
 from bayesnet_fl.gaussian.readout import scaled_features
 from bayesnet_fl.networks.base import VARIANCES, Network
-from bayesnet_fl.networks.sites import to_uniform
-
-# NumPyro keeps one stack of handlers for the whole process, so threads take turns to trace.
-HANDLER_LOCK = threading.RLock()
+from bayesnet_fl.networks.prior_average import layer_sizes as layer_sizes
+from bayesnet_fl.networks.sites import HANDLER_LOCK, to_uniform
 
 READOUT_SITES = ("w_out", "b_out")
 Weights = Mapping[str, Any]
@@ -31,23 +29,13 @@ def weight_shapes(model: Callable[..., None], X: Any, y: Any) -> Shapes:
     return tuple((name, value.shape) for name, value in jax.eval_shape(weights, X, y).items())
 
 
-def layer_sizes(net: Network, X: Any) -> list[int]:
-    """The features of each hidden layer: its neurons, times its positions if it has any."""
-
-    def layers(X: Array) -> list[Array]:
-        with HANDLER_LOCK:
-            return handlers.seed(lambda: net._with_sampled_variances().hidden_layers(X), 0)()
-
-    return [layer.shape[1] for layer in jax.eval_shape(layers, X[:1])]
-
-
-def weight_variances(net: Network, X: Any, y: Any) -> dict[str, float]:
+def weight_variances(net: Network, X: Any, y: Any) -> dict[str, np.ndarray]:
     """The prior variance of the weights that each unit-normal site of `net.model` stands for."""
     variances = {}
 
     def collect(X: Array, y: Array) -> None:
         for name, site in weight_sites(net.model, X, y).items():
-            variances[name] = float(site["infer"]["weight_variance"])
+            variances[name] = np.asarray(site["infer"]["weight_variance"], float)
 
     jax.eval_shape(collect, X, y)
     return variances

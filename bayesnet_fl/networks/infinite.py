@@ -1,5 +1,7 @@
 """A network's infinite-width hidden kernels, as checked float64 NumPy arrays."""
 
+from functools import partial
+
 import jax
 import numpy as np
 from jax import Array
@@ -7,6 +9,7 @@ from jax import Array
 from bayesnet_fl.activations.custom import Custom, Resolved
 from bayesnet_fl.networks.base import Network
 from bayesnet_fl.networks.kernels import hidden_kernel
+from bayesnet_fl.networks.prior_average import mean_kernels
 from bayesnet_fl.networks.tiles import TILE_NUMBERS
 from bayesnet_fl.runtime import double_precision
 
@@ -17,6 +20,15 @@ LARGEST_SILENT_QUADRATURE_ERROR = 1e-4
 def prior_kernel(net: Network, X1: np.ndarray, X2: np.ndarray, layer: int = -1) -> np.ndarray:
     """⟨φφᵀ⟩ in one hidden layer, (len(X1), len(X2))."""
     return finite(hidden_kernel(net, X1, None if X2 is X1 else X2, layer))
+
+
+@double_precision()
+def batch_kernel(
+    net: Network, X1: np.ndarray, X2: np.ndarray, layer: int, batch: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """One batch's share in a Monte Carlo `prior_kernel`, and its diagonal on X1."""
+    kernel, diagonal = _batch_kernel(net, X1, X2, layer, batch)
+    return finite(kernel), finite(diagonal)
 
 
 @double_precision()
@@ -49,6 +61,16 @@ def quadrature_warnings(net: Network, X: np.ndarray) -> tuple[str, ...]:
         f"parallel inputs may be off by {error:.1e} of the diagonal. Use a named activation, or "
         "smaller inputs.",
     )
+
+
+@partial(jax.jit, static_argnames="layer")
+def _batch_kernel(
+    net: Network, X1: Array, X2: Array, layer: int, batch: int
+) -> tuple[Array, Array]:
+    def diagonal(x: Array) -> Array:
+        return mean_kernels(net, x[None], x[None], batch)[layer][0, 0]
+
+    return mean_kernels(net, X1, X2, batch)[layer], jax.vmap(diagonal)(X1)
 
 
 @jax.jit

@@ -1,5 +1,6 @@
 """Weights as NumPyro sites. They are unit normals, whatever their prior."""
 
+import threading
 from typing import Any
 
 import jax
@@ -7,6 +8,9 @@ import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 from jax import Array
+
+# NumPyro keeps one stack of handlers for the whole process, so threads take turns to trace.
+HANDLER_LOCK = threading.RLock()
 
 
 def to_uniform(normals: Array) -> Array:

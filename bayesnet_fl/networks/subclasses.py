@@ -1,5 +1,6 @@
 """Testing what the sampler assumes of a user's subclass, on a few rows and one prior draw."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -7,8 +8,10 @@ from numpyro import handlers
 from numpyro.infer.util import log_density
 
 from bayesnet_fl.networks.base import Network
-from bayesnet_fl.networks.finite import HANDLER_LOCK, activity, is_built_in, weight_sites
-from bayesnet_fl.networks.sites import unwrapped
+from bayesnet_fl.networks.custom import CustomNetwork
+from bayesnet_fl.networks.finite import activity, is_built_in, weight_sites
+from bayesnet_fl.networks.prior_average import drawn_layers
+from bayesnet_fl.networks.sites import HANDLER_LOCK, unwrapped
 from bayesnet_fl.runtime import double_precision
 
 ROWS = 3
@@ -18,6 +21,8 @@ REMEDY = "sample it with `bfl.sample_model(net.model, (X, y))`"
 @double_precision()
 def check_can_sample(net: Network, X: np.ndarray, y: np.ndarray) -> None:
     """Refuse a network whose posterior is not the one that the sampler would give."""
+    if isinstance(net, CustomNetwork):
+        _check_rows_apart(net, X)
     if is_built_in(net):
         return
     data, name = (X[:ROWS], y[:ROWS]), type(net).__name__
@@ -42,6 +47,27 @@ def check_can_sample(net: Network, X: np.ndarray, y: np.ndarray) -> None:
                 f"{name} overrides `{model}` with another density, but the sampler builds its own "
                 f"from `hidden_layers`. Move the change there, or {REMEDY}."
             )
+
+
+def _check_rows_apart(net: Network, X: np.ndarray) -> None:
+    together, alone = np.asarray(_first_row(net, np.resize(X, (ROWS, *X.shape[1:]))))
+    if not np.isfinite(together).all():
+        raise ValueError(
+            "`features` is NaN or infinite at the first input, with weights from the prior. "
+            "Weights take either sign: hold a positive one, with None in `variances`."
+        )
+    if np.linalg.norm(together - alone) > 1e-4 * np.linalg.norm(together):
+        raise ValueError(
+            "`features` gives a point other values among other points, as batch normalisation does "
+            "in training. A prediction needs each row on its own: use layer normalisation."
+        )
+
+
+@jax.jit
+def _first_row(net: Network, X: jax.Array) -> jax.Array:
+    """Its features among the other rows, and among copies of itself."""
+    batches = jnp.stack([X, jnp.broadcast_to(X[:1], X.shape)])
+    return jax.lax.map(lambda rows: drawn_layers(net, rows, jax.random.key(0))[-1][0], batches)
 
 
 @double_precision()

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 from scipy.stats import binom
@@ -12,6 +13,7 @@ from scipy.stats import binom
 from bayesnet_fl.checks import as_count, as_inputs, as_labels
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.plot.style import GUIDE, colours, label, literal, named, one_axes, several_axes
+from bayesnet_fl.posterior.sampled_fit import SampledFit
 
 TRACES = {
     "collapsed_log_likelihood": "log-likelihood",
@@ -107,9 +109,9 @@ def comparison(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
 
 def traces(fit: Fit, *, axes: Any = None) -> np.ndarray:
     """A sampled fit's chains, one colour each. It takes 3 axes, and 1 per inferred variance."""
-    if not isinstance(fit, Fit) or fit.KIND != "sample":
+    if not isinstance(fit, SampledFit):
         raise TypeError("`fit` must come from `bfl.sample`: a theory has no chains.")
-    posterior = fit.to_arviz()["posterior"].isel(layer=-1)
+    posterior = xr.Dataset(fit._posterior_group()).isel(layer=-1)
     names = TRACES | {name: name for name in fit.net.hyperpriors}
     axes = several_axes(axes, len(names), 1, (8, 1.7 * len(names)))
     for ax, (name, title) in zip(axes, names.items(), strict=True):

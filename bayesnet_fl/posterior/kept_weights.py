@@ -9,29 +9,13 @@ import numpy as np
 from jax import Array
 
 from bayesnet_fl.fit.estimates import KernelEstimate
+from bayesnet_fl.fit.weights import one_by_one, realised
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.finite import Weights, activity, features
 from bayesnet_fl.runtime import double_precision
 
 BATCHES = 16
 Batch = tuple[float, np.ndarray, np.ndarray]
-
-
-def one_by_one(weights: Weights) -> list[dict[str, np.ndarray]]:
-    """Each draw's weights, chain after chain."""
-    chains, draws = next(iter(weights.values())).shape[:2]
-    if draws == 0:
-        raise ValueError(
-            "This fit kept no weights, which hidden kernels, `agreement`, `draw` and predictions "
-            "away from its `X_test` all need. Sample again with a larger `keep`."
-        )
-    return [{site: w[index] for site, w in weights.items()} for index in np.ndindex(chains, draws)]
-
-
-def realised(net: Network, weights: Weights) -> tuple[Network, dict[str, Array]]:
-    """One draw in float64: the network with that draw's variances, and its weights."""
-    precise = {site: w.astype(jnp.float64) for site, w in weights.items()}
-    return net.given(precise), precise
 
 
 def batch_kernels(

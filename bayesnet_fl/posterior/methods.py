@@ -1,6 +1,5 @@
 """What each `method` of `sample` asks of a network, and how it is set up for one."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
@@ -29,6 +28,8 @@ class Method:
     batch_size: int | None = None
 
     ADAPTS_MASSES: ClassVar[bool] = True
+    # Whether a fit predicts with the readout that was drawn, even if it could integrate it out.
+    REPORTS_READOUT: ClassVar[bool] = False
 
     def prepare(self, problem: Problem, target: NetworkTarget) -> tuple[Transition, np.ndarray]:
         """The transition, and each coordinate's first frequency."""
@@ -41,15 +42,15 @@ class Method:
 class Training(Method):
     """Langevin dynamics, with the frequencies that the network's weight decays amount to."""
 
-    ADAPTS_MASSES = False
+    ADAPTS_MASSES, REPORTS_READOUT = False, True
 
     def prepare(self, problem: Problem, target: NetworkTarget) -> tuple[Transition, np.ndarray]:
         variances = weight_variances(target.net, target.X, target.y)
-        # A bias of variance 0 acts on nothing, so any decay serves.
-        largest = max(variances.values())
-        decays = {site: target.net.noise / (own or largest) for site, own in variances.items()}
-        frequencies = [np.full(math.prod(n), decays[s] ** 0.5) for s, n in target.normal_sites]
-        slowest = min(decay for site, decay in decays.items() if not site.startswith("b_"))
+        # A weight of variance 0 acts on nothing, so any decay serves.
+        largest = max(own.max() for own in variances.values())
+        decays = {s: target.net.noise / np.where(v > 0, v, largest) for s, v in variances.items()}
+        frequencies = [np.broadcast_to(decays[s] ** 0.5, n).ravel() for s, n in target.normal_sites]
+        slowest = float(min(own.min() for site, own in decays.items() if not site.startswith("b_")))
         roughness = 1 + len(problem.X) / self.batch_size if self.batch_size else 1.0
         return Langevin(slowest, roughness, self.batch_size), np.concatenate(frequencies)
 

@@ -88,9 +88,9 @@ class NetworkObserver(Observer):
         net, y = target.net.given(variances), target.y
         readout, traces = parts
 
-        inside = weights[net.INPUT_SITE]
         columns = 0 if self.test_inputs is None else self.test_inputs.shape[-1] - target.X.shape[-1]
-        outside_shape = (*inside.shape[:-2], columns, inside.shape[-1])
+        first = weights[net.INPUT_SITE].shape if columns else (0, 0)
+        outside_shape = (*first[:-2], columns, first[-1])
         count = math.prod(readout.normals_shape)
         normals = jax.random.normal(key, (count + math.prod(outside_shape),), y.dtype)
         if target.collapsed:
@@ -117,10 +117,11 @@ class NetworkObserver(Observer):
         if self.test_inputs is None:
             return _astype(record, y.dtype)
 
-        outside = normals[count:].reshape(outside_shape)
-        weights[net.INPUT_SITE] = jnp.concatenate([inside, outside], axis=-2)
+        if columns:
+            outside = normals[count:].reshape(outside_shape)
+            weights[net.INPUT_SITE] = jnp.concatenate([weights[net.INPUT_SITE], outside], axis=-2)
         F_test = features(net, weights, self.test_inputs)
-        posterior = readout if net.is_gaussian else FixedReadout(readout.F, y, net.noise, w)
+        posterior = FixedReadout(readout.F, y, net.noise, w) if target.own_readout else readout
         record |= {
             "f": F_test @ w,
             "f_mean": F_test @ posterior.mean,

@@ -31,7 +31,7 @@ WEIGHT_BUDGET_BYTES = 256e6
 class KeptWeights(Mapping[str, np.ndarray]):
     """Hidden weights and inferred variances, (chains, kept, …), by site of `net.model`.
 
-    A readout is among them only if it is not Gaussian, and so cannot be recovered from the rest.
+    A readout is among them only if the fit predicts with it, and does not integrate it out.
     Drawing the first layer outside the training span can take longer than the sampling did, so it
     waits until the weights are wanted.
     """
@@ -47,9 +47,11 @@ class KeptWeights(Mapping[str, np.ndarray]):
         positions = self._positions
         sites = target.weights(positions)
         sites |= {name: np.asarray(values) for name, values in target.variances(positions).items()}
-        sites[first] = self._span.full_weights(sites[first], np.random.default_rng([self._seed, 2]))
-        hidden = (name for name in sites if _is_kept(target.net, name))
-        completed = {name: np.ascontiguousarray(sites[name]) for name in hidden}
+        if target.in_span:
+            rng = np.random.default_rng([self._seed, 2])
+            sites[first] = self._span.full_weights(sites[first], rng)
+        kept = (name for name in sites if target.own_readout or name not in READOUT_SITES)
+        completed = {name: np.ascontiguousarray(sites[name]) for name in kept}
         del self._positions  # Last of all, so that an interruption loses nothing.
         return completed
 
@@ -79,7 +81,7 @@ def run_network(
     check_can_sample(problem.net, problem.X, problem.label_matrix)
     span = input_span(problem, method)
     resumed = () if checkpoint is None else (checkpoint.state, checkpoint.save)
-    target, observer = _observed_target(problem, span, method, X_test, weight)
+    target, observer = observed_target(problem, span, method, X_test, weight)
     if method.kind is Direct:
         direct = Direct.of(problem, np.asarray(target.X))
         run = run_direct(direct, target, observer, settings, deadline, *resumed)
@@ -100,12 +102,12 @@ def input_span(problem: Problem, method: Method) -> InputSpan:
 
 
 def network_sampler(problem: Problem, span: InputSpan, method: Method) -> Sampler:
-    target, observer = _observed_target(problem, span, method, None, 1.0)
+    target, observer = observed_target(problem, span, method, None, 1.0)
     transition, frequency = method.prepare(problem, target)
     return Sampler(target, transition, observer, frequency)
 
 
-def _observed_target(
+def observed_target(
     problem: Problem, span: InputSpan, method: Method, X_test: np.ndarray | None, weight: float
 ) -> tuple[NetworkTarget, NetworkObserver]:
     if problem.net.noise == 0:
@@ -115,13 +117,14 @@ def _observed_target(
         problem.net, span.inputs, problem.label_matrix, collapsed=collapsed, weight=weight
     )
     observer = NetworkObserver(None if X_test is None else span.extended(X_test))
-    return replace(target, in_span=span.is_reduced), observer
+    own_readout = method.REPORTS_READOUT or not problem.net.is_gaussian
+    return replace(target, in_span=span.is_reduced, own_readout=own_readout), observer
 
 
 def starting_scales(
     problem: Problem, span: InputSpan, chains: int, seed: int, deadline: Deadline
 ) -> np.ndarray:
-    net = problem.net.replace(weight_prior="normal")
+    net = problem.net if problem.net.is_gaussian else problem.net.replace(weight_prior="normal")
     target = NetworkTarget.of(net, span.inputs, problem.label_matrix, collapsed=True)
     return modes.starting_scales(
         target, net.unrolled_depth(problem.X.shape), chains, seed, deadline

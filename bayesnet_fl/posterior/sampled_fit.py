@@ -1,7 +1,8 @@
 """The fit that `sample` returns."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any
 
@@ -11,22 +12,31 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from bayesnet_fl.checks import as_inputs
-from bayesnet_fl.fit.arviz_adapter import Groups
+from bayesnet_fl.fit.arviz_adapter import Group, Groups
 from bayesnet_fl.fit.base import Fit
 from bayesnet_fl.fit.estimates import Effort, Estimate, KernelEstimate
-from bayesnet_fl.fit.held_out import FEWEST_SMOOTHED_DRAWS, HeldOut
+from bayesnet_fl.fit.export import at_points, series
+from bayesnet_fl.fit.held_out import FEWEST_SMOOTHED_DRAWS, HeldOut, LeftOut
 from bayesnet_fl.fit.summaries import VarianceSplit
+from bayesnet_fl.fit.weights import kept_shape, one_by_one, realised
 from bayesnet_fl.gaussian.fixed_readout import FixedReadout
 from bayesnet_fl.gaussian.mixture import Mixture
 from bayesnet_fl.gaussian.readout import ReadoutPosterior
-from bayesnet_fl.mcmc.convergence import mean_error, mixing
+from bayesnet_fl.mcmc.convergence import mean_error
 from bayesnet_fl.mcmc.transitions.base import STATISTICS
 from bayesnet_fl.memory import check_memory
 from bayesnet_fl.netcdf import stored_names
 from bayesnet_fl.networks import Network
-from bayesnet_fl.networks.finite import Weights, features, layer_sizes, readout_weights
+from bayesnet_fl.networks.finite import (
+    READOUT_SITES,
+    Weights,
+    features,
+    layer_sizes,
+    readout_weights,
+)
 from bayesnet_fl.posterior import evidence, kept_weights
 from bayesnet_fl.posterior.observables import MONITORS
+from bayesnet_fl.posterior.prior import prior_records
 from bayesnet_fl.runtime import double_precision, one_blas_thread
 
 AUTOMATIC_OPTIONS = ("method", "dtype", "step_size", "layer_dtype")
@@ -66,18 +76,50 @@ class SampledFit(Fit):
 
     def variance_split(self, X: ArrayLike) -> VarianceSplit:
         self.net.check_gaussian("Telling the readout's variance from the hidden weights'")
-        return super().variance_split(X)
+        if "w_out" not in self.weights:
+            return super().variance_split(X)
+        # A trained readout varies along with the hidden weights. Their conditional one splits it.
+        hidden = {
+            site: values for site, values in self.weights.items() if site not in READOUT_SITES
+        }
+        integrated = replace(self, weights=hidden, X_test=self.X_test[:0])
+        return integrated.variance_split(X).of_total(self.predict(X).var)
 
     def _log_evidence(self, effort: Effort) -> Estimate:
         return evidence.anneal(self.problem, effort, self.options["seed"])
 
-    def _hidden_kernel(self, layer: int) -> KernelEstimate:
-        batches = kept_weights.batch_kernels(self.net, self.weights, self.problem.X, None, layer)
+    def _hidden_kernel(self, layer: int, X1: np.ndarray, X2: np.ndarray | None) -> KernelEstimate:
+        batches = kept_weights.batch_kernels(self.net, self.weights, X1, X2, layer)
         return kept_weights.pooled(batches)
+
+    def _hidden_weights(self) -> tuple[Network, Weights]:
+        return self.net, self.weights
+
+    @double_precision()
+    def _samples(self) -> tuple[Network, Weights]:
+        """A readout that was integrated out is drawn given the rest, the same on every call."""
+        draws, rng = one_by_one(self.weights), np.random.default_rng([self.options["seed"], 4])
+        if "w_out" in self.weights:
+            return self.net, self.weights
+        data, shape = (self.problem.X, self.problem.label_matrix), self._normals_shape()
+        with one_blas_thread:
+            w = np.array(
+                [_readout(self.net, own, *data, rng.standard_normal(shape)) for own in draws]
+            )
+        w = w.reshape(*kept_shape(self.weights), *w.shape[1:])
+        readout = (
+            {"w_out": w[:, :, :-1], "b_out": w[:, :, -1]} if self.net.has_bias else {"w_out": w}
+        )
+        return self.net, {**self.weights, **readout}
+
+    def _normals_shape(self) -> tuple[int, int]:
+        """Enough for a draw of the readout, whichever way it is made."""
+        neurons = layer_sizes(self.net, self.problem.X)[-1]
+        return neurons + self.net.has_bias + len(self.problem.X), self.problem.outputs
 
     @double_precision()
     def _training_covariance(self) -> np.ndarray:
-        draws = kept_weights.one_by_one(self.weights)
+        draws = one_by_one(self.weights)
         data = self.problem.X, self.problem.label_matrix
         with one_blas_thread:
             return np.asarray(sum(_covariance(self.net, own, *data) for own in draws)) / len(draws)
@@ -89,7 +131,7 @@ class SampledFit(Fit):
 
     @property
     def _has_loo(self) -> bool:
-        return np.prod(self.weights[self.net.INPUT_SITE].shape[:2]) >= FEWEST_SMOOTHED_DRAWS
+        return math.prod(kept_shape(self.weights)) >= FEWEST_SMOOTHED_DRAWS
 
     def _leave_one_out(self) -> HeldOut:
         if not self._has_loo:
@@ -97,9 +139,14 @@ class SampledFit(Fit):
                 f"Leave-one-out needs {FEWEST_SMOOTHED_DRAWS} kept draws of the weights at least. "
                 "Sample again with more `draws` or a larger `keep`."
             )
-        a, precision, log_likelihood = self._for_each_draw(_held_out, self.problem.X)
-        efficiency = np.clip(mixing(log_likelihood).ess / log_likelihood.size, 0.01, 1)
-        return HeldOut.of_draws(a, precision, float(efficiency))
+        a, precision = self._for_each_draw(_held_out, self.problem.X)
+        return HeldOut.of_draws(a, precision, self._posterior_group())
+
+    def _left_out(self, rng: np.random.Generator) -> LeftOut | None:
+        if kept_shape(self.weights)[1] == 0:
+            return None
+        a, precision = self._for_each_draw(_held_out, self.problem.X)
+        return LeftOut.of_processes(self.problem.label_matrix, a, precision, rng)
 
     def _options_for(self, X: ArrayLike, only_at: np.ndarray | None) -> dict[str, Any]:
         options, inputs = dict(self.options), as_inputs("X", X)
@@ -135,7 +182,7 @@ class SampledFit(Fit):
     @double_precision()
     def _for_each_draw(self, function: Callable[..., Any], X: np.ndarray) -> list[np.ndarray]:
         """The results of `function` at the rows of X for all kept weights, (chains, kept, …)."""
-        draws, problem = kept_weights.one_by_one(self.weights), self.problem
+        draws, problem = one_by_one(self.weights), self.problem
         check_memory(
             32 * len(draws) * len(X) * (problem.outputs + 1),
             f"Predicting {len(X):,} rows from {len(draws):,} draws",
@@ -146,15 +193,13 @@ class SampledFit(Fit):
                 jax.device_get(function(self.net, weights, problem.X, problem.label_matrix, X))
                 for weights in draws
             ]
-        leading = self.weights[self.net.INPUT_SITE].shape[:2]
+        leading = kept_shape(self.weights)
         return [np.reshape(v, leading + v[0].shape) for v in zip(*results, strict=True)]
 
     @double_precision()
     def _draw(self, X: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
-        draws, problem = kept_weights.one_by_one(self.weights), self.problem
-        neurons = layer_sizes(self.net, X)[-1]
-        shape = (neurons + self.net.has_bias + len(problem.X), problem.outputs)
-        data = problem.X, problem.label_matrix, X
+        draws, problem = one_by_one(self.weights), self.problem
+        data, shape = (problem.X, problem.label_matrix, X), self._normals_shape()
         # Hidden weights repeat only once all have been used.
         chosen = np.resize(rng.permutation(len(draws)), n)
         with one_blas_thread:
@@ -162,32 +207,31 @@ class SampledFit(Fit):
                 [_function(self.net, draws[i], *data, rng.standard_normal(shape)) for i in chosen]
             )
 
-    def _arviz_groups(self) -> Groups:
-        def series(name: str) -> tuple[tuple[str, ...], np.ndarray]:
-            return ("chain", "draw", "layer")[: self.records[name].ndim], self.records[name]
+    def _posterior_group(self) -> Group:
+        return series(self.records, "readout_norm", *self.net.hyperpriors, *MONITORS)
 
-        posterior = ("readout_norm", *self.net.hyperpriors, *MONITORS)
-        statistics = [
-            name for name in (*STATISTICS, "loss", "unbiased_loss") if name in self.records
-        ]
+    def _arviz_groups(self, rng: np.random.Generator) -> Groups:
+        posterior = self._posterior_group()
+        statistics = (*STATISTICS, "loss", "unbiased_loss")
+        prior = prior_records(self.problem, self.options["method"], rng)
         groups = {
-            "posterior": {name: series(name) for name in posterior},
-            "sample_stats": {name: series(name) for name in statistics},
+            "posterior": posterior,
+            "sample_stats": series(self.records, *filter(self.records.__contains__, statistics)),
+            "prior": series(prior, *posterior),
+            "prior_predictive": at_points(self, "train_point", y=prior["y"]),
         }
         if len(self.X_test):
-            axes = self._label_axes("chain", "draw", "test_point")
-            groups["predictions"] = {
-                name: (axes, self._as_labels(self.records[name])) for name in ("f", "f_mean")
-            }
+            f, f_mean = self.records["f"], self.records["f_mean"]
+            groups["predictions"] = at_points(self, "test_point", f=f, f_mean=f_mean)
         return groups
 
 
 def _condition(
     net: Network, weights: Weights, X: Array, y: Array, X_new: Array
 ) -> tuple[ReadoutPosterior | FixedReadout, Array]:
-    net, weights = kept_weights.realised(net, weights)
+    net, weights = realised(net, weights)
     F, F_new = (features(net, weights, rows) for rows in (X, X_new))
-    if not net.is_gaussian:
+    if "w_out" in weights:
         return FixedReadout(F, y, net.noise, readout_weights(net, weights)), F_new
     return net.label_model.collapsed(F, y), F_new
 
@@ -202,8 +246,13 @@ def _moments(
 
 @jax.jit
 def _held_out(net: Network, weights: Weights, X: Array, y: Array, _: Array) -> tuple[Array, ...]:
+    return _condition(net, weights, X, y, X)[0].held_out()
+
+
+@jax.jit
+def _readout(net: Network, weights: Weights, X: Array, y: Array, normals: Array) -> Array:
     readout = _condition(net, weights, X, y, X)[0]
-    return *readout.held_out(), readout.log_evidence
+    return readout.draw(normals[: readout.normals_shape[0]])
 
 
 @jax.jit

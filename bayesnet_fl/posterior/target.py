@@ -50,6 +50,7 @@ class NetworkTarget(Target):
     Attributes:
         weight: Exponent on the likelihood.
         mixed: Whether the Gram matrix is in float64, whatever the layers are in.
+        own_readout: Whether predictions use the readout in the position, and no conditional one.
         in_span: Whether `X` holds coordinates along the inputs' principal axes.
         axes: If given, a position holds each first-layer neuron's weights along these columns.
     """
@@ -60,6 +61,7 @@ class NetworkTarget(Target):
     weight: float
     collapsed: bool = field(metadata=STATIC)
     mixed: bool = field(default=False, metadata=STATIC)
+    own_readout: bool = field(default=False, metadata=STATIC)
     in_span: bool = field(default=False, metadata=STATIC)
     axes: Array | np.ndarray | None = None
 

@@ -14,8 +14,9 @@ from numpyro import handlers
 from bayesnet_fl.checks import as_count, as_flag, as_seed
 from bayesnet_fl.memory import check_memory
 from bayesnet_fl.networks import RNN, Network
-from bayesnet_fl.networks.finite import HANDLER_LOCK, weight_shapes
+from bayesnet_fl.networks.finite import weight_shapes
 from bayesnet_fl.networks.infinite import finite
+from bayesnet_fl.networks.sites import HANDLER_LOCK
 from bayesnet_fl.propagation.trajectories import (
     check_kernels_fit,
     checked_inputs,

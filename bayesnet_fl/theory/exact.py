@@ -5,7 +5,7 @@ s = ∏ u_l, where u_l ~ χ²(N_l)/N_l. So the posterior is a mixture of Gaussia
 """
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,7 +15,7 @@ from scipy.special import logsumexp
 
 from bayesnet_fl.fit import Estimate, Fit
 from bayesnet_fl.fit.estimates import Effort, KernelEstimate
-from bayesnet_fl.fit.held_out import HeldOut
+from bayesnet_fl.fit.held_out import EXPORTED_DRAWS, HeldOut, LeftOut
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.fit.summaries import VarianceSplit
 from bayesnet_fl.gaussian.mixture import Mixture
@@ -70,9 +70,8 @@ class ExactFit(Fit):
         drawn = sample(
             self.net, problem.X, problem.y, X_test=self._inputs(X), keep=0, target_ess=4000
         ).variance_split(self._inputs(X))
-        whole = drawn.readout + drawn.hidden
-        hidden = total * drawn.hidden / np.where(whole > 0, whole, 1)
-        return VarianceSplit(super().variance_split(X).noise, total - hidden, hidden)
+        split = drawn.of_total(total)
+        return replace(split, noise=super().variance_split(X).noise)
 
     def output_kernel(self) -> np.ndarray:
         return self._weights @ self._grid.scales * self._kernel(self.problem.X, self.problem.X)
@@ -85,7 +84,28 @@ class ExactFit(Fit):
         return True
 
     def _leave_one_out(self) -> HeldOut:
-        """Without point i, the posterior of s is divided by p(y_i | s, the other labels)."""
+        a, precision, weights, log_density = self._without_each_point()
+        return HeldOut(log_density, np.einsum("sp,spk->pk", weights / precision, a))
+
+    def _left_out(self, rng: np.random.Generator) -> LeftOut:
+        a, precision, weights, log_density = self._without_each_point()
+        chosen = np.transpose(
+            [rng.choice(len(a), EXPORTED_DRAWS, p=p / p.sum()) for p in weights.T]
+        )
+        own = chosen[None], np.arange(len(log_density))
+        drawn = LeftOut.of_processes(self.problem.label_matrix, a[own], precision[own], rng)
+        return drawn._replace(log_density=log_density + np.zeros_like(drawn.log_density))
+
+    def _prior_outputs(self, rng: np.random.Generator) -> np.ndarray:
+        widths = np.array(self.net.widths)
+        factors = rng.chisquare(widths, (EXPORTED_DRAWS, len(widths))) / widths
+        return np.sqrt(factors.prod(axis=1))[:, None, None] * super()._prior_outputs(rng)
+
+    def _without_each_point(self) -> tuple[np.ndarray, ...]:
+        """a and diag A⁻¹ at each s, the posterior of s without each point, and its label's density.
+
+        That posterior is the whole one, divided by p(y_i | s, the other labels).
+        """
 
         def reweighting(scales: np.ndarray) -> np.ndarray:
             return -held_out_log_density(*self._spectrum.held_out(scales))
@@ -94,8 +114,7 @@ class ExactFit(Fit):
         a, precision = self._spectrum.held_out(grid.scales)
         log_weights = grid.log_weights()[:, None] - held_out_log_density(a, precision)
         log_density = -logsumexp(log_weights, axis=0)
-        weights = np.exp(log_weights + log_density) / precision
-        return HeldOut(log_density, np.einsum("sp,spk->pk", weights, a))
+        return a, precision, np.exp(log_weights + log_density), log_density
 
     def _training_covariance(self) -> np.ndarray:
         return self._spectrum.training_covariance(self._grid.scales, self._weights)
@@ -119,19 +138,20 @@ class ExactFit(Fit):
         cross, unexplained = self._kernel(X, self.problem.X), slopes @ self.problem.X.T + errors
         return (slopes @ X.T + self._spectrum.correction(scales, cross, unexplained))[..., None]
 
-    def _hidden_kernel(self, layer: int) -> KernelEstimate:
+    def _hidden_kernel(self, layer: int, X1: np.ndarray, X2: np.ndarray | None) -> KernelEstimate:
         """The data move one direction in each layer; the other N − 1 keep their conditional prior.
 
         H_l = (1 − 1/N_l) g_hidden H_{l−1} + (G_l/N_l) E[(∏_{k<l} u_k)(K + s K B(s) K)]
 
         K is the NNGP's output kernel, and G_l the ratio of layer l's prior kernel to it.
         """
-        net, X = self.net, self.problem.X
-        K = self._kernel(X, X)
-        below = prior_kernel(net, X, X, 0)
+        net, X2 = self.net, X1 if X2 is None else X2
+        K, sides = self._kernel(X1, X2), [self._kernel(X, self.problem.X) for X in (X1, X2)]
+        below = prior_kernel(net, X1, X2, 0)
         for index, neurons in enumerate(net.widths[: layer + 1]):
             weights = self._grid.weights(times=range(index))
-            moved = weights.sum() * K + self._spectrum.average_update(self._grid.scales, weights)
+            update = self._spectrum.average_update(self._grid.scales, weights, *sides)
+            moved = weights.sum() * K + update
             ratio = 1 / np.prod(net.outgoing_gains[index:])
             kernel = (1 - 1 / neurons) * below + ratio * moved / neurons
             below = net.outgoing_gains[index] * kernel

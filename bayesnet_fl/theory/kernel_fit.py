@@ -47,10 +47,11 @@ class KernelFit(Fit):
     def _last_diagonal(self, X: np.ndarray) -> np.ndarray:
         return prior_diagonal(self.net, X)
 
-    def _hidden_kernel(self, layer: int) -> KernelEstimate:
+    def _hidden_kernel(self, layer: int, X1: np.ndarray, X2: np.ndarray | None) -> KernelEstimate:
+        X2 = X1 if X2 is None else X2
         if layer == len(self.net.widths) - 1:
-            return KernelEstimate(self._last_kernel(self.problem.X, self.problem.X))
-        return KernelEstimate(prior_kernel(self.net, self.problem.X, self.problem.X, layer))
+            return KernelEstimate(self._last_kernel(X1, X2))
+        return KernelEstimate(prior_kernel(self.net, X1, X2, layer))
 
     def output_kernel(self) -> np.ndarray:
         return self._output(self.hidden_kernel())

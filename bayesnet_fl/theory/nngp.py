@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,10 +10,13 @@ from numpy.typing import ArrayLike
 
 from bayesnet_fl.fit import Estimate, Fit
 from bayesnet_fl.fit.estimates import Effort
-from bayesnet_fl.fit.held_out import HeldOut
+from bayesnet_fl.fit.held_out import EXPORTED_DRAWS, HeldOut, LeftOut
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.networks import Network
-from bayesnet_fl.networks.infinite import quadrature_warnings
+from bayesnet_fl.networks.infinite import batch_kernel, quadrature_warnings
+from bayesnet_fl.networks.prior_average import BATCHES, draws_per_batch
+from bayesnet_fl.posterior.kept_weights import Batch
+from bayesnet_fl.theory.batched_fit import BatchedFit
 from bayesnet_fl.theory.kernel_fit import KernelFit, finished, solved
 
 
@@ -30,6 +34,26 @@ class NNGPFit(KernelFit):
     def _leave_one_out(self) -> HeldOut:
         return HeldOut.of_process(self._process.a, np.diag(self._process.precision()))
 
+    def _left_out(self, rng: np.random.Generator) -> LeftOut:
+        a, precision = self._process.a, np.diag(self._process.precision())
+        a, precision = (np.broadcast_to(v, (1, EXPORTED_DRAWS, *v.shape)) for v in (a, precision))
+        return LeftOut.of_processes(self.problem.label_matrix, a, precision, rng)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class MonteCarloNNGPFit(BatchedFit, NNGPFit):
+    """For a network whose kernel is a mean over draws from its prior."""
+
+    KIND = "nngp_monte_carlo"
+
+    @property
+    def _n_draws(self) -> int:
+        return BATCHES * draws_per_batch(self.net, self.problem.X)
+
+    def _batches(self, X1: np.ndarray, X2: np.ndarray | None, layer: int = -1) -> Iterator[Batch]:
+        for batch in range(BATCHES):
+            yield 1 / BATCHES, *batch_kernel(self.net, X1, X1 if X2 is None else X2, layer, batch)
+
 
 def nngp(net: Network, X: ArrayLike, y: ArrayLike) -> Fit:
     """The network at infinite width: the Gaussian process with kernel `net.kernel`."""
@@ -37,12 +61,16 @@ def nngp(net: Network, X: ArrayLike, y: ArrayLike) -> Fit:
     problem = Problem.checked(net, X, y)
     problem.check_kernels_fit()
     messages = kernel_warnings(problem)
-    fit = NNGPFit(problem=problem, diagnostics=solved(*messages), fitter=nngp)
+    kind = NNGPFit if net.has_kernel_formula else MonteCarloNNGPFit
+    fit = kind(problem=problem, diagnostics=solved(*messages), fitter=nngp)
     return finished(fit, started)
 
 
 def kernel_warnings(problem: Problem) -> tuple[str, ...]:
-    """Warn if the NNGP kernel is inaccurate, and return the same words for the fit to keep."""
+    """Warn if the NNGP kernel is inaccurate, and return what a fit should say of it."""
+    if not problem.net.has_kernel_formula:
+        draws = BATCHES * draws_per_batch(problem.net, problem.X)
+        return (f"The kernel is a Monte Carlo mean over {draws:,} networks from the prior.",)
     messages = quadrature_warnings(problem.net, problem.X)
     for message in messages:
         warnings.warn(message, RuntimeWarning, stacklevel=3)

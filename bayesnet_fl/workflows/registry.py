@@ -24,7 +24,7 @@ from bayesnet_fl.theory.adaptation.second_order import SecondOrderFit
 from bayesnet_fl.theory.cavity import api as cavity
 from bayesnet_fl.theory.cavity.fits import CavityFit
 from bayesnet_fl.theory.exact import ExactFit, exact
-from bayesnet_fl.theory.nngp import NNGPFit, nngp
+from bayesnet_fl.theory.nngp import MonteCarloNNGPFit, NNGPFit, nngp
 from bayesnet_fl.theory.ntk import NTKFit, ntk
 from bayesnet_fl.theory.scaling.api import kernel_scaling
 from bayesnet_fl.theory.scaling.fits import MatrixScalingFit, ScalingFit
@@ -103,7 +103,7 @@ FITTERS = {
         },
         refusal=_never,
     ),
-    "nngp": Fitter(nngp, "the NNGP", (NNGPFit,), refusal=_never),
+    "nngp": Fitter(nngp, "the NNGP", (NNGPFit, MonteCarloNNGPFit), refusal=_never),
     "scaling": Fitter(
         kernel_scaling,
         "kernel scaling",

@@ -41,9 +41,9 @@ class DeepLinearAdaptationFit(KernelFit):
     def _last_diagonal(self, X: np.ndarray) -> np.ndarray:
         return np.sum(self._features(X) ** 2, axis=1)
 
-    def _hidden_kernel(self, layer: int) -> KernelEstimate:
-        features = self._features(self.problem.X, layer)
-        return KernelEstimate(features @ features.T)
+    def _hidden_kernel(self, layer: int, X1: np.ndarray, X2: np.ndarray | None) -> KernelEstimate:
+        first = self._features(X1, layer)
+        return KernelEstimate(first @ (first if X2 is None else self._features(X2, layer)).T)
 
     def _features(self, X: np.ndarray, layer: int = -1) -> np.ndarray:
         whole, layer = input_features(self.net, X), layer % len(self.transforms)

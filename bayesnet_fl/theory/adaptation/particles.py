@@ -19,10 +19,11 @@ from bayesnet_fl.mcmc.verdict import Goal
 from bayesnet_fl.mcmc.warmup import WarmupPlan
 from bayesnet_fl.netcdf import stored_names
 from bayesnet_fl.networks import Network
+from bayesnet_fl.networks.finite import Weights
 from bayesnet_fl.posterior.kept_weights import BATCHES, Batch, batch_kernels
 from bayesnet_fl.posterior.methods import Method
 from bayesnet_fl.posterior.run import WEIGHT_BUDGET_BYTES, hidden_size, run_network
-from bayesnet_fl.theory.adaptation.fits import BatchedFit
+from bayesnet_fl.theory.batched_fit import BatchedFit
 
 # M particles in a layer bias its kernel by about points/M of the adaptation itself. A deep network
 # gets fewer, since it has M² weights.
@@ -49,6 +50,9 @@ class ParticleAdaptationFit(BatchedFit):
     def _n_draws(self) -> int:
         return math.prod(self.particles[self.net.INPUT_SITE].shape[:2])
 
+    def _hidden_weights(self) -> tuple[Network, Weights]:
+        return self._wide, self.particles
+
     def _batches(self, X1: np.ndarray, X2: np.ndarray | None, layer: int = -1) -> Iterator[Batch]:
         return batch_kernels(self._wide, self.particles, X1, X2, layer)
 
@@ -61,6 +65,11 @@ def adapt_particles(
     mean_field: bool = False,
 ) -> ParticleAdaptationFit:
     """In the `mean_field`, only the likelihood's misfit is multiplied, not its log determinant."""
+    if not problem.net.HAS_WIDTH:
+        raise ValueError(
+            "Kernel adaptation widens the network, which a `CustomNetwork` cannot be. Use "
+            "`bfl.kernel_scaling` or `bfl.sample`."
+        )
     problem.check_kernels_fit()
     widths, is_deep = problem.net.widths, problem.net.unrolled_depth(problem.X.shape) > 1
     fewest = FEWEST_DEEP_PARTICLES if is_deep else FEWEST_PARTICLES

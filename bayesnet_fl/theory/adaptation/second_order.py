@@ -17,17 +17,18 @@ from jax import Array
 from bayesnet_fl.deadline import Deadline
 from bayesnet_fl.fit import Diagnostics
 from bayesnet_fl.fit.problem import Problem
+from bayesnet_fl.fit.weights import one_by_one, realised
 from bayesnet_fl.gaussian.ascent import Action, climb
 from bayesnet_fl.memory import check_memory
 from bayesnet_fl.netcdf import stored_names
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.finite import Weights, activity, weight_shapes
 from bayesnet_fl.networks.infinite import prior_diagonal, prior_kernel
-from bayesnet_fl.posterior.kept_weights import BATCHES, Batch, one_by_one, realised
+from bayesnet_fl.posterior.kept_weights import BATCHES, Batch
 from bayesnet_fl.runtime import double_precision
-from bayesnet_fl.theory.adaptation.fits import BatchedFit
 from bayesnet_fl.theory.adaptation.linear import LinearAdaptationFit, training_span
 from bayesnet_fl.theory.adaptation.particles import widened
+from bayesnet_fl.theory.batched_fit import BatchedFit
 from bayesnet_fl.theory.kernel_fit import annotated, solved, stopped_short
 from bayesnet_fl.theory.nngp import kernel_warnings
 

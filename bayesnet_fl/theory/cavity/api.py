@@ -61,8 +61,8 @@ def refusal(problem: Problem) -> str:
     net = problem.net
     if net.unrolled_depth(problem.X.shape) > 1:
         return "it takes one hidden layer"
-    if not is_built_in(net):
-        return "it needs neurons that do not interact, and cannot tell that of a subclass"
+    if not (is_built_in(net) and net.HAS_WIDTH):
+        return "it needs neurons that do not interact, and cannot tell that of your own network"
     if not net.is_gaussian:
         return "it needs normal weights"
     if net.noise == 0 or net.widths[0] == 1:

@@ -15,12 +15,12 @@ import numpy as np
 from bayesnet_fl.deadline import Deadline
 from bayesnet_fl.fit import ConvergenceWarning, Estimate
 from bayesnet_fl.fit.estimates import Effort
+from bayesnet_fl.fit.weights import one_by_one
 from bayesnet_fl.mcmc.chain import Chain
 from bayesnet_fl.mcmc.precision import Precision
 from bayesnet_fl.mcmc.progress import progress_bar
 from bayesnet_fl.mcmc.runner import Runner
 from bayesnet_fl.posterior.annealing import CHAINS, Annealer, OutOfTime, Works
-from bayesnet_fl.posterior.kept_weights import one_by_one
 from bayesnet_fl.posterior.methods import Method
 from bayesnet_fl.posterior.run import input_span
 from bayesnet_fl.runtime import double_precision, one_blas_thread

@@ -1,5 +1,6 @@
 """The fit that `cavity` returns."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,11 +9,14 @@ import numpy as np
 from bayesnet_fl.fit import Estimate, Fit
 from bayesnet_fl.fit.estimates import Effort, KernelEstimate
 from bayesnet_fl.fit.problem import Problem
+from bayesnet_fl.fit.weights import kept_shape
 from bayesnet_fl.gaussian.mixture import Mixture
 from bayesnet_fl.gaussian.process import GaussianProcess
 from bayesnet_fl.mcmc.convergence import mean_error
 from bayesnet_fl.memory import check_memory
 from bayesnet_fl.netcdf import stored_names
+from bayesnet_fl.networks import Network
+from bayesnet_fl.networks.finite import Weights
 from bayesnet_fl.posterior import kept_weights
 from bayesnet_fl.theory.cavity import evidence
 from bayesnet_fl.theory.cavity.fields import Moments, Surroundings
@@ -89,9 +93,20 @@ class CavityFit(Fit):
         """NS + g_bias, on average over the outputs. It gives the variances, but not the means."""
         return np.mean([own.kernel(pooled(own.batches)) for own in self._outputs], axis=0)
 
-    def _hidden_kernel(self, layer: int) -> KernelEstimate:
-        wide, X = self._population.wide, self.problem.X
-        return kept_weights.pooled(kept_weights.batch_kernels(wide, self.particles, X, None))
+    def _hidden_kernel(self, layer: int, X1: np.ndarray, X2: np.ndarray | None) -> KernelEstimate:
+        return kept_weights.pooled(kept_weights.batch_kernels(*self._hidden_weights(), X1, X2))
+
+    def _hidden_weights(self) -> tuple[Network, Weights]:
+        return self._population.wide, self.particles
+
+    def _samples(self) -> tuple[Network, Weights]:
+        """Each particle is a neuron of the network itself, so its readout has that one's scale."""
+        rng = np.random.default_rng([self.options["seed"], 4])
+        each = [
+            self._population.readouts(*own, rng)
+            for own in zip(self.reaction, self.field, strict=True)
+        ]
+        return self.net, {**self.particles, "w_out": np.stack(each, axis=-1) @ self.axes.T}
 
     def _training_covariance(self) -> np.ndarray:
         each = [own.process(pooled(own.batches)).training_covariance() for own in self._outputs]
@@ -116,7 +131,7 @@ class CavityFit(Fit):
             values.std(axis=0, ddof=1) / np.sqrt(len(values))
             for values in (batch_means @ self.axes.T, batch_variances @ self.axes.T**2)
         )
-        draws = len(kept_weights.one_by_one(self.particles))
+        draws = math.prod(kept_shape(self.particles))
         moments = (means @ self.axes.T)[None], variances[None], np.ones(1)
         return Mixture(*moments, mean_se, var_se, draws, axes=self.axes)
 

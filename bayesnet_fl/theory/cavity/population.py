@@ -11,9 +11,9 @@ from jax import Array
 
 from bayesnet_fl.deadline import Deadline
 from bayesnet_fl.fit.problem import Problem
+from bayesnet_fl.fit.weights import kept_shape, one_by_one, realised
 from bayesnet_fl.networks import Network
-from bayesnet_fl.networks.finite import Weights
-from bayesnet_fl.posterior.kept_weights import one_by_one, realised
+from bayesnet_fl.networks.finite import Weights, layer_sizes
 from bayesnet_fl.runtime import double_precision, one_blas_thread
 from bayesnet_fl.theory.adaptation.particles import widened
 from bayesnet_fl.theory.cavity import neuron
@@ -53,6 +53,18 @@ class Population:
             found.append(Moments(N * C, second - np.outer(mean1, mean2), diagonal - mean1**2))
         return found
 
+    @double_precision()
+    def readouts(
+        self, reaction: np.ndarray, field: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """A draw of one output's unit-normal readout for each particle: (chains, draws, J·M)."""
+        X, N = self.problem.X, float(self.problem.net.widths[0])
+        shape = -1, self.wide.widths[0]
+        normals = rng.standard_normal((*kept_shape(self.particles), layer_sizes(self.wide, X)[0]))
+        each = zip(one_by_one(self.particles), normals.reshape(-1, normals.shape[2]), strict=True)
+        drawn = [_readout(self.wide, w, X, reaction, field, N, z.reshape(shape)) for w, z in each]
+        return np.reshape(drawn, normals.shape)
+
     def settled(
         self, surroundings: Surroundings, reaction: np.ndarray, deadline: Deadline
     ) -> tuple[np.ndarray, ...]:
@@ -72,6 +84,21 @@ class Population:
 def pooled(batches: Sequence[Moments]) -> Moments:
     """The batches count alike, though some may be one draw longer."""
     return Moments(*(np.asarray(sum(own)) / len(batches) for own in zip(*batches, strict=True)))
+
+
+@jax.jit
+def _readout(
+    wide: Network,
+    weights: Weights,
+    X: Array,
+    reaction: Array,
+    field: Array,
+    neurons: float,
+    normals: Array,
+) -> Array:
+    psi = neuron.contributions(*realised(wide, weights), X, neurons)
+    W = neuron.screening(psi, reaction)
+    return neuron.screened(W.swapaxes(0, 1), neuron.overlaps(W, psi, field) + normals)
 
 
 @jax.jit

@@ -123,8 +123,8 @@ class MatrixScalingFit(Fit):
         total = sum(fit._scaled(hidden, X, X) for fit in self._along_axes)
         return np.asarray(total) / len(self.axes)
 
-    def _hidden_kernel(self, layer: int) -> KernelEstimate:
-        return self._along_axes[0]._hidden_kernel(layer)
+    def _hidden_kernel(self, layer: int, X1: np.ndarray, X2: np.ndarray | None) -> KernelEstimate:
+        return self._along_axes[0]._hidden_kernel(layer, X1, X2)
 
     def _mixture(self, X: np.ndarray) -> Mixture:
         fits, train = self._along_axes, self.problem.X

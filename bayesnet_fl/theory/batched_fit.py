@@ -1,4 +1,4 @@
-"""What the solvers that use random neurons share."""
+"""A theory whose kernels are means over random neurons."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -27,10 +27,10 @@ class BatchedFit(KernelFit):
     def _training_kernel(self) -> KernelEstimate:
         return pooled(self._batches(self.problem.X, None))
 
-    def _hidden_kernel(self, layer: int) -> KernelEstimate:
-        if layer == len(self.net.widths) - 1:
+    def _hidden_kernel(self, layer: int, X1: np.ndarray, X2: np.ndarray | None) -> KernelEstimate:
+        if layer == len(self.net.widths) - 1 and X1 is self.problem.X and X2 is None:
             return self._training_kernel
-        return pooled(self._batches(self.problem.X, None, layer))
+        return pooled(self._batches(X1, X2, layer))
 
     def _last_kernel(self, X1: np.ndarray, X2: np.ndarray) -> np.ndarray:
         return np.asarray(sum(share * kernel for share, kernel, _ in self._batches(X1, X2)))

@@ -1,0 +1,62 @@
+"""A fit as ArviZ's groups."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesnet_fl.fit import arviz_adapter
+from bayesnet_fl.fit.arviz_adapter import Group, Groups
+from bayesnet_fl.fit.held_out import EXPORTED_DRAWS
+
+if TYPE_CHECKING:
+    from bayesnet_fl.fit.base import Fit
+
+LEFT_OUT_NOTE = (
+    "Each label is drawn given the other labels and the sampled sites, as in `log_likelihood`, "
+    "whose draws these share. So LOO-PIT does not use a label to predict itself."
+)
+
+
+def to_arviz(fit: "Fit") -> object:
+    rng, notes = np.random.default_rng(0), {}
+    groups = fit._arviz_groups(rng)
+    if (left_out := fit._left_out(rng)) is not None:
+        groups["posterior_predictive"] = at_points(fit, "train_point", y=left_out.labels)
+        notes["posterior_predictive"] = LEFT_OUT_NOTE
+        if fit._has_loo:
+            terms = left_out.log_density - np.sum(np.log(fit._label_units()[1]))
+            terms, notes["log_likelihood"] = arviz_adapter.with_tails(terms)
+            groups["log_likelihood"] = {"y": (("chain", "draw", "train_point"), terms)}
+    X, y = fit.view.original_inputs(fit.problem), fit._as_labels(fit.problem.label_matrix)
+    positions = [f"position_{axis}" for axis in range(X.ndim - 2)]
+    groups["observed_data"] = {"y": (fit._label_axes("train_point"), y)}
+    groups["constant_data"] = {"X": (("train_point", *positions, "feature"), X)}
+    return arviz_adapter.inference_data(groups, fit.diagnostics, notes)
+
+
+def theory_groups(fit: "Fit", rng: np.random.Generator) -> Groups:
+    """Without chains of its own, a fit offers independent draws at the training inputs."""
+    outputs = {"posterior": fit._draw(fit.problem.X, EXPORTED_DRAWS, rng)[None]}
+    # Its own stream, since how much of the other the posterior used up may depend on the labels.
+    rng = np.random.default_rng(1)
+    outputs["prior"] = fit._prior_outputs(rng)[None]
+    groups = {}
+    for name, f in outputs.items():
+        labels = f + np.sqrt(fit.net.noise) * rng.standard_normal(f.shape)
+        groups[name] = at_points(fit, "train_point", f_train=f)
+        groups[f"{name}_predictive"] = at_points(fit, "train_point", y=labels)
+    return groups
+
+
+def at_points(fit: "Fit", axis: str, **draws: np.ndarray) -> Group:
+    """Arrays (chains, draws, points, outputs), in the labels' shape and units."""
+    axes = fit._label_axes("chain", "draw", axis)
+    return {name: (axes, fit._as_labels(values)) for name, values in draws.items()}
+
+
+def series(records: Mapping[str, np.ndarray], *names: str) -> Group:
+    """Records of a number, or of one for each layer."""
+    return {
+        name: (("chain", "draw", "layer")[: records[name].ndim], records[name]) for name in names
+    }
