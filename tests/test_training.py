@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
+from cases import example
 from scipy.special import erf
 
 import bayesnet_fl as bfl
@@ -141,3 +142,12 @@ def test_an_activation_without_a_slope_is_an_error():
 def test_bad_input_is_refused(options, message):
     with pytest.raises(ValueError, match=message):
         train(**options)
+
+
+@pytest.mark.slow
+@pytest.mark.example("training", 0)
+def test_the_manuals_example():
+    found = example("training")
+    assert found["curve"][-1] < 1e-6 * found["curve"][0]
+    errors = found["run"].f[:, -1].std("network") / 20**0.5
+    assert np.mean(((found["trained"] - found["predicted"]) / errors) ** 2) < 2
