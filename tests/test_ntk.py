@@ -210,3 +210,45 @@ def test_it_is_saved_and_set_beside_other_fits(tmp_path):
 def test_its_first_saved_file_still_opens():
     fit = bfl.load(Path(__file__).parent / "saved" / "v6" / "ntk.nc")
     np.testing.assert_allclose(fit.predict(X_TEST).mean, REFERENCE["flow"]["mean"], atol=1e-9)
+
+
+class Doubled(bfl.MLP):
+    """Four times the parent's kernel, but for the readout's bias. It inherits the recursion."""
+
+    def hidden_layers(self, X):
+        return [2 * layer for layer in super().hidden_layers(X)]
+
+
+def test_a_subclass_with_its_own_layers_gets_their_kernel():
+    parent, net = (kind(512, **VARIANCES) for kind in (bfl.MLP, Doubled))
+    # Each of the 2¹⁵ neurons errs by less than twice the diagonal.
+    expected = 4 * (parent.ntk(ROWS) - 0.2) + 0.2
+    assert np.max(np.abs(net.ntk(ROWS) - expected)) < 4 * 2 * expected.max() / 2**7.5
+
+
+@slow
+def test_a_subclass_ends_with_the_variance_of_its_own_layers():
+    expected = bfl.ntk(bfl.MLP(512, g_out=4.0), X, Y).predict(X_TEST).var
+    np.testing.assert_allclose(bfl.ntk(Doubled(512), X, Y).predict(X_TEST).var, expected, rtol=0.1)
+
+
+@slow
+def test_a_custom_network_trains_and_ends_as_the_mlp_does():
+    def features(params, X):
+        return jax.lax.erf(X @ params["w"] + params["b"])
+
+    params = {"w": np.zeros((3, 500)), "b": np.zeros(500)}
+    variances = {"w": 1.3 / 3, "b": 0.2}
+    net = bfl.CustomNetwork(features, params, variances=variances, g_out=0.8, g_bias=0.2)
+    mlp = bfl.MLP(500, **VARIANCES)
+    fit, expected = bfl.ntk(net, X, Y), bfl.ntk(mlp, X, Y).predict(X_TEST)
+    assert "Monte Carlo" in " ".join(fit.diagnostics.messages)
+    np.testing.assert_allclose(fit.predict(X_TEST).mean, expected.mean, atol=0.03)
+    np.testing.assert_allclose(fit.predict(X_TEST).var, expected.var, rtol=0.1)
+
+    rng, names = np.random.default_rng(0), {"w_1": "features.w", "b_1": "features.b"}
+    shapes = {"w_1": (3, 500), "b_1": (500,), "w_out": (500, 1), "b_out": (1,)}
+    init = {site: rng.normal(size=shape) for site, shape in shapes.items()}
+    options = {"X_test": X_TEST, "steps": 50, "step_size": 0.1}
+    own = bfl.train(net, X, Y, init={names.get(s, s): v for s, v in init.items()}, **options)
+    np.testing.assert_allclose(own.f, bfl.train(mlp, X, Y, init=init, **options).f, atol=1e-10)

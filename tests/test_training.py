@@ -151,3 +151,12 @@ def test_the_manuals_example():
     assert found["curve"][-1] < 1e-6 * found["curve"][0]
     errors = found["run"].f[:, -1].std("network") / 20**0.5
     assert np.mean(((found["trained"] - found["predicted"]) / errors) ** 2) < 2
+
+
+@pytest.mark.slow
+def test_it_starts_from_the_draws_of_a_fit():
+    fit = bfl.sample(NET, X, Y, progress=False)
+    draws = fit.get_samples()
+    run = train(init=draws, steps=0, networks=len(draws["w_1"]))
+    assert z_scores(run.f.values[:, 0], fit.predict(X_TEST)).max() < 4
+    assert z_scores(train(steps=0, networks=400).f.values[:, 0], fit.predict(X_TEST)).max() > 6

@@ -86,6 +86,7 @@ def train(
         any outputs. The coordinate `time` is step × η, and the attribute `step_size` is η.
     """
     problem = Problem.checked(net, X, y, hyperpriors=True)
+    net = problem.net
     net.check_fixed("`train`")
     test = None
     if X_test is not None:

@@ -16,7 +16,8 @@ from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.gaussian.flow import GradientFlow
 from bayesnet_fl.gaussian.mixture import Mixture
 from bayesnet_fl.networks import Network
-from bayesnet_fl.networks.infinite import LARGEST_SILENT_QUADRATURE_ERROR, finite
+from bayesnet_fl.networks.infinite import LARGEST_SILENT_QUADRATURE_ERROR, batch_kernel, finite
+from bayesnet_fl.networks.prior_average import BATCHES, draws_per_batch
 from bayesnet_fl.networks.tangent import has_closed_form, tangent_kernel
 from bayesnet_fl.runtime import double_precision
 from bayesnet_fl.theory.kernel_fit import KernelFit, finished, solved
@@ -36,6 +37,20 @@ class NTKFit(KernelFit):
         """The tangent kernel on the training inputs."""
         self.problem.check_kernels_fit()
         return _tangent(self.net, self.problem.X)
+
+    def _last_kernel(self, X1: np.ndarray, X2: np.ndarray) -> np.ndarray:
+        return super()._last_kernel(X1, X2) if has_closed_form(self.net) else self._drawn(X1, X2)[0]
+
+    def _last_diagonal(self, X: np.ndarray) -> np.ndarray:
+        return super()._last_diagonal(X) if has_closed_form(self.net) else self._drawn(X, X[:1])[1]
+
+    def _drawn(self, X1: np.ndarray, X2: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Over the draws behind Θ, since a subclass may inherit a formula that is not its own."""
+        kernel, diagonal = np.zeros((len(X1), len(X2))), np.zeros(len(X1))
+        for batch in range(BATCHES):
+            own = batch_kernel(self.net, X1, X2, -1, batch)
+            kernel, diagonal = kernel + own[0] / BATCHES, diagonal + own[1] / BATCHES
+        return kernel, diagonal
 
     @cached_property
     def _flow(self) -> GradientFlow:
@@ -72,7 +87,10 @@ def ntk(net: Network, X: ArrayLike, y: ArrayLike) -> Fit:
     started = time.perf_counter()
     problem = Problem.checked(net, X, y)
     problem.check_kernels_fit(copies=10)
-    messages = [*kernel_warnings(problem), *_slope_warnings(problem)]
+    if has_closed_form(net):
+        messages = [*kernel_warnings(problem), *_slope_warnings(problem)]
+    else:
+        messages = [_averaging_note(problem)]
     flow = NTKFit(problem=problem, diagnostics=solved())._flow
     if not flow.is_resolved:
         messages.append(
@@ -102,10 +120,18 @@ def _tangent(net: Network, X1: np.ndarray, X2: np.ndarray | None = None) -> np.n
     return finite(tangent_kernel(net, jnp.array(X1), None if X2 is None else jnp.array(X2)))
 
 
+def _averaging_note(problem: Problem) -> str:
+    draws = BATCHES * draws_per_batch(problem.net, problem.X)
+    return (
+        f"Both kernels are Monte Carlo means over {draws:,} networks from the prior, at their own "
+        "width. `mean_se` and `var_se` leave that error out."
+    )
+
+
 def _slope_warnings(problem: Problem) -> tuple[str, ...]:
     """A slope is rougher than its activation, so its series can fail where the kernel's holds."""
     net, X = problem.net, problem.X
-    if not has_closed_form(net) or (shorter := truncated(net.phi)) is None:
+    if (shorter := truncated(net.phi)) is None:
         return ()
     rows = X[np.argsort(np.sum(X.reshape(len(X), -1) ** 2, axis=1))[-PROBED_ROWS:]]
     whole, part = (np.diag(_tangent(own, rows)) for own in (net, net.replace(activation=shorter)))
