@@ -10,6 +10,7 @@ from scipy.stats import chi2
 
 import bayesnet_fl as bfl
 from bayesnet_fl.fit.problem import Problem
+from bayesnet_fl.mcmc.convergence import mean_error
 from bayesnet_fl.posterior.span import InputSpan
 from bayesnet_fl.theory.cavity import verdict
 from bayesnet_fl.theory.cavity.fields import Surroundings
@@ -34,6 +35,18 @@ def test_the_particles_match_quadrature_over_one_neuron(fit):
     # Finitely many particles bias Q by about 1/M for each point.
     assert fit.readout_norm == pytest.approx(QUADRATURE.readout_norm, rel=len(X) / 1000)
     assert fit.readout_norm != pytest.approx(NET.g_out, rel=0.05)
+
+
+def test_its_particles_and_their_readouts_add_up_to_its_prediction(fit):
+    w = fit.get_samples(scaled=True, group_by_chain=True)["w_out"][..., 0]
+    norms = 20 * np.mean(w**2, axis=2)
+    assert worst_z(norms.mean(), fit.readout_norm, mean_error(norms)) < 4
+    features = fit.features(X_TEST).reshape(*w.shape[:2], len(X_TEST), -1)
+    outputs = 20 * np.mean(features * w[:, :, None], axis=3)
+    # The readout's bias belongs to no neuron, and cancels in a difference.
+    found, expected = np.diff(outputs, axis=2), np.diff(fit.predict(X_TEST).mean)
+    assert worst_z(found.mean(axis=(0, 1)), expected, mean_error(found)) < 4
+    assert worst_z(0, expected, mean_error(found)) > 4
 
 
 def test_its_evidence_matches_quadrature(fit):

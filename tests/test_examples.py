@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from numpyro.diagnostics import effective_sample_size
 
+import bayesnet_fl as bfl
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -34,6 +36,15 @@ def test_the_feature_network_finds_the_relevant_input():
     assert result.attrs["method"] == "hmc"
     assert relevance[0] > 4 * relevance[1:].max()
     assert low < example["TRUE_NOISE"] < high < 5 * example["TRUE_NOISE"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["flax_attention", "equinox_mlp", "radial_basis"])
+def test_each_example_of_a_custom_network_converges_and_learns(name):
+    example = runpy.run_path(str(ROOT / "models" / f"{name}.py"))
+    data = example["toy_data"]()
+    prediction = bfl.sample(example["network"](), data.X, data.y).predict(data.X_test)
+    assert np.mean((prediction.mean - data.y_test) ** 2) < 0.75 * data.y_test.var()
 
 
 @pytest.mark.thorough
@@ -92,3 +103,12 @@ def test_the_page_on_foundations_runs():
     assert (variables["mean"], variables["variance"]) == (0.5, 0.25)
     assert variables["bound"] == pytest.approx((1.5**0.75 * 0.5**0.25) ** -100)
     assert set(variables["table"].index) == {"linear", "rbf", "nngp"}
+
+
+@pytest.mark.example("own-network", 0)
+def test_the_page_on_your_own_network_opens_its_weights():
+    variables = cases.example("own-network")
+    weights, rows = variables["weights"], variables["data"].X_test
+    by_hand = np.sin(rows @ weights["features.W"] + weights["features.b"][:, None])
+    np.testing.assert_allclose(variables["phi"], by_hand, atol=1e-5)
+    assert variables["labels"].shape == by_hand.shape[:2]

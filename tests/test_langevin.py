@@ -75,6 +75,20 @@ def test_without_warmup_the_loss_trace_is_a_training_curve():
     assert loss[0] > 2 * loss[-1] > 0
 
 
+def test_the_fit_is_the_network_that_was_trained_however_badly(tmp_path):
+    with pytest.warns(bfl.ConvergenceWarning):
+        fit = sample(step_size=1e-9, warmup=0, draws=40)
+    fit.save(tmp_path / "fit.nc")
+    for own in fit, bfl.load(tmp_path / "fit.nc"):
+        assert own.discrepancy().loss == pytest.approx(fit.records["loss"].mean(), rel=1e-4)
+    assert fit.discrepancy().loss > 2 * fit.records["unbiased_loss"].mean()
+    weights = fit.get_samples(scaled=True)
+    outputs = erf(CASE.X_test @ weights["w_1"]) @ weights["w_out"]
+    np.testing.assert_allclose(fit.predict(CASE.X_test).mean, outputs.mean(0)[:, 0], atol=1e-5)
+    split = fit.variance_split(CASE.X_test)
+    np.testing.assert_allclose(split.readout + split.hidden, outputs.var(0)[:, 0], atol=1e-5)
+
+
 def test_an_unstable_step_is_reported_and_leaves_no_nan():
     with pytest.warns(bfl.ConvergenceWarning, match="lower `step_size`"):
         fit = sample(step_size=30.0, warmup=0, draws=40)
