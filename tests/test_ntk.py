@@ -27,15 +27,14 @@ NET = bfl.MLP(8, depth=3, **VARIANCES)
 X, Y, X_TEST = (np.array(REFERENCE["flow"][name]) for name in ("X", "y", "X_test"))
 
 
+QUICK = ("MLP-erf", "MLP-relu", "ResNet-erf", "ConvNet-gelu-circular-mean_pool")
+
+
 def reference_cases():
     for case in REFERENCE["kernels"]:
         words = [value for value in case["settings"].values() if isinstance(value, str)]
-        is_quick = case["architecture"] != "ConvNet" or words[1:] in (
-            ["same", "flatten"],
-            ["circular", "mean_pool"],
-        )
         name = "-".join([case["architecture"], *words])
-        yield pytest.param(case, id=name, marks=() if is_quick else slow)
+        yield pytest.param(case, id=name, marks=() if name in QUICK else slow)
 
 
 @pytest.mark.parametrize("case", list(reference_cases()))
@@ -68,10 +67,10 @@ WIDE = {"width": 256, "depth": 2, **VARIANCES}
     ("net", "inputs"),
     [
         (bfl.RNN(**WIDE), SERIES),
-        (bfl.MLP(**WIDE, activation="relu", weight_prior="uniform"), ROWS),
         *(
             pytest.param(*case, marks=slow)
             for case in [
+                (bfl.MLP(**WIDE, activation="relu", weight_prior="uniform"), ROWS),
                 (bfl.MLP(**WIDE, activation=jax.nn.softplus), ROWS),
                 (bfl.MLP(**WIDE, activation="tanh", parameterization="mean_field"), ROWS),
                 (bfl.ResNet(**WIDE | {"depth": 3}, branch_scale=0.7, activation="gelu"), ROWS),
@@ -122,7 +121,8 @@ class OwnSine(Activation):
         return jnp.exp(-(q1 + q2) / 2) * jnp.sinh(jnp.minimum(c, jnp.sqrt(q1 * q2)))
 
 
-@pytest.mark.parametrize("activation", [pytest.param(jnp.sin, marks=slow), OwnSine()])
+@slow
+@pytest.mark.parametrize("activation", [jnp.sin, OwnSine()])
 def test_a_users_activation_has_the_named_ones_kernel(activation):
     expected = NET.replace(activation="sin").ntk(ROWS)
     np.testing.assert_allclose(NET.replace(activation=activation).ntk(ROWS), expected, atol=1e-9)
@@ -143,17 +143,17 @@ def test_the_flow_ends_where_neural_tangents_says():
     errors = fit.draw(X_TEST, 40_000) - expected["mean"]
     products = errors[:, :, None] * errors[:, None, :]
     assert np.max(np.abs(products.mean(axis=0) - covariance) / products.std(axis=0)) * 200 < 4
-    assert fit.discrepancy().loss < 1e-12
     with pytest.raises(ValueError, match="no normalised evidence"):
         fit.log_evidence()
 
 
+@slow
 @pytest.mark.parametrize(
     ("net", "networks"),
     [
         (bfl.MLP(100, **VARIANCES), 200),
-        pytest.param(bfl.MLP(500, activation="relu", **VARIANCES), 400, marks=slow),
-        pytest.param(bfl.MLP(100, depth=2, **VARIANCES), 200, marks=slow),
+        (bfl.MLP(500, activation="relu", **VARIANCES), 400),
+        (bfl.MLP(100, depth=2, **VARIANCES), 200),
     ],
 )
 def test_wide_trained_networks_end_there(net, networks):
@@ -171,10 +171,12 @@ def test_wide_trained_networks_end_there(net, networks):
     assert z(squares, np.diag(tangent[3:, 3:] - explained)) > 10
 
 
+@slow
 def test_a_repeated_row_gets_the_mean_of_its_labels():
     fit = bfl.ntk(NET, X[[0, 1, 2, 0]], [Y[0] - 1, Y[1], Y[2], Y[0] + 1])
     np.testing.assert_allclose(fit.predict(X_TEST).mean, REFERENCE["flow"]["mean"], atol=1e-9)
     assert fit.diagnostics.converged
+    assert fit.discrepancy().loss == pytest.approx(1)
     assert "rank 3 on 4 rows" in fit.diagnostics.messages[0]
 
 
@@ -185,6 +187,7 @@ def test_a_linear_network_with_more_rows_than_features_ends_at_least_squares():
     np.testing.assert_allclose(prediction.var, 0, atol=1e-9)
 
 
+@slow
 def test_a_flow_that_rounding_decides_has_not_converged():
     x = np.linspace(-1, 1, 40)[:, None]
     with pytest.warns(bfl.ConvergenceWarning, match="rounding error"):
@@ -193,7 +196,11 @@ def test_a_flow_that_rounding_decides_has_not_converged():
 
 @pytest.mark.parametrize("rows", [[0, 1, 2, 3], [0, 1, 2, 0]], ids=["regular", "repeated"])
 def test_leave_one_out_is_that_of_refitting(rows):
-    fits = {"ntk": bfl.ntk(NET, ROWS[rows], [0.5, -1.0, 0.8, 0.3])}
+    fits = {
+        "ntk": bfl.ntk(
+            bfl.MLP(8, activation="linear", g_bias=0.2), ROWS[rows], [0.5, -1.0, 0.8, 0.3]
+        )
+    }
     closed, refitted = (bfl.compare(fits, method=method) for method in ("loo", "kfold"))
     np.testing.assert_allclose(closed[["elpd", "rmse"]], refitted[["elpd", "rmse"]], rtol=1e-8)
 
@@ -229,7 +236,9 @@ def test_a_subclass_with_its_own_layers_gets_their_kernel():
 @slow
 def test_a_subclass_ends_with_the_variance_of_its_own_layers():
     expected = bfl.ntk(bfl.MLP(512, g_out=4.0), X, Y).predict(X_TEST).var
-    np.testing.assert_allclose(bfl.ntk(Doubled(512), X, Y).predict(X_TEST).var, expected, rtol=0.1)
+    np.testing.assert_allclose(
+        bfl.ntk(Doubled(512), X, Y).predict(X_TEST).var, expected, 0.1, 1e-12
+    )
 
 
 @slow

@@ -46,6 +46,7 @@ def test_one_draw_starts_every_network():
     np.testing.assert_allclose(one.f[0], one.f[1])
 
 
+@pytest.mark.slow
 def test_a_run_follows_from_its_seed_and_step_size_alone():
     options = {"temperature": 1.0, "batch_size": 2, "steps": 200}
     run = train(**options)
@@ -55,6 +56,7 @@ def test_a_run_follows_from_its_seed_and_step_size_alone():
     assert not np.allclose(train(**options, step_size=run.step_size, seed=1).f, run.f)
 
 
+@pytest.mark.slow
 def test_a_batch_gives_the_whole_gradient_on_average():
     options = {"init": {site: draws[0] for site, draws in INIT.items()}, "step_size": 1e-4}
     whole = train(**options, steps=1).f.diff("step")[0, 0]
@@ -116,6 +118,7 @@ def test_divergence_is_an_error():
         train(step_size=5.0)
 
 
+@pytest.mark.slow
 def test_an_activation_without_a_slope_is_an_error():
     net = bfl.MLP(2, activation=lambda h: jnp.where(h > 0, jnp.sqrt(h), 0))
     with pytest.raises(ValueError, match="finite slope"):
