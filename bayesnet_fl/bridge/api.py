@@ -1,62 +1,38 @@
 """`sample_model`: the library's samplers on any NumPyro model."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
-from bayesnet_fl.bridge.target import Call, ModelTarget, starting_spread
-from bayesnet_fl.checks import as_time_limit, check_choice
+from bayesnet_fl.bridge.call import Call
+from bayesnet_fl.bridge.export import Export
+from bayesnet_fl.bridge.records import ModelObserver, weights
+from bayesnet_fl.bridge.starts import Starts
+from bayesnet_fl.bridge.target import ModelTarget
+from bayesnet_fl.checks import as_positive, as_time_limit, check_choice
 from bayesnet_fl.deadline import Deadline
-from bayesnet_fl.fit import arviz_adapter
-from bayesnet_fl.fit.arviz_adapter import Groups
-from bayesnet_fl.gaussian.joint import JointLabels
 from bayesnet_fl.mcmc import modes
-from bayesnet_fl.mcmc.methods import TRANSITIONS, checked_precisions, checked_settings
-from bayesnet_fl.mcmc.program import Observer, Sampler
-from bayesnet_fl.mcmc.run import Run, run_chains
-from bayesnet_fl.mcmc.transitions.base import STATISTICS, State
+from bayesnet_fl.mcmc.methods import TRANSITIONS, checked_precisions, checked_settings, dtype_name
+from bayesnet_fl.mcmc.precision import Precision
+from bayesnet_fl.mcmc.program import Sampler
+from bayesnet_fl.mcmc.run import Run, Settings, run_chains
+from bayesnet_fl.mcmc.transitions.base import Transition
+from bayesnet_fl.mcmc.transitions.general import USUAL_ACCEPTANCE, Nuts
+from bayesnet_fl.mcmc.verdict import Goal
 from bayesnet_fl.memory import check_memory
-from bayesnet_fl.networks.sites import unwrapped
+from bayesnet_fl.names import listed
 from bayesnet_fl.runtime import double_precision
 
 # More than for a network, since the scale of every coordinate has to be learnt.
 WARMUP_MOVES = 600
-# Records of the model's own sites are prefixed, so that their names can be any.
-SITE, POINTWISE = "site:", "pointwise:"
-
-
-@jax.tree_util.register_static
-@dataclass(frozen=True)
-class ModelObserver(Observer):
-    log_likelihood: bool | str
-
-    def __call__(self, target: ModelTarget, state: State, key: Array) -> dict[str, Array]:
-        values = target.constrained(state.position)
-        record = {SITE + name: value for name, value in values.items()}
-        if self.log_likelihood:
-            for name, site in target.observed_sites(values).items():
-                fn = site["fn"]
-                density = _pointwise(name, fn) if self.log_likelihood == "loo" else fn.log_prob
-                record[POINTWISE + name] = density(site["value"])
-        lp = state.logdensity - target.normal_energy(state.position)
-        return record | {"lp": lp, "weight_norm": jnp.mean(state.position**2)}
-
-    def monitored(self, target: ModelTarget) -> dict[str, str]:
-        """Every site, but for a network's weights: its symmetries would inflate their R-hat."""
-        weights = _weights(target)
-        sites = {name: SITE + name for name in target.reported if name not in weights}
-        # The brackets keep these apart from any site.
-        return {f"({name})": name for name in ("lp", "weight_norm")[: 1 + bool(weights)]} | sites
-
-    def monitored_numbers(self, target: ModelTarget) -> int:
-        return target.size - target.has_readout * target.normal_size
+# About the most coordinates whose correlations a window of that warm-up can tell.
+LARGEST_DENSE = 32
 
 
 def sample_model(
@@ -75,6 +51,9 @@ def sample_model(
     progress: bool | None = None,
     step_size: float | None = None,
     log_likelihood: bool | str = False,
+    monitor: Iterable[str] | None = None,
+    init: Mapping[str, ArrayLike] | None = None,
+    target_accept: float | None = None,
 ) -> Any:
     """Sample a NumPyro model with continuous latent sites, and return ArviZ data.
 
@@ -89,108 +68,164 @@ def sample_model(
             ends in `bfl.distributions.Readout`, and else "nuts".
         log_likelihood: Whether to add that ArviZ group, with each observed site's log density.
             With "loo", a site of `bfl.distributions` gives each label's density given the others.
+        monitor: The latent and deterministic sites that must converge. By default all must, with
+            the log density, but for the weights under a `Readout`.
+        init: Starting values for some latent sites, as the model sees them. A first axis of
+            length `chains` gives each chain its own.
+        target_accept: The acceptance rate that "nuts" tunes its step to. By default 0.8, or about
+            0.95 with a `Readout` or after divergences in warm-up.
 
     The other arguments are those of `bfl.sample`.
     """
     deadline = Deadline(as_time_limit(max_seconds))
-    call = checked_call(model, model_args, model_kwargs)
+    call = Call.checked(model, model_args, model_kwargs)
     check_choice("method", method, ["auto", *TRANSITIONS])
     if isinstance(log_likelihood, str):
         check_choice("log_likelihood", log_likelihood, ["loo"])
     with double_precision(), ExitStack() as cleanup:
         cleanup.callback(call.release)
         with deadline.compiling():
-            target = ModelTarget.of(call, whiten=True)
-            if method == "auto":
-                method = "hmc" if target.has_readout else "nuts"
-            # Only split HMC gains by whitening. Otherwise the model's own parameterisation stands.
-            if method != "hmc" and not target.has_readout:
-                target = ModelTarget.of(call, whiten=False)
-            frequency = np.asarray(starting_spread(target))
-        kind = TRANSITIONS[method]
-        is_quick = target.has_readout and not kind.PREFERS_FLOAT64
-        settings = checked_settings(
-            kind,
-            kind.WARMUP_MOVES * 2 if target.has_readout else WARMUP_MOVES,
-            chains=chains,
-            warmup=warmup,
-            draws=draws,
-            target_ess=target_ess,
-            precisions=checked_precisions(dtype or (None if is_quick else "float64"), mix=False),
-            seed=seed,
-            progress=progress,
-            step_size=step_size,
-        )
-        if method == "mclmc" and target.size < 2:
-            raise ValueError('`method="mclmc"` needs two latent numbers or more. Use "nuts".')
-        check_memory(
-            32 * target.size * settings.chains * settings.goal.first_moves,
-            f"Recording {target.size:,} latent numbers on every draw",
-            "Ask for fewer `draws` or `chains`.",
-        )
+            target, method = _target(call, method, dtype_name("dtype", dtype))
+            transition = _transition(target, method, target_accept)
+            settings = checked_settings(
+                type(transition),
+                transition.WARMUP_MOVES * 2 if target.has_readout else WARMUP_MOVES,
+                chains=chains,
+                warmup=warmup,
+                draws=draws,
+                target_ess=target_ess,
+                precisions=_precisions(target, transition, dtype),
+                seed=seed,
+                progress=progress,
+                step_size=step_size,
+                remedies=_remedies(transition),
+            )
+            observer = ModelObserver.of(target, log_likelihood, monitor)
+            _check_memory(observer, settings)
+            starts = Starts.of(target, init, settings.chains)
+            export = Export.of(target, observer.variables, starts.centre)
+        target = replace(target, starter=starts.draw, axes=_first_axes(target, method, settings))
         scales, depth = np.ones(settings.warmup_chains), _depth(target)
-        if depth and settings.warmup.moves >= 3:
+        if depth and settings.warmup.moves >= 3 and not starts.init.keys() & weights(target):
             scales = modes.starting_scales(target, depth, len(scales), settings.seed, deadline)
-        sampler = Sampler(target, kind(), ModelObserver(log_likelihood), frequency)
+        sampler = Sampler(target, transition, observer, starts.spread)
         run = run_chains(sampler, scales, settings, deadline)
-        groups = _groups(target, run)
+        run = run.remarking(
+            *_unconverged_sites(run, settings.goal),
+            *_remarks(target, observer),
+            *export.remarks(run.records),
+        )
+        dtype = "float32" if call.narrow else run.precision.gram.name
     run.diagnostics.warn_if_unconverged("sample_model")
-    details = {"method": method, "dtype": run.precision.gram.name, "step_size": run.step_size}
-    return arviz_adapter.inference_data(groups, run.diagnostics, **details)
+    return export.data(
+        run.records, run.diagnostics, method=method, dtype=dtype, step_size=run.step_size
+    )
 
 
-def checked_call(model: Any, args: Any, kwargs: Any) -> Call:
-    if not callable(model):
-        raise TypeError(f"`model` must be a NumPyro model, a function, not {type(model).__name__}.")
-    if not isinstance(args, tuple | list):
-        raise TypeError(
-            f"`model_args` must be a tuple such as `(X, y)`, not {type(args).__name__}."
-        )
-    if not isinstance(kwargs, Mapping | None):
-        raise TypeError(f"`model_kwargs` must be a dictionary, not {type(kwargs).__name__}.")
-    return Call(model, tuple(args), dict(kwargs or {}))
+def _target(call: Call, method: str, dtype: str | None) -> tuple[ModelTarget, str]:
+    """With the method that "auto" stands for."""
+    try:
+        target = ModelTarget.of(call, whiten=True)
+        _trace(target, dtype or "float64")
+    except TypeError as error:
+        # Arrays that the model makes or closes over may not mix with those of another precision.
+        call.narrow, call.held = True, None
+        try:
+            target = ModelTarget.of(call, whiten=True)
+        except TypeError:
+            raise error from None
+        if dtype == "float64":
+            raise TypeError(
+                "`model` mixes float32 arrays of its own with float64 ones, where JAX needs one "
+                "type. Leave `dtype` out, or pass those arrays in `model_args`."
+            ) from error
+    if method == "auto":
+        method = "hmc" if target.has_readout else "nuts"
+    # Only split HMC gains by whitening. Otherwise the model's own parameterisation stands.
+    if method != "hmc" and not target.has_readout:
+        target = ModelTarget.of(call, whiten=False)
+    return target, method
 
 
-def _pointwise(name: str, fn: Any) -> Callable[[Array], Array]:
-    inner = fn
-    while hasattr(inner, "base_dist"):
-        inner = inner.base_dist
-    if not isinstance(inner, JointLabels):
-        return fn.log_prob
-    if inner is not unwrapped(fn):
-        raise ValueError(
-            f"The site {name!r} is masked or transformed, so it has no leave-one-out terms. Use "
-            "`log_likelihood=True`."
-        )
-    return inner.loo_log_prob
+def _trace(target: ModelTarget, dtype: str) -> None:
+    jax.eval_shape(target.evaluate, np.zeros(target.size, dtype))
 
 
-def _weights(target: ModelTarget) -> list[str]:
-    return [name for name, shape in target.normal_sites if shape and target.has_readout]
+def _precisions(
+    target: ModelTarget, transition: Transition, dtype: DTypeLike | None
+) -> tuple[Precision, ...]:
+    """Those of the chains. A narrow model rounds their positions itself."""
+    if target.call.narrow:
+        return (Precision.DOUBLE,)
+    if dtype is None and target.has_readout and not transition.PREFERS_FLOAT64:
+        with suppress(TypeError):  # The model has arrays of its own that need float64.
+            _trace(target, "float32")
+            return checked_precisions(None, mix=False)
+    return checked_precisions(dtype or "float64", mix=False)
+
+
+def _transition(target: ModelTarget, method: str, target_accept: float | None) -> Transition:
+    if method == "mclmc" and target.size < 2:
+        raise ValueError('`method="mclmc"` needs two latent numbers or more. Use "nuts".')
+    if target_accept is None:
+        is_usual = method == "nuts" and not target.has_readout
+        return Nuts(USUAL_ACCEPTANCE, wary=True) if is_usual else TRANSITIONS[method]()
+    if method != "nuts":
+        raise ValueError(f'`target_accept` is for `method="nuts"`, not {method}.')
+    if (acceptance := as_positive("target_accept", target_accept)) >= 1:
+        raise ValueError(f"`target_accept` must be below 1, not {target_accept}.")
+    return Nuts(acceptance)
+
+
+def _first_axes(target: ModelTarget, method: str, settings: Settings) -> np.ndarray | None:
+    """None for a diagonal mass. Turning the axes mixes large and small numbers: not in float32."""
+    is_double = settings.warmup.precisions == (Precision.DOUBLE,)
+    is_small = 1 < target.size <= LARGEST_DENSE and not target.normal_size
+    return np.eye(target.size) if method == "nuts" and is_double and is_small else None
+
+
+def _remedies(transition: Transition) -> tuple[str, ...]:
+    smoother = "rewrite the model so that its density has no funnel, jump or wall"
+    if not isinstance(transition, Nuts):
+        return 'try `method="nuts"`' + ("" if transition.ADJUSTED else " without it"), smoother
+    closer = 0.99 if transition.acceptance < 0.99 else 1 - (1 - transition.acceptance) / 10
+    return f"set `target_accept={closer:.12g}`", smoother
+
+
+def _check_memory(observer: ModelObserver, settings: Settings) -> None:
+    numbers = sum(math.prod(variable.shape) for variable in observer.variables)
+    largest = max(observer.variables, key=lambda variable: math.prod(variable.shape))
+    check_memory(
+        32 * numbers * settings.chains * settings.goal.first_moves,
+        f"Recording {numbers:,} numbers on every draw, above all of the site {largest.title!r},",
+        "Ask for fewer `draws` or `chains`.",
+    )
 
 
 def _depth(target: ModelTarget) -> int:
-    return sum(len(shape) > 1 for name, shape in target.normal_sites if name in _weights(target))
+    return sum(len(shape) > 1 for name, shape in target.normal_sites if name in weights(target))
 
 
-def _groups(target: ModelTarget, run: Run) -> Groups:
-    def named(name: str, values: np.ndarray, *leading: str) -> tuple[tuple[str, ...], np.ndarray]:
-        own = (f"{name}_dim_{axis}" for axis in range(values.ndim - len(leading)))
-        return (*leading, *own), values
+def _unconverged_sites(run: Run, goal: Goal) -> list[str]:
+    sites = {title: own for title, own in run.monitors.items() if not goal.is_met(own)}
+    slowest_first = sorted(sites, key=lambda title: -goal.shortfall(sites[title]))
+    if not sites:
+        return []
+    return [
+        f"These have not converged: {listed([f'`{title}`' for title in slowest_first], 10)}. If "
+        "only other sites matter, name those in `monitor`."
+    ]
 
-    def series(names: Sequence[str], prefix: str = "") -> dict[str, Any]:
-        present = [name for name in names if prefix + name in run.records]
-        return {name: named(name, run.records[prefix + name], "chain", "draw") for name in present}
 
-    def observations(values: dict[str, Array]) -> dict[str, Array]:
-        return {name: site["value"] for name, site in target.observed_sites(values).items()}
-
-    first = {name: run.records[SITE + name][0, 0] for name in target.reported}
-    observed = jax.device_get(jax.jit(observations)(first))
-    groups = {
-        "posterior": series(target.reported, SITE),
-        "sample_stats": series(("lp", *STATISTICS)),
-        "log_likelihood": series(target.observed, POINTWISE),
-        "observed_data": {name: named(name, values) for name, values in observed.items()},
-    }
-    return {name: variables for name, variables in groups.items() if variables}
+def _remarks(target: ModelTarget, observer: ModelObserver) -> list[str]:
+    found, call = [], target.call
+    if call.narrow:
+        found.append("The model ran in float32, since its own arrays do not mix with float64.")
+    # NumPyro's random modules keep a `param` for the shapes of the weights that they sample.
+    modules = {f"{str(name).rpartition('/')[0]}$params" for name in target.latent}
+    if held := [repr(name) for name in call.held or () if name not in modules]:
+        found.append(f"Without a prior, {listed(held, 10)} stayed at the initial value.")
+    recorded = {variable.site for variable in observer.variables}
+    if empty := [repr(name) for name in target.reported if name not in recorded]:
+        found.append(f"There are no numbers to record in {listed(empty, 10)}.")
+    return found

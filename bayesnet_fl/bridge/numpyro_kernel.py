@@ -10,7 +10,7 @@ from jax import Array
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.util import is_prng_key
 
-from bayesnet_fl.bridge.api import checked_call
+from bayesnet_fl.bridge.call import Call
 from bayesnet_fl.bridge.target import MOST_STARTING_TRIES, ModelTarget
 from bayesnet_fl.mcmc import adaptation
 from bayesnet_fl.mcmc.adaptation import SHORTEST_WINDOW
@@ -82,7 +82,7 @@ class SplitHMC(MCMCKernel):
     default_fields = ("z", "diverging")
 
     def __init__(self, model: Callable[..., Any]) -> None:
-        self._model = checked_call(model, (), None).model
+        self._model = Call.checked(model, (), None).model
 
     @property
     def model(self) -> Callable[..., Any]:
@@ -111,12 +111,12 @@ class SplitHMC(MCMCKernel):
         return f"{state.num_steps} steps of size {state.adapt_state.step_size:.2e}"
 
     def _target(self, args: Any, kwargs: Any) -> ModelTarget:
-        return ModelTarget.of(checked_call(self._model, args, kwargs), whiten=True)
+        return ModelTarget.of(Call.checked(self._model, args, kwargs), whiten=True)
 
 
 def _first_state(target: ModelTarget, warmup: int, key: Array, params: Any) -> SplitHMCState:
     key, for_start = jax.random.split(key)
-    spread, shape = target.starting_spread(), (target.size,)
+    spread, shape = target.starting_spread(jnp.zeros(target.size)), (target.size,)
 
     def attempt(carry: tuple[Any, Any]) -> tuple[Any, State]:
         keys = jax.random.split(jax.random.fold_in(for_start, carry[0]))

@@ -76,8 +76,23 @@ def principal_axes(spread: np.ndarray, force: np.ndarray) -> np.ndarray:
     With C that of the position and G that of the gradient, its inverse M solves MGM = C. In one
     dimension that is σ/γ again.
     """
+    return np.linalg.eigh(_inverse_mass(spread, force))[1]
+
+
+def decorrelating_axes(spread: np.ndarray, force: np.ndarray) -> tuple[np.ndarray, float]:
+    """Like `principal_axes`, but in each coordinate's own unit, so that the units may be any.
+
+    Also returns the condition number that a diagonal mass leaves.
+    """
+    unit = (np.diag(spread) / np.diag(force)) ** 0.25
+    areas = np.outer(unit, unit)
+    values, vectors = np.linalg.eigh(_inverse_mass(spread / areas, force * areas))
+    return unit[:, None] * vectors, values[-1] / max(values[0], 1e-300 * values[-1])
+
+
+def _inverse_mass(spread: np.ndarray, force: np.ndarray) -> np.ndarray:
     root = _root(spread)
-    return np.linalg.eigh(root @ np.linalg.solve(_root(root @ force @ root), root))[1]
+    return root @ np.linalg.solve(_root(root @ force @ root), root)
 
 
 def _root(matrix: np.ndarray) -> np.ndarray:

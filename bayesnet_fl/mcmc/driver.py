@@ -39,6 +39,7 @@ class Draws:
     positions: list[np.ndarray]
     mixing: Mixing
     problems: tuple[str, ...]
+    monitors: dict[str, Mixing]
 
 
 def draw(sampler: Sampler, goal: Goal, keep: int, run: RunState, runner: Runner) -> Draws:
@@ -86,10 +87,7 @@ def in_rounds(
         most = goal.most_moves if is_timed else min(goal.most_moves, affordable)
         is_late, is_frozen = runner.out_of_time, bool(verdict.frozen_chains(records))
         is_last = is_late or moves >= most or is_frozen
-        monitors = _judged(
-            {title: records[name] for title, name in observer.monitored(target).items()},
-            None if is_last else goal,
-        )
+        monitors = _judged(observer.monitors(target, records), None if is_last else goal)
         state = worst(monitors.values())
         is_split = run.modes is Modes.SEVERAL and state.r_hat > HOPELESS_R_HAT
         if is_last or goal.is_met(state) or (is_split and moves >= MOVES_TO_CROSS):
@@ -99,7 +97,7 @@ def in_rounds(
         label = f"sampling (ESS {state.ess:.0f} of {goal.ess:.0f}, R-hat {state.r_hat:.3f})"
 
     runner.save_now()
-    problems = verdict.problems(records, state, goal)
+    problems = verdict.problems(records, state, goal, run.precision)
     if not goal.is_met(state) and not is_frozen:
         if is_last:
             limit = "the time limit" if is_late else "the limit on draws or gradients"
@@ -111,7 +109,8 @@ def in_rounds(
         seconds = rate * moves if is_late and moves > resumed_at else None
         problems += verdict.outlook(monitors, goal, observer.error_share(target, records), seconds)
     stride = max(trace.stride for trace in traces)
-    return Draws(records, [t.positions(moves, stride) for t in traces], state, tuple(problems))
+    positions = [trace.positions(moves, stride) for trace in traces]
+    return Draws(records, positions, state, tuple(problems), monitors)
 
 
 def _trajectory(sampler: Sampler, run: RunState, *, recycle: bool) -> Trajectory:

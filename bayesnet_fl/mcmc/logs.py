@@ -43,6 +43,8 @@ class Window(Path):
     """A path, with the sums of the position, its square, the whole gradient and its square.
 
     `products` sums the outer products of each `coupled` group's position, and of its gradient.
+    Positions count from `origin`, or rounding would lose a small spread to a large mean. That and
+    `diverging` matter only to `sample_model`, so checkpoints leave them out.
     """
 
     sums: np.ndarray = field(default_factory=_empty)
@@ -50,15 +52,18 @@ class Window(Path):
     coupled: np.ndarray = field(default_factory=lambda: np.zeros((0, 0), int))
     normal_size: int = 0
     sums_wanted: bool = False
+    origin: np.ndarray | float = 0.0
+    diverging: np.ndarray = field(default_factory=_empty)
 
     def add(self, block: Block) -> None:
         super().add(block)
+        self.diverging = np.append(self.diverging, block.records["diverging"][:, 0])
         if not self.sums_wanted:
             return
         positions, gradients = (np.array(v, float) for v in (block.positions, block.gradients))
         gradients[:, : self.normal_size] -= positions[:, : self.normal_size]
         # Move by move, so that the rounding does not depend on where blocks end.
-        for position, gradient in zip(positions, gradients, strict=True):
+        for position, gradient in zip(positions - self.origin, gradients, strict=True):
             terms = moments(position, gradient)
             self.sums = terms + self.sums if self.sums.size else terms
             groups = np.array([position[self.coupled], gradient[self.coupled]])
@@ -94,7 +99,7 @@ class Trace:
         for name, values in records.items():
             if first and name not in self.records:
                 continue  # The run began before this was recorded.
-            draws = values.reshape(-1, *values.shape[2:])
+            draws = values.reshape(count * values.shape[1], *values.shape[2:])
             self.records[name] = _placed(self.records.get(name, draws[:0]), first, draws)
         self.gradients += int(records["n_steps"].sum())
         for row, move in enumerate(range(self.moves, self.moves + count) if self.keep else ()):

@@ -33,6 +33,7 @@ def checked_settings(
     seed: int,
     progress: bool | None,
     step_size: float | None,
+    remedies: tuple[str, ...] = Goal.remedies,
 ) -> Settings:
     chains, target_ess = as_count("chains", chains), as_positive("target_ess", target_ess)
     draws = None if draws is None else as_count("draws", draws)
@@ -55,6 +56,7 @@ def checked_settings(
             first_moves=draws or max(math.ceil(target_ess / chains), FEWEST_MOVES),
             most_moves=draws or max(MOST_MOVES, math.ceil(25 * target_ess)),
             recycle=draws is None,
+            remedies=remedies if kind.ADJUSTED else ("lower `step_size`", *remedies),
         ),
         seed=as_seed(seed),
         progress=progress,

@@ -38,6 +38,10 @@ class Observer(ABC):
     def monitored_numbers(self, target: Any) -> int:
         """About how many numbers those hold, in one draw."""
 
+    def monitors(self, target: Target, records: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The draws by which the `monitored` records are judged."""
+        return {title: records[name] for title, name in self.monitored(target).items()}
+
     def error_share(self, target: Any, records: Mapping[str, np.ndarray]) -> float | None:
         """The Monte Carlo error of a predicted mean over the predictive deviation, if known."""
         return None

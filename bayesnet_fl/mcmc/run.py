@@ -9,6 +9,7 @@ import numpy as np
 
 from bayesnet_fl.deadline import Deadline
 from bayesnet_fl.mcmc import driver
+from bayesnet_fl.mcmc.convergence import Mixing
 from bayesnet_fl.mcmc.diagnostics import Diagnostics
 from bayesnet_fl.mcmc.precision import Precision
 from bayesnet_fl.mcmc.program import Sampler
@@ -65,6 +66,7 @@ class Run:
     precision: Precision
     step_size: float
     axes: np.ndarray
+    monitors: dict[str, Mixing]
 
     def remarking(self, *messages: str) -> "Run":
         messages = (*self.diagnostics.messages, *messages)
@@ -121,7 +123,8 @@ def judged(run: RunState, draws: driver.Draws, deadline: Deadline, warmed: float
         messages=(*problems, *remarks),
         seconds={"warmup": warmed - deadline.started, "sampling": time.perf_counter() - warmed},
     )
-    return Run(draws.records, draws.positions, diagnostics, run.precision, run.step_size, run.axes)
+    tuning = run.precision, run.step_size, run.axes
+    return Run(draws.records, draws.positions, diagnostics, *tuning, draws.monitors)
 
 
 def _findings(run: RunState, draws: driver.Draws) -> tuple[list[str], list[str]]:

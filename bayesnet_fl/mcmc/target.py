@@ -97,11 +97,17 @@ class Target(ABC):
         return variances
 
     def coupled(self) -> np.ndarray:
-        """Indices of unit normals, (k, groups), whose groups may share one dense mass matrix."""
+        """Indices, (k, groups), whose groups may share one dense mass matrix.
+
+        They are of unit normals, or else the target has none and all coordinates are one group.
+        """
         return np.zeros((0, 0), int)
 
     def along(self, axes: np.ndarray) -> Self:
-        """The same target, with each coupled group given along the orthogonal columns of `axes`."""
+        """The same target, with each coupled group given along the columns of `axes`.
+
+        Those are orthogonal for unit normals, which keeps their prior as it is.
+        """
         return self
 
     def frequency_profile(self) -> np.ndarray | float:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesnet_fl.mcmc.convergence import FEWEST_DRAWS, Mixing, worst
+from bayesnet_fl.mcmc.precision import Precision
 
 LEAST_ACCEPTANCE = 0.1
 MOST_DIVERGENT_SHARE = 0.01
@@ -21,6 +22,7 @@ class Goal:
         first_moves: Per chain, before the chains are first judged.
         most_moves: Per chain.
         recycle: Whether to take draws along the trajectories too.
+        remedies: What this caller can do about frozen or divergent chains, besides more warm-up.
     """
 
     ess: float
@@ -28,6 +30,7 @@ class Goal:
     first_moves: int
     most_moves: int
     recycle: bool = False
+    remedies: tuple[str, ...] = ("raise the noise",)
 
     def is_met(self, state: Mixing) -> bool:
         return state.ess >= self.ess and state.r_hat < self.r_hat
@@ -46,12 +49,16 @@ def frozen_chains(records: Mapping[str, np.ndarray]) -> list[int]:
     return np.flatnonzero(~moving).tolist()
 
 
-def problems(records: Mapping[str, np.ndarray], state: Mixing, goal: Goal) -> list[str]:
-    found = []
+def problems(
+    records: Mapping[str, np.ndarray], state: Mixing, goal: Goal, precision: Precision
+) -> list[str]:
+    wider = [] if precision is Precision.DOUBLE else ["use float64"]
+    *others, last = "Lengthen warm-up", *wider, *goal.remedies
+    found, advice = [], f"{', '.join(others)}, or {last}."
     if frozen := frozen_chains(records):
         found.append(
             f"Chain {', '.join(map(str, frozen))} of {len(records['diverging'])} (counting from "
-            "0) is frozen: it hardly ever moves. Lengthen warm-up, use float64, or raise the noise."
+            f"0) is frozen: it hardly ever moves. {advice}"
         )
     if not state.r_hat < goal.r_hat:
         value = f"is {state.r_hat:.3f}" if np.isfinite(state.r_hat) else "cannot be computed"
@@ -61,7 +68,7 @@ def problems(records: Mapping[str, np.ndarray], state: Mixing, goal: Goal) -> li
     if (share := records["diverging"].mean()) > MOST_DIVERGENT_SHARE:
         found.append(
             f"{share:.1%} of the trajectories diverged, so part of the posterior may be missed. "
-            "Lengthen warm-up, lower `step_size`, or raise the noise."
+            + advice
         )
     return found
 

@@ -32,6 +32,9 @@ MOST_EXTRA_WINDOWS = 10
 SETTLING_WINDOW = 30
 # In nats: the rounding error that mixed precision may have until annealing is over.
 ERROR_TO_START = 1.0
+# With this many draws, noise alone seldom gives such a condition number. It takes a correlation
+# of about 0.8, below which a dense mass gains little.
+DRAWS_PER_AXIS, DENSE_CONDITION = 4, 10.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -173,10 +176,10 @@ def _run_stages(
         sampler = _as_tuned(sampler, run)
         gain = stage.gain if plan.step_size is None else np.zeros_like(stage.gain)
         schedules = [Schedule.of(gain, Tilt(scale**stage.annealing)) for scale in scales]
+        normals = sampler.target.normal_size
+        origin = 0.0 if normals else chains[0].position
         run.windows = run.windows or [
-            Window(
-                normal_size=sampler.target.normal_size, sums_wanted=stage.adapts, coupled=coupled
-            )
+            Window(normal_size=normals, sums_wanted=stage.adapts, coupled=coupled, origin=origin)
             for _ in chains
         ]
         runner.progress.stage(f"warm-up, stage {run.stage + 1}", len(gain) * len(chains))
@@ -190,9 +193,10 @@ def _run_stages(
             _adapt_frequencies(sampler, run, rescale=plan.step_size is None)
         has_settled = stage.refines and not _is_drifting(run.levels, levels)
         run.stage = len(stages) if has_settled else run.stage + 1
-        run.levels, run.windows = levels, []
+        run.levels, windows, run.windows = levels, run.windows, []
         if run.stage == len(stages):
             _pool_steps(chains)
+            _retreat(sampler.transition, chains, windows)
         elif runner.out_of_time:
             return _cut_short(runner)
         elif widen():
@@ -217,7 +221,9 @@ def _cut_short(runner: Runner) -> Modes:
 def _adapt_frequencies(sampler: Sampler, run: RunState, *, rescale: bool) -> None:
     means = np.mean([window.sums / window.moves for window in run.windows], axis=0)
     strength, before = sampler.transition.profile_strength(run.step_size), means.copy()
-    if strength == 0 and run.axes.size:
+    if run.axes.size and not sampler.target.normal_size:
+        _decorrelate(run, means)
+    elif strength == 0 and run.axes.size:
         _turn_axes(run, means)
     profile = sampler.target.along(run.axes).frequency_profile() ** strength
     frequency = adaptation.from_moments(means, run.frequency / profile, sampler.target.pooled)
@@ -232,10 +238,7 @@ def _adapt_frequencies(sampler: Sampler, run: RunState, *, rescale: bool) -> Non
 
 def _turn_axes(run: RunState, means: np.ndarray) -> None:
     """Make the dense mass diagonal. The chains and the `means` are changed to the new axes."""
-    coupled = run.windows[0].coupled
-    products = np.mean([window.products / window.moves for window in run.windows], axis=0)
-    centres = means[::2, coupled].mean(axis=2)
-    covariances = products / coupled.shape[1] - centres[:, :, None] * centres[:, None, :]
+    coupled, covariances = run.windows[0].coupled, _covariances(run.windows, means)
     if not np.isfinite(covariances).all():
         return
     turn = adaptation.principal_axes(*covariances)
@@ -247,12 +250,45 @@ def _turn_axes(run: RunState, means: np.ndarray) -> None:
         chain.position[coupled] = turn.T @ chain.position[coupled]
 
 
+def _decorrelate(run: RunState, means: np.ndarray) -> None:
+    """As `_turn_axes`, for a target without unit normals, if its correlations are strong."""
+    spread, force = covariances = _covariances(run.windows, means)
+    is_known = np.isfinite(covariances).all() and (np.diagonal(covariances, 0, 1, 2) > 0).all()
+    if not is_known or sum(window.moves for window in run.windows) < DRAWS_PER_AXIS * len(spread):
+        return
+    turn, condition = adaptation.decorrelating_axes(spread, force)
+    # Axes that have turned once go on turning, since an early window may have misled them.
+    if condition < DENSE_CONDITION and np.array_equal(run.axes, np.eye(len(turn))):
+        return
+    back = np.linalg.inv(turn)
+    means[::2], means[1::2] = 0, (np.diag(back @ spread @ back.T), np.diag(turn.T @ force @ turn))
+    run.axes = run.axes @ turn
+    for chain in run.chains:
+        chain.position = back @ chain.position
+
+
+def _covariances(windows: list[Window], means: np.ndarray) -> np.ndarray:
+    """Those of the coupled coordinates, and of their gradient."""
+    coupled = windows[0].coupled
+    products = np.mean([window.products / window.moves for window in windows], axis=0)
+    centres = means[::2, coupled].mean(axis=2)
+    return products / coupled.shape[1] - centres[:, :, None] * centres[:, None, :]
+
+
 def _pool_steps(chains: list[Chain]) -> None:
     """Average out the tuning's noise. A chain that needs quite another step keeps its own."""
     steps = np.array([chain.step_size for chain in chains])
     for chain, own in zip(chains, steps, strict=True):
         ratios = np.log(steps / own)
         chain.step_size = float(own * np.exp(ratios[np.abs(ratios) < 0.4].mean()))
+
+
+def _retreat(transition: Transition, chains: list[Chain], windows: list[Window]) -> None:
+    # In the first moves of a stage the step still swings widely.
+    late = np.concatenate([window.diverging[window.moves // 4 :] for window in windows])
+    factor = transition.retreat(late.sum() / max(late.size, 1))
+    for chain in chains:
+        chain.step_size *= factor
 
 
 def _is_drifting(earlier: np.ndarray, later: np.ndarray) -> bool:

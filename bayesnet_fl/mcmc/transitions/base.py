@@ -90,6 +90,10 @@ class Transition(Algorithm, ABC):
         """The exponent on the target's `frequency_profile`. At 0, a dense mass takes its place."""
         return 1.0
 
+    def retreat(self, divergent_share: float) -> float:
+        """A factor on the tuned step, given how often the last moves of warm-up diverged."""
+        return 1.0
+
     def state_at(self, target: Target, tilt: Tilt, position: Array) -> State:
         return evaluated(target, tilt, position)._replace(parts=None)
 

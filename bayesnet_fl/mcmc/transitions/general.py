@@ -22,7 +22,10 @@ from bayesnet_fl.mcmc.transitions.base import (
 )
 from bayesnet_fl.mcmc.transitions.randomness import Randomness
 
-NUTS_ACCEPTANCE = 0.95
+# A network's curvature varies from place to place, so it needs more care than Stan's default.
+CAREFUL_ACCEPTANCE, USUAL_ACCEPTANCE = 0.95, 0.8
+# Half the share that fails a run.
+TOLERATED_DIVERGENCES = 0.005
 # Above the 0.574 that is best for smooth targets, so that chains also enter stiff regions.
 MALA_ACCEPTANCE = 0.7
 # Per step and coordinate. BlackJAX's 5e-4 is too lax where a few coordinates hold all the error.
@@ -32,12 +35,26 @@ MCLMC_ENERGY_VARIANCE = 5e-6
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class Nuts(Transition):
-    """The No-U-Turn sampler (Hoffman and Gelman, 2014). It chooses its own number of steps."""
+    """The No-U-Turn sampler (Hoffman and Gelman, 2014). It chooses its own number of steps.
+
+    Attributes:
+        acceptance: The rate that the step is tuned to.
+        wary: Whether to fall back on the careful rate if warm-up ends in divergences.
+    """
+
+    acceptance: float = CAREFUL_ACCEPTANCE
+    wary: bool = False
 
     NAME = "nuts"
     COLLAPSED = False
     PREFERS_FLOAT64 = True
     LARGEST_STEP = 1.0
+
+    def retreat(self, divergent_share: float) -> float:
+        if not self.wary or divergent_share <= TOLERATED_DIVERGENCES:
+            return 1.0
+        # Rejections grow as the square of the step.
+        return ((1 - CAREFUL_ACCEPTANCE) / (1 - self.acceptance)) ** 0.5
 
     def leg(
         self, parameters: Parameters, start: State, phase: None, random: Randomness, steps: Array
@@ -57,7 +74,7 @@ class Nuts(Transition):
             "energy": info.energy,
             "n_steps": info.num_integration_steps,
         }
-        slack = info.acceptance_rate - NUTS_ACCEPTANCE
+        slack = info.acceptance_rate - self.acceptance
         return None, from_whole(parameters, end), Move(statistics, slack)
 
 
