@@ -37,7 +37,7 @@ class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         width: Neurons in each hidden layer, or a tuple with one number per layer.
         depth: Hidden layers. By default 1, or the length of the `width` tuple.
         activation: As for `MLP`.
-        method: "sample", "nngp", "scaling", "adaptation", "cavity", "mean_field" or "exact".
+        method: "sample", "nngp", "ntk", "scaling", "adaptation", "cavity", "mean_field" or "exact".
         g_in: See `MLP` for this and the next four.
         g_hidden: Has no effect with one hidden layer.
         g_out: For "mean_field", it is tuned as in the standard parameterization.

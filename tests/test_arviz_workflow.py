@@ -25,7 +25,7 @@ def fits():
         "network": bfl.sample(NET, X, y, X_test=X_TEST, method="hmc"),
         **{
             fitter.__name__: fitter(NET, X, y)
-            for fitter in (bfl.nngp, bfl.exact, bfl.kernel_scaling)
+            for fitter in (bfl.nngp, bfl.ntk, bfl.exact, bfl.kernel_scaling)
         },
     }
 
@@ -35,7 +35,7 @@ def exports(fits):
     return {name: fit.to_arviz() for name, fit in fits.items()}
 
 
-@pytest.mark.parametrize("name", ["network", "nngp", "exact"])
+@pytest.mark.parametrize("name", ["network", "nngp", "ntk", "exact"])
 def test_arviz_gives_the_fits_own_loo(fits, exports, name):
     theirs, ours = _arviz().loo(exports[name], pointwise=True), fits[name].loo()
     np.testing.assert_allclose(theirs[POINTWISE], ours[POINTWISE], atol=1e-7)

@@ -102,8 +102,26 @@ def test_files_of_format_version_5_still_open(name):
     np.testing.assert_allclose(prediction.var, case["var"], rtol=1e-6)
 
 
+def opened(path):
+    params = {"W": np.zeros((2, 64))}
+    custom = bfl.CustomNetwork(lambda p, X: jnp.sin(X @ p["W"]), params, variances=0.5, noise=0.1)
+    return bfl.load(path, net=custom if path.stem == "custom" else None)
+
+
+EXPECTED_6 = json.loads((VERSION_1.with_name("v6") / "expected.json").read_text())
+
+
+@pytest.mark.parametrize("name", EXPECTED_6)
+def test_files_of_format_version_6_still_open(name):
+    """It adds users' own networks, variances by layer and trained readouts. Written once, too."""
+    case, fit = EXPECTED_6[name], opened(VERSION_1.with_name("v6") / f"{name}.nc")
+    prediction = fit.predict(case["inputs"])
+    np.testing.assert_allclose(prediction.mean, case["mean"], rtol=1e-6)
+    np.testing.assert_allclose(prediction.log_density(case["y"]), case["log_density"], rtol=1e-6)
+
+
 def test_every_kind_of_fit_has_a_saved_file():
-    assert {type(bfl.load(path)) for path in VERSION_1.parent.glob("v*/*.nc")} == KINDS
+    assert {type(opened(path)) for path in VERSION_1.parent.glob("v*/*.nc")} == KINDS
 
 
 def test_no_field_is_left_out_of_the_stored_names():

@@ -29,7 +29,7 @@ from bayesnet_fl.tables.columns import Column
 if TYPE_CHECKING:
     from bayesnet_fl.fit.base import Fit
 
-FORMAT, FORMAT_VERSION = "bayesnet-fl fit", 5
+FORMAT, FORMAT_VERSION = "bayesnet-fl fit", 6
 SCALING = stored_names("x_mean", "x_scale", "y_mean", "y_scale")
 COLUMN = stored_names("name", "categories")
 

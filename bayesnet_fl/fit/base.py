@@ -198,8 +198,8 @@ class Fit(ABC):
     def loo(self) -> Any:
         """Leave-one-out cross-validation, as ArviZ's `ELPDData`.
 
-        Exact for `nngp` and `exact`. For `sample` it is PSIS with the readout integrated out, and
-        warns with `ConvergenceWarning` where Pareto k is high. Other fits raise `ValueError`.
+        Exact for `nngp`, `ntk` and `exact`. For `sample` it is PSIS with the readout integrated
+        out, and warns with `ConvergenceWarning` where Pareto k is high. Others raise `ValueError`.
         `p_loo` is the labels' log predictive density less their elpd, so it counts every weight.
         """
         held_out = self._leave_one_out().rescaled(self._label_units()[1])

@@ -28,6 +28,13 @@ class LeftOut(NamedTuple):
     labels: np.ndarray
 
     @classmethod
+    def of_process(
+        cls, y: np.ndarray, a: np.ndarray, precision: np.ndarray, rng: np.random.Generator
+    ) -> "LeftOut":
+        a, precision = (np.broadcast_to(v, (1, EXPORTED_DRAWS, *v.shape)) for v in (a, precision))
+        return cls.of_processes(y, a, precision, rng)
+
+    @classmethod
     def of_processes(
         cls, y: np.ndarray, a: np.ndarray, precision: np.ndarray, rng: np.random.Generator
     ) -> "LeftOut":

@@ -285,7 +285,10 @@ class Network(ABC):
         return output_kernel(self, *_input_pair(self, X1, X2))
 
     def ntk(self, X1: ArrayLike, X2: ArrayLike | None = None) -> Array:
-        """The tangent kernel ⟨∇f·∇f′⟩ in the unit-normal weights, shaped as `kernel` is."""
+        """The tangent kernel ⟨∇f·∇f′⟩ in the unit-normal weights, shaped as `kernel` is.
+
+        For layers of your own, it is the mean over a fixed set of networks from the prior.
+        """
         self.check_fixed("`ntk`")
         return tangent_kernel(self, *_input_pair(self, X1, X2))
 

@@ -13,13 +13,14 @@ from bayesnet_fl.fit import Fit
 COLOURS = {
     "network": "#222222",
     "nngp": "#0072b2",
+    "ntk": "#56b4e9",
     "scaling": "#d55e00",
     "adaptation": "#009e73",
     "cavity": "#7b3294",
     "exact": "#cc79a7",
     "mean_field": "#e69f00",
 }
-SPARE_COLOURS = ("#56b4e9", "#8c564b", "#7f7f7f", "#bcbd22")
+SPARE_COLOURS = ("#8c564b", "#7f7f7f", "#bcbd22")
 GUIDE: dict[str, Any] = {"color": "0.55", "linewidth": 0.8, "zorder": 0}
 
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from bayesnet_fl.fit import Estimate, Fit
 from bayesnet_fl.fit.estimates import Effort
-from bayesnet_fl.fit.held_out import EXPORTED_DRAWS, HeldOut, LeftOut
+from bayesnet_fl.fit.held_out import HeldOut, LeftOut
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.infinite import batch_kernel, quadrature_warnings
@@ -36,8 +36,7 @@ class NNGPFit(KernelFit):
 
     def _left_out(self, rng: np.random.Generator) -> LeftOut:
         a, precision = self._process.a, np.diag(self._process.precision())
-        a, precision = (np.broadcast_to(v, (1, EXPORTED_DRAWS, *v.shape)) for v in (a, precision))
-        return LeftOut.of_processes(self.problem.label_matrix, a, precision, rng)
+        return LeftOut.of_process(self.problem.label_matrix, a, precision, rng)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

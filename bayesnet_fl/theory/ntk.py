@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from bayesnet_fl.activations.slopes import truncated
 from bayesnet_fl.fit import ConvergenceWarning, Fit
-from bayesnet_fl.fit.held_out import HeldOut
+from bayesnet_fl.fit.held_out import HeldOut, LeftOut
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.gaussian.flow import GradientFlow
 from bayesnet_fl.gaussian.mixture import Mixture
@@ -70,8 +70,16 @@ class NTKFit(KernelFit):
     def _training_covariance(self) -> np.ndarray:
         return self._flow.training_covariance()
 
+    @property
+    def _has_loo(self) -> bool:
+        return True
+
+    def _left_out(self, rng: np.random.Generator) -> LeftOut:
+        means, variances = self._flow.held_out()
+        y, precision = self.problem.label_matrix, 1 / (variances + self.net.noise)
+        return LeftOut.of_process(y, (y - means) * precision[:, None], precision, rng)
+
     def _leave_one_out(self) -> HeldOut:
-        """Exact, but `_has_loo` stays false: no likelihood reweights these draws into it."""
         (means, variances), y = self._flow.held_out(), self.problem.label_matrix
         labels = self.net.label_model.predictive(Mixture.gaussian(means, variances))
         return HeldOut(labels.log_density(y), y - means)
