@@ -1,8 +1,8 @@
 """Finite Bayesian neural networks: sampled fast, and set beside the theories that describe them.
 
 The names in `__all__` are public, as are those that `bfl.data`, `bfl.activations`,
-`bfl.distributions`, `bfl.estimators`, `bfl.foundations`, `bfl.plot` and `bfl.propagation` export.
-Every other module may move.
+`bfl.distributions`, `bfl.estimators`, `bfl.foundations`, `bfl.likelihoods`, `bfl.plot` and
+`bfl.propagation` export. Every other module may move.
 """
 
 from importlib import import_module
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
         distributions,
         estimators,
         foundations,
+        likelihoods,
         plot,
         propagation,
     )
@@ -62,6 +63,7 @@ __all__ = [
     "foundations",
     "kernel_adaptation",
     "kernel_scaling",
+    "likelihoods",
     "load",
     "mean_field_readout",
     "nngp",
@@ -82,6 +84,7 @@ _NAMESPACES = (
     "distributions",
     "estimators",
     "foundations",
+    "likelihoods",
     "plot",
     "propagation",
 )

@@ -105,6 +105,31 @@ def as_labels(name: str, y: Any, points: int, *, like: np.ndarray | None = None)
     return array
 
 
+def as_sample_weight(values: Any, points: int) -> np.ndarray | None:
+    if values is None:
+        return None
+    weights = as_finite_array("sample_weight", values)
+    if weights.shape != (points,):
+        raise ValueError(
+            f"`sample_weight` must have one number for each of the {points} rows, not the shape "
+            f"{weights.shape}."
+        )
+    if (rows := np.flatnonzero(weights <= 0)).size:
+        raise ValueError(
+            f"`sample_weight` is 0 or below in {rows.size} of {points} rows, first in row "
+            f"{rows[0]}. A row's noise is divided by its weight, so drop those rows instead."
+        )
+    return weights
+
+
+def check_whole(name: str, y: np.ndarray, kind: str, remedy: str) -> None:
+    if (wrong := np.argwhere((y < 0) | (y % 1 != 0))).size:
+        raise ValueError(
+            f"`{name}` must hold {kind} whole numbers from 0, but row {wrong[0, 0]} has "
+            f"{y[*wrong[0]]:g}. {remedy}"
+        )
+
+
 def as_count(name: str, value: Any, minimum: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"`{name}` must be a whole number, not {value!r}.")

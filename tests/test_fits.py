@@ -42,7 +42,7 @@ def test_intervals_and_densities_are_the_mixtures(seed, components, prob):
     weights, y = rng.dirichlet(np.ones(components)), 5 * rng.normal(size=(4, 2))
     shift, scale = np.array([1.0, -2.0]), np.array([2.0, 0.5])
     prediction = bfl.Prediction(
-        Normal(0.1).predictive(Mixture(means, variances, weights)), shift, scale, True
+        Normal().given({"noise": 0.1}), Mixture(means, variances, weights), shift, scale, True
     )
 
     parts = norm(shift + scale * means, scale * np.sqrt(variances + 0.1))

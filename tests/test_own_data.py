@@ -65,7 +65,7 @@ def test_class_probabilities_are_the_mixtures_orthant_probabilities(correlated):
         orthant = multivariate_normal(leads @ (shift + 2 * means[component, row]), covariance)
         expected[row, winner] += mixture.weights[component] * orthant.cdf([0, 0])
     shares = Prediction(
-        Normal(0.3).predictive(mixture), shift, np.full(3, 2.0), True
+        Normal().given({"noise": 0.3}), mixture, shift, np.full(3, 2.0), True
     ).class_probabilities()
     np.testing.assert_allclose(shares, expected, atol=3.5 * 0.5 / 4096**0.5)
     np.testing.assert_allclose(shares.sum(axis=1), 1)

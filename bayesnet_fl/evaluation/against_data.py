@@ -8,10 +8,11 @@ from numpy.typing import ArrayLike
 
 from bayesnet_fl.checks import as_count, as_labels, as_seed, check_choice
 from bayesnet_fl.evaluation.cross_validation import cross_validate
-from bayesnet_fl.evaluation.fits import check_comparable
+from bayesnet_fl.evaluation.fits import check_comparable, check_same_measure
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.fit.arviz_adapter import rank_by_elpd
 from bayesnet_fl.fit.held_out import HeldOut
+from bayesnet_fl.likelihoods.categorical import Categorical
 
 
 def compare(
@@ -26,7 +27,7 @@ def compare(
     """Rank fits by the log density that they give held-out labels, through `arviz.compare`.
 
     Args:
-        fits: Fits of the same training data, by name.
+        fits: Fits of the same training data, by name. Their likelihoods may differ.
         X_test: Test inputs, (rows, features).
         y_test: Their labels, shaped like the training labels.
         method: "test"; "loo", for fits that have a `loo()`; or "kfold", which makes every fit again
@@ -40,8 +41,10 @@ def compare(
         over rows, and its standard error `se`; `elpd_diff`, the difference from the best (at most
         0), and its paired standard error `dse`; the stacking `weight`; `rmse`; `method`; and
         `converged`, which holds if the fit did, on every fold too, and no Pareto k is high.
+        Categorical fits also have their `accuracy` and `log_loss`.
     """
     check_comparable(fits)
+    check_same_measure(fits)
     check_choice("method", method, ("auto", "test", "loo", "kfold"))
     folds, seed = as_count("folds", folds, minimum=2), as_seed(seed)
     if X_test is None and y_test is None and method != "test":
@@ -56,8 +59,12 @@ def compare(
             f'`method="{method}"` uses the training data alone. Leave out `X_test` and `y_test`.'
         )
     table = rank_by_elpd({name: result.log_density for name, result in results.items()})
+    scores = {"rmse": [np.sqrt(np.mean(results[name].errors ** 2)) for name in table.index]}
+    if all(isinstance(fit.net.label_model, Categorical) for fit in fits.values()):
+        scores["accuracy"] = [_accuracy(results[name].errors) for name in table.index]
+        scores["log_loss"] = [-results[name].log_density.mean() for name in table.index]
     return table.assign(
-        rmse=[np.sqrt(np.mean(results[name].errors ** 2)) for name in table.index],
+        **scores,
         method=method,
         converged=[_is_sound(fits[name], results[name]) for name in table.index],
     )
@@ -75,9 +82,14 @@ def _on_test_set(
     labels = as_labels("y_test", y_test, len(first._inputs(X_test, "X_test")), like=first.problem.y)
     predictions = {name: fit.predict(X_test) for name, fit in fits.items()}
     return {
-        name: HeldOut(own.log_density(labels), (labels - own.mean).reshape(len(labels), -1))
+        name: HeldOut(own.log_density(labels), own._errors(labels))
         for name, own in predictions.items()
     }
+
+
+def _accuracy(errors: np.ndarray) -> float:
+    """From one-hot labels less the probabilities: 1 − p at the label's class, and −p elsewhere."""
+    return float(np.mean(1 - errors.max(axis=1) > -errors.min(axis=1)))
 
 
 def _is_sound(fit: Fit, result: HeldOut) -> bool:

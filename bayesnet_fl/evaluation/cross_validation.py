@@ -45,12 +45,17 @@ def _for_each(fits: Mapping[str, Fit], score: Callable[[Fit], HeldOut]) -> dict[
 
 
 def _k_fold(fit: Fit, parts: list[np.ndarray]) -> HeldOut:
-    X, y = fit.problem.X, fit.problem.y
-    log_density, errors, converged = np.empty(len(y)), np.empty_like(y), True
+    X, y, weights = fit.problem.X, fit.problem.y, fit.problem.sample_weight
+    log_density, errors, converged = np.empty(len(y)), np.empty((len(y), fit.problem.outputs)), True
     for rows in parts:
+        others = np.delete(np.arange(len(y)), rows)
+        theirs, own = (None, None) if weights is None else (weights[others], weights[rows])
         with without_reported_warnings():
-            rest = fit._refit(np.delete(X, rows, 0), np.delete(y, rows, 0), only_at=X[rows])
-        prediction = rest.predict(X[rows])
-        log_density[rows], errors[rows] = prediction.log_density(y[rows]), y[rows] - prediction.mean
+            rest = fit._refit(X[others], y[others], theirs, only_at=X[rows])
+        prediction = rest.predict(X[rows], sample_weight=own)
+        log_density[rows], errors[rows] = (
+            prediction.log_density(y[rows]),
+            prediction._errors(y[rows]),
+        )
         converged &= prediction.converged
-    return HeldOut(log_density, errors.reshape(len(y), -1), converged)
+    return HeldOut(log_density, errors, converged)

@@ -41,6 +41,8 @@ def write(fit: "Fit", path: str | os.PathLike[str]) -> None:
         "state": {name: value for name, value in own.items() if not isinstance(value, Mapping)},
         **{f"state/{name}": value for name, value in own.items() if isinstance(value, Mapping)},
     }
+    if fit.problem.sample_weight is not None:
+        groups["data"] = {**groups["data"], "sample_weight": fit.problem.sample_weight}
     if fit.scaling is not None:
         groups["scaling"] = stored(SCALING, fit.scaling)
     description = {
@@ -82,7 +84,13 @@ def read(path: Path, net: Network | None) -> tuple[str, dict[str, Any], dict[str
             columns=columns and tuple(Column(c["name"], tuple(c["categories"])) for c in columns),
         )
         shared = {
-            "problem": Problem(rebuild(description["net"], net), data["X"], data["y"]),
+            "problem": Problem(
+                rebuild(description["net"], net),
+                data["X"],
+                data["y"],
+                (),
+                data.get("sample_weight"),
+            ),
             "diagnostics": Diagnostics(**{**checks, "messages": tuple(checks["messages"])}),
             "options": description["options"],
             "view": view,

@@ -10,7 +10,15 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayesnet_fl.checks import as_count, as_flag, as_labels, as_positive, as_seed, as_time_limit
+from bayesnet_fl.checks import (
+    as_count,
+    as_flag,
+    as_labels,
+    as_positive,
+    as_sample_weight,
+    as_seed,
+    as_time_limit,
+)
 from bayesnet_fl.data.scaling import Scaling
 from bayesnet_fl.fit import archive, arviz_adapter, display, export, weights
 from bayesnet_fl.fit.estimates import Effort, Estimate, KernelEstimate
@@ -111,9 +119,15 @@ class Fit(ABC):
         """If the data were standardised for the fit, the way back to their units."""
         return self.view.scaling
 
-    def predict(self, X: ArrayLike) -> Prediction:
-        """Predict at inputs with one row per point, shaped like the training inputs."""
+    def predict(self, X: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Prediction:
+        """Predict at inputs with one row per point, shaped like the training inputs.
+
+        Their labels have the variance noise/`sample_weight`, which by default is 1.
+        """
         inputs = self._inputs(X)
+        if sample_weight is not None:
+            self.net.check_takes_weights()
+            return self._prediction(inputs, as_sample_weight(sample_weight, len(inputs)))
         # `compare`, `agreement` and plots all ask for the same test set in turn.
         last_inputs, prediction = vars(self).get("_last_prediction", (None, None))
         if prediction is None or not np.array_equal(inputs, last_inputs):
@@ -174,17 +188,22 @@ class Fit(ABC):
 
         What it gains over the NNGP's measures feature learning.
         """
-        return centred_alignment(self.hidden_kernel(layer), self.problem.label_matrix)
+        return centred_alignment(
+            self.hidden_kernel(layer),
+            np.asarray(self.net.label_model.like_outputs(self.problem.label_matrix)),
+        )
 
     def variance_split(self, X: ArrayLike) -> VarianceSplit:
         """The variance of noisy labels at `X`, in parts from noise, readout and hidden weights.
 
         A theory that yields one kernel has no part from the hidden weights.
         """
+        self._check_additive("`variance_split`")
         return VarianceSplit(*self.predict(X)._parts)
 
     def discrepancy(self) -> Discrepancy:
         """The mean and covariance of y − f on the training points, and the expected loss."""
+        self._check_additive("`discrepancy`")
         self.problem.check_kernels_fit(copies=4 + 3 * self.problem.outputs)
         prediction, (shift, scale) = self._prediction(self.problem.X), self._label_units()
         mean = self._as_labels(self.problem.label_matrix) - prediction.mean
@@ -206,10 +225,10 @@ class Fit(ABC):
         problem = held_out.problem if self.diagnostics.converged else "The fit has not converged."
         if problem:
             warnings.warn(problem, ConvergenceWarning, stacklevel=2)
-        labels = self._as_labels(self.problem.label_matrix)
-        in_sample = (
-            self._prediction(self.problem.X).log_density(labels) if self.net.noise != 0 else np.inf
-        )
+        labels, in_sample = self._as_labels(self.problem.label_matrix), np.array(np.inf)
+        if self.net.noise != 0:
+            training = self._prediction(self.problem.X, self.problem.sample_weight)
+            in_sample = training.log_density(labels)
         return arviz_adapter.elpd_data(
             held_out.log_density,
             p=float(np.sum(in_sample - held_out.log_density)),
@@ -219,16 +238,16 @@ class Fit(ABC):
             good_k=held_out.good_k,
         )
 
-    def refit(self, X: ArrayLike, y: ArrayLike) -> "Fit":
-        """The same fitter, network and options on other data.
+    def refit(self, X: ArrayLike, y: ArrayLike, *, sample_weight: ArrayLike | None = None) -> "Fit":
+        """The same fitter, network and options on other data, with their own `sample_weight`.
 
         A fit that standardised its data applies the same shift and scale to these.
         """
         if self.scaling is None:
-            return self._refit(X, y)
+            return self._refit(X, y, sample_weight)
         inputs = self._inputs(X)
         labels = self.scaling.scale_labels(as_labels("y", y, len(inputs), like=self.problem.y))
-        return replace(self._refit(inputs, labels), view=self.view)
+        return replace(self._refit(inputs, labels, sample_weight), view=self.view)
 
     def log_evidence(self, *, target_se: float = 0.1, max_seconds: float | None = None) -> Estimate:
         """The normalised ln p(y | X). Raises `ValueError` for a fit that has none.
@@ -249,20 +268,37 @@ class Fit(ABC):
         """Write one netCDF file, atomically. `bfl.load` reads it back."""
         archive.write(self, path)
 
-    def _refit(self, X: ArrayLike, y: ArrayLike, only_at: np.ndarray | None = None) -> "Fit":
+    def _refit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None,
+        only_at: np.ndarray | None = None,
+    ) -> "Fit":
         """Given `only_at`, the result need not predict anywhere else."""
         assert self.fitter is not None
-        return self.fitter(self.net, X, y, **self._options_for(X, only_at))
+        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+        return self.fitter(self.net, X, y, **weights, **self._options_for(X, only_at))
 
     def _options_for(self, X: ArrayLike, only_at: np.ndarray | None) -> dict[str, Any]:
         return self.options
 
-    def _prediction(self, inputs: np.ndarray) -> Prediction:
+    def _prediction(
+        self, inputs: np.ndarray, sample_weight: np.ndarray | None = None
+    ) -> Prediction:
         mixture = self._mixture(inputs)
         if not (np.isfinite(mixture.means).all() and np.isfinite(mixture.variances).all()):
             raise ValueError("The prediction overflows. Check the scale of `X`, or raise `noise`.")
-        labels = self.net.label_model.predictive(mixture)
-        return Prediction(labels, *self._label_units(), self.diagnostics.converged)
+        likelihood = self.net.label_model
+        mixture = mixture.weighted(likelihood.noise, sample_weight)
+        return Prediction(likelihood, mixture, *self._label_units(), self.diagnostics.converged)
+
+    def _check_additive(self, user: str) -> None:
+        if not (likelihood := self.net.label_model).HAS_NOISE:
+            raise ValueError(
+                f"{user} takes labels that are f plus noise, which {likelihood.title} ones are "
+                "not. Use `predict`, with its `var`, `label_mean` and `label_sd`."
+            )
 
     def _loss_error(self, training: Mixture, scale: np.ndarray) -> float:
         """To first order, taking the errors of the training points' moments as independent."""
@@ -324,12 +360,11 @@ class Fit(ABC):
         return self.view.label_units(self.problem)
 
     def _as_labels(self, values: np.ndarray) -> np.ndarray:
-        """Give (…, outputs) the labels' trailing shape and units."""
+        """Give (…, outputs) the labels' trailing shape and units. Logits stay as they are."""
         shift, scale = self._label_units()
+        if values.shape[-1] != shift.size:
+            return values
         return shift + scale * values.reshape(*values.shape[:-1], *shift.shape)
-
-    def _label_axes(self, *leading: str) -> tuple[str, ...]:
-        return leading if self.problem.y.ndim == 1 else (*leading, "output")
 
     def __repr__(self) -> str:
         return display.as_text(self)

@@ -12,6 +12,7 @@ from bayesnet_fl.fit.held_out import EXPORTED_DRAWS
 if TYPE_CHECKING:
     from bayesnet_fl.fit.base import Fit
 
+LAST_AXES = {"g_in": "feature", "noise": "output"}
 LEFT_OUT_NOTE = (
     "Each label is drawn given the other labels and the sampled sites, as in `log_likelihood`, "
     "whose draws these share. So LOO-PIT does not use a label to predict itself."
@@ -28,10 +29,13 @@ def to_arviz(fit: "Fit") -> object:
             terms = left_out.log_density - np.sum(np.log(fit._label_units()[1]))
             terms, notes["log_likelihood"] = arviz_adapter.with_tails(terms)
             groups["log_likelihood"] = {"y": (("chain", "draw", "train_point"), terms)}
-    X, y = fit.view.original_inputs(fit.problem), fit._as_labels(fit.problem.label_matrix)
+    X = fit.view.original_inputs(fit.problem)
+    y = _counted(fit, fit._as_labels(fit.problem.label_matrix))
     positions = [f"position_{axis}" for axis in range(X.ndim - 2)]
-    groups["observed_data"] = {"y": (fit._label_axes("train_point"), y)}
+    groups["observed_data"] = {"y": (("train_point", "output")[: y.ndim], y)}
     groups["constant_data"] = {"X": (("train_point", *positions, "feature"), X)}
+    if (weights := fit.problem.sample_weight) is not None:
+        groups["constant_data"]["sample_weight"] = ("train_point",), weights
     return arviz_adapter.inference_data(groups, fit.diagnostics, notes)
 
 
@@ -43,7 +47,7 @@ def theory_groups(fit: "Fit", rng: np.random.Generator) -> Groups:
     outputs["prior"] = fit._prior_outputs(rng)[None]
     groups = {}
     for name, f in outputs.items():
-        labels = f + np.sqrt(fit.net.noise) * rng.standard_normal(f.shape)
+        labels = f + np.sqrt(fit.problem.noise) * rng.standard_normal(f.shape)
         groups[name] = at_points(fit, "train_point", f_train=f)
         groups[f"{name}_predictive"] = at_points(fit, "train_point", y=labels)
     return groups
@@ -51,12 +55,21 @@ def theory_groups(fit: "Fit", rng: np.random.Generator) -> Groups:
 
 def at_points(fit: "Fit", axis: str, **draws: np.ndarray) -> Group:
     """Arrays (chains, draws, points, outputs), in the labels' shape and units."""
-    axes = fit._label_axes("chain", "draw", axis)
-    return {name: (axes, fit._as_labels(values)) for name, values in draws.items()}
+    group: Group = {}
+    for name, values in draws.items():
+        is_labels = values.shape[-1] == fit.problem.label_matrix.shape[1]
+        shaped = _counted(fit, fit._as_labels(values)) if name == "y" else fit._as_labels(values)
+        axes = "chain", "draw", axis, "output" if is_labels else "class"
+        group[name] = axes[: shaped.ndim], shaped
+    return group
+
+
+def _counted(fit: "Fit", labels: np.ndarray) -> np.ndarray:
+    """ArviZ tells discrete labels by their type."""
+    return labels.astype(int) if fit.net.label_model.is_discrete else labels
 
 
 def series(records: Mapping[str, np.ndarray], *names: str) -> Group:
-    """Records of a number, or of one for each layer."""
-    return {
-        name: (("chain", "draw", "layer")[: records[name].ndim], records[name]) for name in names
-    }
+    """Records of a number, or of one for each layer, feature or output."""
+    axes = {name: ("chain", "draw", LAST_AXES.get(name, "layer")) for name in names}
+    return {name: (axes[name][: records[name].ndim], records[name]) for name in names}

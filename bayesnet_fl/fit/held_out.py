@@ -66,19 +66,18 @@ class HeldOut:
 
     @classmethod
     def of_draws(
-        cls, a: np.ndarray, precision: np.ndarray, posterior: arviz_adapter.Group
+        cls, terms: np.ndarray, errors: np.ndarray, posterior: arviz_adapter.Group
     ) -> "HeldOut":
         """By Pareto-smoothed importance sampling (Vehtari, Gelman and Gabry, 2017).
 
         Args:
-            a: A⁻¹y for each draw of a Gaussian process, (chains, draws, points, outputs).
-            precision: diag A⁻¹, likewise.
+            terms: Each label's log density given a draw and the others, (chains, draws, points).
+            errors: The label less its mean likewise, (chains, draws, points, outputs).
             posterior: ArviZ's group, from which it takes the effective share of the draws.
         """
-        terms, draws = held_out_log_density(a, precision), math.prod(a.shape[:2])
         log_density, pareto_k = arviz_adapter.smoothed_loo(terms, posterior)
-        weights = softmax(-terms, axis=(0, 1)) / precision
-        return cls(log_density, np.einsum("cdp,cdpk->pk", weights, a), True, pareto_k, draws)
+        mean_errors = np.einsum("cdp,cdpk->pk", softmax(-terms, axis=(0, 1)), errors)
+        return cls(log_density, mean_errors, True, pareto_k, math.prod(terms.shape[:2]))
 
     @property
     def good_k(self) -> float | None:

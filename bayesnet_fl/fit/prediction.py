@@ -1,19 +1,24 @@
 """What a fit predicts, in the labels' own shape and units."""
 
+from functools import cached_property
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bayesnet_fl.checks import as_labels, as_number
-from bayesnet_fl.likelihoods.predictive import NormalPredictive
+from bayesnet_fl.gaussian.mixture import Mixture
+from bayesnet_fl.likelihoods import Likelihood
 
 
 class Prediction:
     """What a fit predicts at some inputs. Arrays are read-only, and shaped like the labels.
 
+    Under the categorical likelihood they are (rows, classes).
+
     Attributes:
-        mean: Mean of the noiseless output.
-        var: Variance of the noiseless output.
-        label_sd: Standard deviation of a noisy label.
+        mean: Mean of the noiseless output f, which for counts is the log rate, and for classes
+            the logits.
+        var: Variance of f.
         mean_se: Monte Carlo standard error of `mean`; zero for a closed form.
         var_se: The same for `var`.
         n_draws: The Monte Carlo draws behind it; zero for a closed form.
@@ -21,29 +26,41 @@ class Prediction:
     """
 
     def __init__(
-        self, labels: NormalPredictive, shift: np.ndarray, scale: np.ndarray, converged: bool
+        self,
+        likelihood: Likelihood,
+        mixture: Mixture,
+        shift: np.ndarray,
+        scale: np.ndarray,
+        converged: bool,
     ) -> None:
         """The user's labels are shift + scale·labels. `shift` has the shape of one."""
-        self._labels, self._mixture = labels, (mixture := labels.outputs)
-        self._shape = (mixture.means.shape[1], *shift.shape)
+        self._likelihood, self._mixture = likelihood, mixture
+        self._labels, (mean, within, between) = likelihood.predictive(mixture), mixture.moments
+        self._label_shape = (len(mean), *shift.shape)
+        self._shape = self._label_shape if mean.shape[1] == shift.size else mean.shape
         self._shift, self._scale = shift.ravel(), scale.ravel()
-        mean, within, between = np.empty((3, *mixture.means.shape[1:]))
-        for rows, means, variances in mixture.blocks():
-            mean[rows] = np.tensordot(mixture.weights, means, 1)
-            within[rows] = np.tensordot(mixture.weights, variances, 1)
-            between[rows] = np.tensordot(mixture.weights, (means - mean[rows]) ** 2, 1)
-        noise = np.full_like(mean, labels.mean_noise)
-        self._parts = [self._like_labels(self._scale**2 * v) for v in (noise, within, between)]
-        self.mean = self._like_labels(self._shift + self._scale * mean)
-        self.var = self._like_labels(self._scale**2 * (within + between))
-        self.label_sd = self._like_labels(self._scale * np.sqrt(noise + within + between))
-        self.mean_se = self._like_labels(self._scale * mixture.mean_se + np.zeros_like(mean))
-        self.var_se = self._like_labels(self._scale**2 * mixture.var_se + np.zeros_like(mean))
+        self.mean = self._shaped(self._shift + self._scale * mean)
+        self.var = self._shaped(self._scale**2 * (within + between))
+        self.mean_se = self._shaped(self._scale * mixture.mean_se + np.zeros_like(mean))
+        self.var_se = self._shaped(self._scale**2 * mixture.var_se + np.zeros_like(mean))
         self.n_draws = mixture.n_draws
         self.converged = converged
 
+    @cached_property
+    def label_mean(self) -> np.ndarray:
+        """The mean of a label: `mean` under additive noise, else a rate or a class's share."""
+        return self._shaped(self._shift + self._scale * self._moments[0])
+
+    @cached_property
+    def label_sd(self) -> np.ndarray:
+        """The standard deviation of a label, noise included."""
+        return self._shaped(self._scale * np.sqrt(self._moments[1]))
+
     def interval(self, prob: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
-        """The (lower, upper) ends of the central interval that holds the noisy label."""
+        """The (lower, upper) ends of the central interval that holds the noisy label.
+
+        For counts both ends belong to it, and it holds at least `prob`.
+        """
         _check_probability(prob)
         return self._quantile((1 - prob) / 2), self._quantile((1 + prob) / 2)
 
@@ -52,37 +69,59 @@ class Prediction:
         return self._labels.log_density(self._standardised(y)) - np.sum(np.log(self._scale))
 
     def pit(self, y: ArrayLike) -> np.ndarray:
-        """The probability of a noisy label below each of `y`: uniform if the fit is calibrated."""
-        return self._labels.cdf(self._standardised(y)).reshape(self._shape)
+        """The probability of a noisy label below each of `y`: uniform if the fit is calibrated.
+
+        A count takes a random share of its own probability, the same on every call.
+        """
+        return self._labels.pit(self._standardised(y)).reshape(self._shape)
 
     def coverage(self, y: ArrayLike, prob: float = 0.9) -> float:
         """The share of the labels `y` that lie in `interval(prob)`."""
         _check_probability(prob)
-        return float(np.mean(np.abs(self.pit(y) - 0.5) <= prob / 2))
+        labels = self._standardised(y)
+        above = below = self._labels.cdf(labels)
+        if self._labels.is_discrete:
+            below = self._labels.cdf(labels - 1)
+        return float(np.mean((0.5 - above <= prob / 2) & (below - 0.5 <= prob / 2)))
 
     def crps(self, y: ArrayLike) -> np.ndarray:
         """Each label's continuous ranked probability score, in its own units. Lower is better."""
         return (self._scale * self._labels.crps(self._standardised(y))).reshape(self._shape)
 
     def class_probabilities(self) -> np.ndarray:
-        """For classification by regression: (rows, classes).
+        """(rows, classes). Under the categorical likelihood, the softmax's mean over the draws.
 
-        With one output they are those of a noisy label below and above 0, the classes −1 and +1.
-        With one-hot labels, each is that of the noisy output being the largest, from 4,096 draws.
+        For classification by regression with one output, they are those of a noisy label below
+        and above 0, the classes −1 and +1. With one-hot labels, each is that of the noisy output
+        being the largest, from 4,096 draws.
         """
-        if self._shift.size == 1:
-            below = self.pit(np.zeros(self._shape)).ravel()
-            return np.column_stack([below, 1 - below])
-        return self._labels.winning_shares(self._shift, self._scale)
+        return self._labels.class_probabilities(self._shift, self._scale)
+
+    @cached_property
+    def _moments(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._labels.moments()
+
+    @property
+    def _parts(self) -> list[np.ndarray]:
+        """A label's variance from the noise, and within and between the components."""
+        _, within, between = self._mixture.moments
+        noise = np.maximum(self._moments[1] - (within + between), 0)
+        return [self._shaped(self._scale**2 * part) for part in (noise, within, between)]
+
+    def _errors(self, y: ArrayLike) -> np.ndarray:
+        """Labels less their mean, (rows, outputs)."""
+        labels = self._likelihood.like_outputs(self._standardised(y))
+        return self._scale * (np.asarray(labels) - self._moments[0])
 
     def _quantile(self, level: float) -> np.ndarray:
         return (self._shift + self._scale * self._labels.quantile(level)).reshape(self._shape)
 
     def _standardised(self, y: ArrayLike) -> np.ndarray:
-        labels = as_labels("y", y, self._shape[0], like=self.mean)
+        labels = as_labels("y", y, self._shape[0], like=np.empty(self._label_shape))
+        self._likelihood.check_labels("y", labels)
         return (labels.reshape(len(labels), -1) - self._shift) / self._scale
 
-    def _like_labels(self, values: np.ndarray) -> np.ndarray:
+    def _shaped(self, values: np.ndarray) -> np.ndarray:
         shaped = values.reshape(self._shape)
         shaped.flags.writeable = False  # The fit hands the same prediction to every caller.
         return shaped

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayesnet_fl.checks import as_inputs, as_labels, column_names
+from bayesnet_fl.checks import as_inputs, as_labels, as_sample_weight, column_names
 from bayesnet_fl.fit.scale_check import scale_mismatches
 from bayesnet_fl.gaussian.process import GaussianProcess
 from bayesnet_fl.memory import check_memory
 from bayesnet_fl.networks.base import Network, check_network
+from bayesnet_fl.networks.settings import check_columns, shape_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,9 +22,10 @@ class Problem:
     y: np.ndarray
     # Those of a DataFrame's columns.
     names: tuple[str, ...] = ()
+    sample_weight: np.ndarray | None = None
 
     def __post_init__(self) -> None:
-        vars(self)["net"] = self.net.for_inputs(self.X)
+        vars(self)["net"] = self.net.for_inputs(self.X).for_labels(self.y)
 
     @classmethod
     def checked(
@@ -32,35 +34,60 @@ class Problem:
         X: ArrayLike,
         y: ArrayLike,
         *,
+        sample_weight: ArrayLike | None = None,
         hyperpriors: bool = False,
+        any_likelihood: bool = False,
         any_scale: bool = False,
     ) -> "Problem":
         check_network(net)
+        if not any_likelihood:
+            net.check_normal_labels("A theory")
         if not hyperpriors:
             net.check_fixed("A theory")
         inputs = as_inputs("X", X)
         net.check_inputs("X", inputs.shape)
-        labels = as_labels("y", y, len(inputs))
-        if not any_scale and (mismatches := scale_mismatches(net, inputs, labels)):
+        check_columns("g_in", net.g_in, inputs.shape[-1], "features")
+        labels, weights = (
+            as_labels("y", y, len(inputs)),
+            as_sample_weight(sample_weight, len(inputs)),
+        )
+        if weights is not None:
+            net.check_takes_weights()
+        problem = cls(net, inputs, labels, column_names(X), weights)
+        if not any_scale and (mismatches := scale_mismatches(problem.net, inputs, labels)):
             warnings.warn(
                 f"The data's scale is far from the prior's: {'; '.join(mismatches)}. Use "
                 "`bfl.data.Data(X, y).standardized()`, or `bfl.tune`.",
                 stacklevel=3,
             )
-        return cls(net, inputs, labels, column_names(X))
+        return problem
 
     @property
     def label_matrix(self) -> np.ndarray:
-        """The labels as (points, outputs), whatever shape they came in."""
+        """The labels as (points, columns), whatever shape they came in."""
         return self.y.reshape(len(self.y), -1)
 
     @property
     def outputs(self) -> int:
-        return self.label_matrix.shape[1]
+        """The network's: one for each column of the labels, or for each class."""
+        return self.net.label_model.outputs(self.label_matrix.shape[1])
+
+    @property
+    def noise(self) -> float | np.ndarray:
+        """Of the training labels: one number, or (points or 1, outputs or 1)."""
+        noise = self.net.label_model.noise
+        noise = noise if self.sample_weight is None else noise / self.sample_weight[:, None]
+        return np.asarray(noise) if np.ndim(noise) else float(noise)
+
+    @property
+    def has_one_noise(self) -> bool:
+        """Whether all labels are normal, with one variance."""
+        is_even = self.sample_weight is None and not shape_of(self.net.noise)
+        return is_even and self.net.has_normal_labels
 
     def process(self, kernel: np.ndarray) -> GaussianProcess:
         """The posterior of an output with this kernel on the training inputs."""
-        return self.net.label_model.process(kernel, self.label_matrix)
+        return GaussianProcess(kernel, self.label_matrix, self.noise)
 
     def check_kernels_fit(self, copies: int = 6) -> None:
         check_memory(

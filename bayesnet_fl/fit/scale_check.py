@@ -13,7 +13,10 @@ def scale_mismatches(net: Network, X: np.ndarray, y: np.ndarray) -> list[str]:
     """Data of about unit size always pass: an extreme variance is then a choice, not a slip."""
 
     def variance(name: str) -> float:
-        return median(net.hyperpriors[name]) if name in net.hyperpriors else getattr(net, name)
+        value = median(net.hyperpriors[name]) if name in net.hyperpriors else getattr(net, name)
+        return float(np.ravel(value)[-1] if name == "g_bias" else np.mean(value))
+
+    y = net.label_model.as_regression(y)
 
     with np.errstate(over="ignore"):
         inputs, labels = (float(np.mean(values**2)) for values in (X, y))
@@ -26,8 +29,8 @@ def scale_mismatches(net: Network, X: np.ndarray, y: np.ndarray) -> list[str]:
         found.append(
             f"`X` has the mean square {inputs:.3g}, and `g_in` suits {1 / variance('g_in'):.3g}"
         )
-    if _is_far(labels):
-        expected = variance("g_out") + np.ravel(variance("g_bias"))[-1] + variance("noise")
+    if net.label_model.HAS_NOISE and _is_far(labels):
+        expected = sum(map(variance, ("g_out", "g_bias", "noise")))
         if _is_far(labels / expected):
             found.append(
                 f"`y` has the mean square {labels:.3g}, and the prior expects about {expected:.3g}"

@@ -72,7 +72,7 @@ def _activity(net: Network, weights: Weights, X: Array, layer: int) -> Array:
 @partial(jax.vmap, in_axes=(None, 0, None))
 def _scaled(net: Network, weights: dict[str, Array], X: Array) -> dict[str, Array]:
     scaled = dict(weights)
-    for name, site in weight_sites(net.given(weights).model, X, jnp.zeros(len(X))).items():
+    for name, site in weight_sites(net.given(weights).model, X, None).items():
         if "weight_variance" not in site["infer"]:
             raise ValueError(
                 f"{type(net).__name__} scales the site {name!r} in its own code. Leave `scaled` "

@@ -1,27 +1,35 @@
-"""A readout that is not integrated out: it was trained, or its prior is not Gaussian."""
+"""A readout that is not integrated out: it was trained, or its posterior is not Gaussian."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
 
 class FixedReadout(NamedTuple):
-    """Stands in for a `ReadoutPosterior`, with all its mass at the weights `mean`."""
+    """Stands in for a `ReadoutPosterior`, with all its mass at the weights `mean`.
 
-    F: Array
-    y: Array
-    noise: Any
+    Attributes:
+        rows: F, whatever its shape.
+        log_evidence: The labels' log density.
+    """
+
+    rows: Array
     mean: Array
+    log_evidence: Array
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether `rows` is F, and not its transpose."""
+        return True
+
+    @property
+    def F(self) -> Array:
+        return self.rows
 
     @property
     def normals_shape(self) -> tuple[int, int]:
-        return 0, self.y.shape[1]
-
-    @property
-    def log_evidence(self) -> Array:
-        misfit = jnp.sum((self.y - self.F @ self.mean) ** 2) / self.noise
-        return -(misfit + self.y.size * jnp.log(2 * jnp.pi * self.noise)) / 2
+        return 0, self.mean.shape[1]
 
     def draw(self, normals: Array) -> Array:
         return self.mean
@@ -29,8 +37,5 @@ class FixedReadout(NamedTuple):
     def variance(self, F_new: Array) -> Array:
         return jnp.zeros(len(F_new), F_new.dtype)
 
-    def held_out(self) -> tuple[Array, Array]:
-        return (self.y - self.F @ self.mean) / self.noise, jnp.ones(len(self.y)) / self.noise
-
     def training_covariance(self) -> Array:
-        return jnp.zeros((len(self.y),) * 2)
+        return jnp.zeros((len(self.rows),) * 2)

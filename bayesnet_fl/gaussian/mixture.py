@@ -1,9 +1,11 @@
 """What every fit knows of the noiseless output at some rows."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 # Rows are handled in blocks of about this many numbers, to bound temporary memory.
 BLOCK_NUMBERS = 2**21
@@ -15,12 +17,13 @@ class Mixture:
 
     Attributes:
         means: (components, rows, outputs).
-        variances: (components, rows, 1) if all outputs share them, else one along each of `axes`.
+        variances: (components, rows, 1) if outputs share them; else by output, or along `axes`.
         weights: (components,), summing to 1.
         mean_se: Monte Carlo error of the mixture's mean.
         var_se: Monte Carlo error of its variance.
         n_draws: The Monte Carlo draws behind it.
-        noise: Each component's label noise, if that was inferred.
+        noise: The label noise, broadcasting to the means, if it is not the network's own number.
+        parameters: Likewise, those of the likelihood that were inferred.
         axes: For correlated outputs, the orthogonal columns along which they are independent.
     """
 
@@ -32,10 +35,28 @@ class Mixture:
     n_draws: int = 0
     noise: np.ndarray | None = None
     axes: np.ndarray | None = None
+    parameters: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     @classmethod
     def gaussian(cls, mean: np.ndarray, variance: np.ndarray) -> "Mixture":
         return cls(mean[None], variance[None, :, None], np.ones(1))
+
+    def weighted(self, noise: ArrayLike, sample_weight: np.ndarray | None) -> "Mixture":
+        """For rows with these weights. `noise` is the network's, in case it has none itself."""
+        if sample_weight is None:
+            return self
+        own = np.asarray(noise if self.noise is None else self.noise)
+        return replace(self, noise=own / sample_weight[:, None])
+
+    @cached_property
+    def moments(self) -> np.ndarray:
+        """The mean, and the variances within and between the components: (3, rows, outputs)."""
+        mean, within, between = moments = np.empty((3, *self.means.shape[1:]))
+        for rows, means, variances in self.blocks():
+            mean[rows] = np.tensordot(self.weights, means, 1)
+            within[rows] = np.tensordot(self.weights, variances, 1)
+            between[rows] = np.tensordot(self.weights, (means - mean[rows]) ** 2, 1)
+        return moments
 
     def blocks(self) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         """Yield rows, with their components' means and each output's variances, in float64."""

@@ -22,10 +22,12 @@ def singular_kernel_error(noise: float) -> ValueError:
 def held_out_log_density(a: Any, precision: Any) -> Any:
     """ln p(y_i | the other labels), from a, (…, points, outputs), and diag A⁻¹; NumPy or JAX.
 
-    That label's mean is y_i − a_i/A⁻¹_ii, and its variance 1/A⁻¹_ii.
+    That label's mean is y_i − a_i/A⁻¹_ii, and its variance 1/A⁻¹_ii. The diagonal has a last axis
+    of outputs if they do not share it.
     """
     xp = precision.__array_namespace__()
-    return (a.shape[-1] * xp.log(precision / (2 * np.pi)) - xp.sum(a**2, axis=-1) / precision) / 2
+    precision = precision if precision.ndim == a.ndim else precision[..., None]
+    return xp.sum(xp.log(precision / (2 * np.pi)) - a**2 / precision, axis=-1) / 2
 
 
 def covariance_root(covariance: np.ndarray) -> np.ndarray:

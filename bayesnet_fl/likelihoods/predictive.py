@@ -1,8 +1,10 @@
 """The distribution of new labels, in the units that a fit was made in."""
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 
 from bayesnet_fl.gaussian.mixture import Mixture
@@ -10,24 +12,76 @@ from bayesnet_fl.likelihoods import scalar_mixtures
 from bayesnet_fl.likelihoods.class_scores import winning_shares
 
 
-class NormalPredictive:
-    """`outputs`, plus one variance of noise or one per component. Labels are (rows, outputs)."""
+class Predictive(ABC):
+    """A mixture with the components of `outputs`. Labels are (rows, columns)."""
 
-    def __init__(self, outputs: Mixture, noise: float | np.ndarray) -> None:
-        self.outputs, self._noise = outputs, np.reshape(noise, (-1, 1, 1)).astype(float)
-        self.mean_noise = float(np.sum(outputs.weights * self._noise.ravel()))
+    outputs: Mixture
+    is_discrete: bool = False
+
+    @abstractmethod
+    def terms(self, labels: np.ndarray) -> np.ndarray:
+        """Each component's log density of each row, (components, rows)."""
+
+    @abstractmethod
+    def log_density(self, labels: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def component_means(self) -> np.ndarray:
+        """Of the labels, (components, rows, outputs)."""
+
+    @abstractmethod
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """The labels' mean and variance."""
+
+    @abstractmethod
+    def draw(self, rng: np.random.Generator) -> np.ndarray:
+        """Labels from each component, (components, rows, columns)."""
+
+    @abstractmethod
+    def cdf(self, labels: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def quantile(self, level: float) -> np.ndarray: ...
+
+    @abstractmethod
+    def crps(self, labels: np.ndarray) -> np.ndarray: ...
+
+    def pit(self, labels: np.ndarray) -> np.ndarray:
+        return self.cdf(labels)
+
+    def class_probabilities(self, shift: np.ndarray, scale: np.ndarray) -> np.ndarray:
+        """Where shift + scale·label is ±1, or a one-hot row: (rows, classes)."""
+        if shift.size > 1 or self.is_discrete:
+            raise ValueError('These labels are no classes. Fit with `likelihood="categorical"`.')
+        below = self.cdf(np.full(self.outputs.means.shape[1:], -shift / scale))
+        return np.hstack([below, 1 - below])
+
+
+class NormalPredictive(Predictive):
+    """`outputs`, plus noise whose variance broadcasts to (components, rows, outputs)."""
+
+    def __init__(self, outputs: Mixture, noise: ArrayLike) -> None:
+        self.outputs, self._noise = outputs, np.array(noise, ndmin=3, copy=None)
+
+    def terms(self, labels: np.ndarray) -> np.ndarray:
+        return np.hstack(list(self._terms(labels)))
 
     def log_density(self, labels: np.ndarray) -> np.ndarray:
-        mixture, densities = self.outputs, np.empty(len(labels))
-        for rows, means, _ in mixture.blocks():
-            errors, spread = labels[rows] - means, mixture.variances[:, rows] + self._noise
-            if mixture.axes is not None:
-                errors = errors @ mixture.axes
-            if not spread.all():
-                raise ValueError("With `noise` = 0, a label that is known exactly has no density.")
-            terms = -(errors**2 / spread + np.log(2 * np.pi * spread)) / 2
-            densities[rows] = logsumexp(terms.sum(axis=2), axis=0, b=mixture.weights[:, None])
-        return densities
+        weights = self.outputs.weights[:, None]
+        return np.concatenate([logsumexp(own, axis=0, b=weights) for own in self._terms(labels)])
+
+    def component_means(self) -> np.ndarray:
+        return self.outputs.means
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        (mean, within, between), weights = self.outputs.moments, self.outputs.weights
+        noise = self._noise[0] if len(self._noise) == 1 else np.tensordot(weights, self._noise, 1)
+        return mean, noise + within + between
+
+    def draw(self, rng: np.random.Generator) -> np.ndarray:
+        mixture = self.outputs
+        errors = np.sqrt(mixture.variances + self._noise) * rng.standard_normal(mixture.means.shape)
+        return mixture.means + (errors if mixture.axes is None else errors @ mixture.axes.T)
 
     def cdf(self, labels: np.ndarray) -> np.ndarray:
         return np.clip(self._per_label(scalar_mixtures.distribution, labels), 0, 1)
@@ -38,18 +92,32 @@ class NormalPredictive:
     def crps(self, labels: np.ndarray) -> np.ndarray:
         return self._per_label(scalar_mixtures.crps, labels)
 
-    def winning_shares(self, shift: np.ndarray, scale: np.ndarray) -> np.ndarray:
-        """The probability that each output of shift + scale·label is the largest."""
+    def class_probabilities(self, shift: np.ndarray, scale: np.ndarray) -> np.ndarray:
+        if shift.size == 1:
+            return super().class_probabilities(shift, scale)
         mixture, deviations = self.outputs, np.sqrt(self.outputs.variances + self._noise)
         return winning_shares(
             mixture.means, deviations, mixture.weights, mixture.axes, shift, scale
         )
 
+    def _noise_at(self, rows: slice) -> np.ndarray:
+        return (self._noise[:, rows] if self._noise.shape[1] > 1 else self._noise).astype(float)
+
+    def _terms(self, labels: np.ndarray) -> Iterator[np.ndarray]:
+        mixture = self.outputs
+        for rows, means, _ in mixture.blocks():
+            errors, spread = labels[rows] - means, mixture.variances[:, rows] + self._noise_at(rows)
+            if mixture.axes is not None:
+                errors = errors @ mixture.axes
+            if not spread.all():
+                raise ValueError("With `noise` = 0, a label that is known exactly has no density.")
+            yield -np.sum(errors**2 / spread + np.log(2 * np.pi * spread), axis=2) / 2
+
     def _per_label(self, function: Callable[..., np.ndarray], argument: np.ndarray) -> np.ndarray:
         """Apply a function of scalar mixtures, with one argument for all or one for each label."""
         results = np.empty(self.outputs.means.shape[1:])
         for rows, means, variances in self.outputs.blocks():
-            deviations = np.broadcast_to(np.sqrt(variances + self._noise), means.shape)
+            deviations = np.broadcast_to(np.sqrt(variances + self._noise_at(rows)), means.shape)
             flat = (array.reshape(len(means), -1) for array in (means, deviations))
             own = argument[rows].ravel() if argument.ndim else argument
             results[rows] = function(own, self.outputs.weights, *flat).reshape(means.shape[1:])

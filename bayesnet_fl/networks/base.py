@@ -15,25 +15,31 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from bayesnet_fl.activations.base import Activation
-from bayesnet_fl.checks import as_count, as_positive, check_choice
+from bayesnet_fl.checks import as_count, as_positive, as_sample_weight, check_choice
 from bayesnet_fl.gaussian.likelihood import Readout
 from bayesnet_fl.gaussian.linalg import dense
+from bayesnet_fl.likelihoods import Likelihood
 from bayesnet_fl.likelihoods.normal import Normal
-from bayesnet_fl.networks.hyperpriors import summary
+from bayesnet_fl.networks.hyperpriors import BY_COLUMN, summary
 from bayesnet_fl.networks.kernels import output_kernel
 from bayesnet_fl.networks.prior_average import mean_kernels
 from bayesnet_fl.networks.settings import (
+    check_columns,
     check_layers,
     checked_activation,
+    checked_likelihood,
     checked_shape,
     checked_variance,
     is_zero,
+    shape_of,
 )
 from bayesnet_fl.networks.sites import to_uniform, unit_normal
 from bayesnet_fl.networks.tangent import tangent_kernel
 
 VARIANCES = ("g_in", "g_hidden", "g_out", "g_bias", "noise")
-# A number, a traced number, a NumPyro distribution, or a tuple of numbers by layer.
+# The second readout has the sites w_noise and b_noise.
+NOISE_LAYER, PRECISION_SITE = "noise", "precision"
+# A number, a traced number, a NumPyro distribution, or a tuple of numbers.
 Variance = Any
 
 
@@ -50,17 +56,20 @@ class Network(ABC):
         width: Neurons in each hidden layer, or a tuple with one number per layer.
         depth: Hidden layers. By default 1, or the length of the `width` tuple.
         activation: linear, erf, tanh, relu, leaky_relu, gelu, sin, or an elementwise JAX function.
-        g_in: First-layer weights have variance g_in/features.
+        g_in: First-layer weights have variance g_in/features. It may have an entry for each
+            feature, or channel.
         g_hidden: Later hidden weights have variance g_hidden/fan-in. A tuple has one number for
             each hidden layer after the first.
         g_out: Readout weights have variance g_out/N, for N neurons in the last hidden layer.
         g_bias: Variance of every bias, the readout's included. At 0 there are no biases. A
             tuple has one number for each hidden layer, and the readout's last.
-        noise: Variance of the label noise.
+        noise: Variance of the label noise. It may have an entry for each output.
         parameterization: "standard", or "mean_field" for a readout variance of g_out/N².
         weight_prior: "normal", or "uniform" for the weights after the first layer, at the same
             variance. The first layer and the biases stay normal: they sum too few terms for the
             central limit theorem, so `kernel` would no longer be the network's.
+        likelihood: "normal", "student_t", "heteroscedastic", "categorical", "poisson", or one of
+            `bfl.likelihoods`.
     """
 
     width: int | tuple[int, ...]
@@ -74,6 +83,7 @@ class Network(ABC):
     noise: Variance = 0.01
     parameterization: str = "standard"
     weight_prior: str = "normal"
+    likelihood: str | Likelihood = "normal"
 
     # The first layer's weights, whose last axis runs over its neurons.
     INPUT_SITE: ClassVar[str] = "w_1"
@@ -94,9 +104,14 @@ class Network(ABC):
             width=width,
             depth=depth,
             _phi=checked_activation(self.activation),
+            _likelihood=checked_likelihood(self.likelihood),
             # Settled here, because it decides which sites exist, and under `jit` g_bias is traced.
             _has_bias=not is_zero(variances["g_bias"]),
         )
+        if not self.label_model.HAS_NOISE and ("noise" in self.hyperpriors or shape_of(self.noise)):
+            raise ValueError(
+                f"The {self.label_model.title} likelihood has no `noise`. Leave it out."
+            )
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -126,8 +141,25 @@ class Network(ABC):
 
     def used_variances(self, shape: tuple[int, ...]) -> tuple[str, ...]:
         """Those that act on inputs of this shape."""
-        is_deep = self.unrolled_depth(shape) > 1
-        return tuple(name for name in VARIANCES if name != "g_hidden" or is_deep)
+        used = {"g_hidden": self.unrolled_depth(shape) > 1, "noise": self.label_model.HAS_NOISE}
+        return tuple(name for name in VARIANCES if used.get(name, True))
+
+    def for_labels(self, y: np.ndarray) -> Self:
+        """This network, with whatever only the labels settle. It refuses unsuitable ones."""
+        likelihood = vars(self)["_likelihood"].for_labels(y)
+        check_columns("noise", self.noise, y[0].size, "outputs")
+        if likelihood is vars(self)["_likelihood"]:
+            return self
+        net = self.given({})
+        vars(net)["_likelihood"] = likelihood
+        return net
+
+    def isotropic(self, *inputs: Array) -> tuple[Self, list[Array]]:
+        """A network with one g_in for all features, and inputs on which it does as this one."""
+        if not shape_of(self.g_in):
+            return self, list(inputs)
+        roots = jnp.sqrt(jnp.asarray(self.g_in, inputs[0].dtype))
+        return self.given({"g_in": 1.0}), [X * jnp.broadcast_to(roots, X.shape) for X in inputs]
 
     def check_inputs(self, name: str, shape: tuple[int, ...]) -> None:
         """Refuse inputs of a shape that this architecture does not take."""
@@ -155,8 +187,25 @@ class Network(ABC):
         return vars(self)["_phi"]
 
     @property
-    def label_model(self) -> Normal:
-        return Normal(self.noise)
+    def label_model(self) -> Likelihood:
+        """The likelihood, with the noise as a number or as (1, outputs)."""
+        noise = _as_leaf(self.noise)
+        noise = noise[None] if getattr(noise, "ndim", 0) == 1 else noise
+        return vars(self)["_likelihood"].given({"noise": noise})
+
+    @property
+    def has_normal_labels(self) -> bool:
+        return type(self.label_model) is Normal
+
+    @property
+    def has_precisions(self) -> bool:
+        """Whether the readout integrates out only given a precision for each label."""
+        return type(self.label_model).precision_prior is not Likelihood.precision_prior
+
+    @property
+    def collapses(self) -> bool:
+        """Whether the readout integrates out."""
+        return self.is_gaussian and self.label_model.COLLAPSES
 
     @property
     def has_bias(self) -> bool:
@@ -191,14 +240,16 @@ class Network(ABC):
         """That of the site b_<layer>, for a hidden layer counted from 1, or for "out"."""
         if not isinstance(self.g_bias, tuple):
             return self.g_bias
-        if layer != "out" and not (isinstance(layer, int) and 0 < layer < len(self.g_bias)):
+        if layer not in ("out", NOISE_LAYER) and not (
+            isinstance(layer, int) and 0 < layer < len(self.g_bias)
+        ):
             raise ValueError(f"`g_bias` has no entry for the layer {layer!r}. Give one number.")
         return self.g_bias[layer - 1 if isinstance(layer, int) else -1]
 
     @property
     def hyperpriors(self) -> dict[str, dist.Distribution]:
-        """The variances that are distributions."""
-        values = {name: getattr(self, name) for name in VARIANCES}
+        """The variances, and the likelihood's parameters, that are distributions."""
+        values = {name: getattr(self, name) for name in VARIANCES} | self.label_model.parameters
         return {name: v for name, v in values.items() if isinstance(v, dist.Distribution)}
 
     def check_fixed(self, user: str) -> None:
@@ -217,10 +268,27 @@ class Network(ABC):
                 "`bfl.sample`, `bfl.nngp` or `net.model`."
             )
 
+    def check_takes_weights(self) -> None:
+        if not self.label_model.HAS_NOISE:
+            raise ValueError(
+                f"`sample_weight` divides the noise, and the {self.label_model.title} likelihood "
+                "has none. Leave it out, and repeat a row that should count several times."
+            )
+
+    def check_normal_labels(self, user: str) -> None:
+        """Refuse other likelihoods on behalf of a `user` that conditions a Gaussian process."""
+        if not self.has_normal_labels:
+            raise ValueError(
+                f'{user} needs `likelihood="normal"`. For the {self.label_model.title} '
+                "likelihood, use `bfl.sample` or `net.model`."
+            )
+
     def given(self, values: Mapping[str, Any]) -> Self:
-        """This network with whichever of its variances `values` holds, unchecked."""
-        leaves, settings = self._flatten()
-        return self._unflatten(settings, map(values.get, VARIANCES, leaves))
+        """This network with whichever of its `hyperpriors` or variances `values` has, unchecked."""
+        (*variances, likelihood), settings = self._flatten()
+        own = {name: values[name] for name in likelihood.parameters if name in values}
+        leaves = [*map(values.get, VARIANCES, variances), likelihood.given(own)]
+        return self._unflatten(settings, leaves)
 
     def replace(self, **changes: Any) -> Self:
         """Return a copy with some settings changed."""
@@ -240,10 +308,22 @@ class Network(ABC):
                 '`tempered` needs `weight_prior="normal"`: a power of a uniform density is no '
                 "change of its variance. To temper the likelihood alone, multiply `noise` by T."
             )
-        return jax.tree.map(lambda variance: T * variance, self)
+        if not self.has_normal_labels:
+            raise ValueError(
+                f'`tempered` needs `likelihood="normal"`: a power of the {self.label_model.title} '
+                "likelihood is no change of its `noise`."
+            )
+        return self.given(
+            {name: jax.tree.map(lambda v: T * v, getattr(self, name)) for name in VARIANCES}
+        )
 
     def model(
-        self, X: ArrayLike, y: ArrayLike | None = None, *, outputs: int | None = None
+        self,
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        *,
+        outputs: int | None = None,
+        sample_weight: ArrayLike | None = None,
     ) -> None:
         """The NumPyro model over all weights, with the labels at site "y".
 
@@ -252,27 +332,45 @@ class Network(ABC):
         Args:
             X: Inputs, with one row per point.
             y: Labels, (points,) or (points, outputs), or None to sample them.
-            outputs: The labels' columns when `y` is None; by default they are (points,).
+            outputs: The labels' columns when `y` is None; by default they are (points,). For
+                "categorical" it is the classes, if neither the labels nor a fit's network tell.
+            sample_weight: Row i has the variance noise/weight_i.
         """
-        inputs, labels, outputs = _model_data(self, X, y, outputs)
-        net = self._with_sampled_variances()
-        f = net.dense("out", net.hidden_layers(inputs)[-1], outputs or 1, net.readout_gain)
-        f = f[:, 0] if outputs is None else f
-        numpyro.sample("y", net.label_model.distribution(f), obs=labels)
+        net, last, likelihood, labels, shape = self._up_to_readout(X, y, outputs, sample_weight)
+        f = net.dense("out", last, likelihood.outputs(math.prod(shape[1:])), net.readout_gain)
+        distribution, observed = likelihood.site(f, labels, len(shape) == 1)
+        numpyro.sample("y", distribution, obs=observed)
 
     def collapsed_model(
-        self, X: ArrayLike, y: ArrayLike | None = None, *, outputs: int | None = None
+        self,
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        *,
+        outputs: int | None = None,
+        sample_weight: ArrayLike | None = None,
     ) -> None:
-        """The same model as `model`, with the readout's weights and bias integrated out."""
+        """The same model as `model`, with the readout's weights and bias integrated out.
+
+        Under Student's t, each label then has a factor on its precision, at the site "precision".
+        """
         self.check_gaussian("`collapsed_model`")
-        inputs, labels, outputs = _model_data(self, X, y, outputs)
-        net = self._with_sampled_variances()
+        if not self.collapses:
+            raise ValueError(
+                f"Under the {self.label_model.title} likelihood the readout does not integrate "
+                "out. Use `net.model`."
+            )
+        net, last, likelihood, labels, shape = self._up_to_readout(X, y, outputs, sample_weight)
+        noise = likelihood.noise
+        if jnp.ndim(noise) and len(shape) == 1:
+            noise = jnp.ravel(noise)
+        if (prior := likelihood.precision_prior()) is not None:
+            noise = noise / numpyro.sample(PRECISION_SITE, prior.expand(shape).to_event(len(shape)))
         readout = Readout(
-            net.hidden_layers(inputs)[-1],
+            last,
             net.readout_gain,
-            net.noise,
+            noise,
             g_bias=net.readout_bias if net.has_bias else None,
-            outputs=outputs,
+            outputs=shape[1] if len(shape) > 1 else None,
         )
         numpyro.sample("y", readout, obs=labels)
 
@@ -304,17 +402,23 @@ class Network(ABC):
 
         The weights have the variance gain/fan-in, and the biases that layer's g_bias.
         """
-        fan_in = inputs.shape[-1]
-        weights = self._weights(layer, (fan_in, neurons), gain)
+        weights, factor = self._weights(layer, (inputs.shape[-1], neurons), gain)
         bias = self._biases(layer, (neurons,)) if self.has_bias else None
-        return dense(inputs, weights, jnp.sqrt(gain / fan_in), bias, phi)
+        return dense(inputs, weights, factor, bias, phi)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._settings_text(stated_settings(self))})"
 
     def _settings_text(self, names: Iterable[str]) -> str:
         texts = {name: repr(getattr(self, name)) for name in names}
-        texts |= {name: summary(prior) for name, prior in self.hyperpriors.items()}
+        priors = {name: summary(prior) for name, prior in self.hyperpriors.items()}
+        if own := self.label_model.parameters.keys() & priors.keys():
+            values = {
+                n: priors[n] if n in own else v for n, v in self.label_model.parameters.items()
+            }
+            listed = ", ".join(f"{name}={value}" for name, value in values.items())
+            texts["likelihood"] = f"{type(self.label_model).__name__}({listed})"
+        texts |= {name: text for name, text in priors.items() if name in texts}
         return ", ".join(map("=".join, texts.items()))
 
     def _later_variances(self) -> tuple[Array, Array]:
@@ -325,13 +429,47 @@ class Network(ABC):
         return gains, jnp.broadcast_to(jnp.asarray(biases), shape)
 
     def _with_sampled_variances(self) -> Self:
-        return self.given({name: numpyro.sample(name, p) for name, p in self.hyperpriors.items()})
+        priors = {name: p.to_event(len(p.batch_shape)) for name, p in self.hyperpriors.items()}
+        marked = {"hyperprior": True}
+        return self.given({n: numpyro.sample(n, p, infer=dict(marked)) for n, p in priors.items()})
 
-    def _weights(self, layer: object, shape: tuple[int, ...], gain: Any) -> Array:
-        """Site w_<layer>, at unit variance: the caller applies √(gain/fan-in)."""
-        site = f"w_{layer}"
-        normals = self._normals(site, shape, gain / math.prod(shape[:-1]))
-        return to_uniform(normals) if self._is_uniform(site) else normals
+    def _up_to_readout(
+        self, X: ArrayLike, y: ArrayLike | None, outputs: int | None, weight: ArrayLike | None
+    ) -> tuple[Self, Array, Likelihood, Array | None, tuple[int, ...]]:
+        """The network, last layer and likelihood of one draw; and the labels, with their shape."""
+        inputs, labels, shape = _model_data(self, X, y, outputs)
+        net = self
+        # Labels that are traced or sampled can be neither checked nor counted.
+        if not (y is None or isinstance(y, jax.core.Tracer) or self.has_normal_labels):
+            net = self.for_labels(np.asarray(y, float))
+        check_columns("noise", self.noise, math.prod(shape[1:]), "outputs")
+        net = net._with_sampled_variances()
+        last, likelihood = net.hidden_layers(inputs)[-1], net.label_model
+        if weight is not None:
+            net.check_takes_weights()
+            if not isinstance(weight, jax.core.Tracer):
+                weight = as_sample_weight(weight, len(inputs))
+            likelihood = likelihood.scaled(1 / jnp.asarray(weight, last.dtype)[:, None])
+        if likelihood.HAS_NOISE_READOUT:
+            second = net.dense(NOISE_LAYER, last, math.prod(shape[1:]), net.readout_gain)
+            likelihood = likelihood.scaled(jnp.exp(second))
+        return net, last, likelihood, labels, shape
+
+    def _weights(
+        self, layer: object, shape: tuple[int, ...], gain: Variance
+    ) -> tuple[Array, Array]:
+        """Site w_<layer>, and the number that the caller multiplies it by.
+
+        A gain may have an entry for each input, along the site's last axis but one.
+        """
+        site, fan_in = f"w_{layer}", math.prod(shape[:-1])
+        gain = _as_leaf(gain)[:, None] if shape_of(gain) else gain
+        weights = self._normals(site, shape, gain / fan_in)
+        weights = to_uniform(weights) if self._is_uniform(site) else weights
+        if shape_of(gain):
+            roots = jnp.sqrt(gain).astype(weights.dtype)
+            weights, gain = jnp.broadcast_to(roots, weights.shape) * weights, 1.0
+        return weights, jnp.sqrt(gain / fan_in)
 
     def _is_uniform(self, site: str) -> bool:
         return not self.is_gaussian and site.startswith("w_") and site != self.INPUT_SITE
@@ -355,19 +493,40 @@ class Network(ABC):
 
     def _flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
         settings = dict(vars(self))
-        leaves = [settings.pop(name) for name in VARIANCES]
-        return leaves, tuple(settings.items())
+        variances = {name: settings.pop(name) for name in VARIANCES}
+        variances |= {name: _as_leaf(variances[name]) for name in BY_COLUMN}
+        likelihood = settings.pop("_likelihood")
+        if not isinstance(self.likelihood, str):
+            del settings["likelihood"]
+        return [*variances.values(), likelihood], tuple(settings.items())
 
     @classmethod
     def _unflatten(cls, settings: tuple[Any, ...], leaves: Any) -> Self:
         net = object.__new__(cls)
-        vars(net).update(settings, **dict(zip(VARIANCES, leaves, strict=True)))
+        *variances, likelihood = leaves
+        own = dict(zip(VARIANCES, map(_from_leaf, variances), strict=True))
+        vars(net).update(
+            {"likelihood": likelihood, **dict(settings)}, _likelihood=likelihood, **own
+        )
         return net
 
 
+def _as_leaf(variance: Variance) -> Variance:
+    """A tuple as one array, which is far quicker to pass and to compile than its numbers."""
+    if not isinstance(variance, tuple):
+        return variance
+    return (np if all(isinstance(entry, float) for entry in variance) else jnp).array(variance)
+
+
+def _from_leaf(leaf: Variance) -> Variance:
+    """Numbers are kept in a tuple, so that networks can be compared and hashed."""
+    return tuple(leaf.tolist()) if isinstance(leaf, np.ndarray) and leaf.ndim == 1 else leaf
+
+
 def stated_settings(net: Network) -> dict[str, Any]:
-    """Those that are printed and stored. A normal `weight_prior` goes without saying."""
-    names = [f.name for f in fields(net) if f.name != "weight_prior" or not net.is_gaussian]
+    """Those that are printed and stored. Normal weights and labels go without saying."""
+    is_usual = {"weight_prior": net.is_gaussian, "likelihood": net.has_normal_labels}
+    names = [field.name for field in fields(net) if field.init and not is_usual.get(field.name)]
     return {name: getattr(net, name) for name in names}
 
 
@@ -382,6 +541,7 @@ def input_array(net: Network, name: str, X: Any) -> Array:
     # While it traces, JAX remembers a NumPy array's earlier conversion, even to another precision.
     inputs = jnp.asarray(X.copy() if isinstance(X, np.ndarray) else X)
     net.check_inputs(name, inputs.shape)
+    check_columns("g_in", net.g_in, inputs.shape[-1], f"features in `{name}`")
     return inputs if jnp.issubdtype(inputs.dtype, jnp.floating) else inputs.astype(float)
 
 
@@ -396,13 +556,14 @@ def _input_pair(net: Network, X1: ArrayLike, X2: ArrayLike | None) -> tuple[Arra
 
 def _model_data(
     net: Network, X: Any, y: Any, outputs: int | None
-) -> tuple[Array, Array | None, int | None]:
+) -> tuple[Array, Array | None, tuple[int, ...]]:
     inputs = input_array(net, "X", X)
     if y is None:
-        return inputs, None, None if outputs is None else as_count("outputs", outputs)
+        columns = shape_of(net.noise) if outputs is None else (as_count("outputs", outputs),)
+        return inputs, None, (len(inputs), *columns)
     labels = jnp.asarray(y)
     if labels.ndim not in (1, 2) or len(labels) != len(inputs):
         raise ValueError(
             f"`y` must have shape ({len(inputs)},) or ({len(inputs)}, outputs), not {labels.shape}."
         )
-    return inputs, labels, None if labels.ndim == 1 else math.prod(labels.shape[1:])
+    return inputs, labels, labels.shape

@@ -67,14 +67,13 @@ class ConvNet(Network):
         """Each layer's positions and channels, flattened; the last as the readout sees it."""
         axes, layers = tuple(range(1, X.ndim - 1)), [X]
         for layer, channels in enumerate(self.widths, start=1):
-            gain = self.hidden_gain(layer)
             shape = (*(self.filter_size for _ in axes), layers[-1].shape[-1], channels)
-            filters = self._weights(layer, shape, gain).reshape(-1, channels)
+            filters, factor = self._weights(layer, shape, self.hidden_gain(layer))
+            filters = filters.reshape(-1, channels)
             bias = self._biases(layer, (channels,)) if self.has_bias else None
             # As one matrix product, whose gradient XLA computes far faster than a convolution's.
             patches = jnp.concatenate(list(self._patches(layers[-1], axes)), axis=-1)
-            rows, gain = patches.reshape(-1, len(filters)), jnp.sqrt(gain / len(filters))
-            activity = dense(rows, filters, gain, bias, self.phi)
+            activity = dense(patches.reshape(-1, len(filters)), filters, factor, bias, self.phi)
             layers.append(activity.reshape(*patches.shape[:-1], channels))
         if self.readout == "mean_pool":
             layers[-1] = layers[-1].mean(axis=axes)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesnet_fl.networks.base import Network, Variance
+from bayesnet_fl.networks.base import Network, Variance, stated_settings
 from bayesnet_fl.networks.parameters import Parameters, Site, times
 from bayesnet_fl.networks.prior_average import layer_sizes
 from bayesnet_fl.runtime import double_precision
@@ -21,7 +21,7 @@ class CustomNetwork(Network):
     """Any feature network of Flax, Equinox or plain JAX, under a linear readout.
 
     Its `kernel` is the mean over a fixed set of networks from the prior, and not a limit of
-    infinite width. `Network` describes `g_out` and `noise`.
+    infinite width. `Network` describes `g_out`, `noise` and `likelihood`.
 
     Attributes:
         features: A pure function of the parameters and of inputs with one row per point. It gives
@@ -97,7 +97,7 @@ class CustomNetwork(Network):
         return net
 
     def used_variances(self, shape: tuple[int, ...]) -> tuple[str, ...]:
-        return "g_out", "g_bias", "noise"
+        return tuple(name for name in super().used_variances(shape) if name != "g_in")
 
     def replace(self, **changes: object) -> Self:
         net = super().replace(**changes)
@@ -128,7 +128,7 @@ class CustomNetwork(Network):
     def __repr__(self) -> str:
         count = sum(np.prod(site.shape, dtype=int) for site in self.sites)
         name = getattr(self.features, "__name__", type(self.features).__name__)
-        settings = self._settings_text(self.used_variances(()))
+        settings = self._settings_text(n for n in stated_settings(self) if n not in _Given.NAMES)
         return f"CustomNetwork({name}, {count:,} weights, {settings})"
 
     def __eq__(self, other: object) -> bool:
@@ -138,7 +138,7 @@ class CustomNetwork(Network):
         return hash(self._identity())
 
     def _identity(self) -> tuple[object, ...]:
-        return vars(self)["_given"], self.g_out, self.g_bias, self.noise
+        return vars(self)["_given"], self.g_out, self.g_bias, self.noise, self.likelihood
 
     def _flatten(self) -> tuple[list[Variance], tuple[tuple[str, object], ...]]:
         leaves, settings = super()._flatten()

@@ -5,8 +5,11 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from numpyro.distributions import Distribution
 
 from bayesnet_fl.activations.named import LeakyRelu
+from bayesnet_fl.likelihoods import Likelihood
+from bayesnet_fl.likelihoods.named import NAMED as LIKELIHOODS
 from bayesnet_fl.networks import MLP, RNN, ConvNet, CustomNetwork, ResNet, hyperpriors
 from bayesnet_fl.networks.base import VARIANCES, Network, stated_settings
 from bayesnet_fl.networks.process import KERNELS, Process
@@ -22,13 +25,15 @@ PROBE = (-4.0, -1.0, -0.3, 0.0, 0.2, 0.7, 1.5, 5.0)
 def describe(net: Network) -> dict[str, Any]:
     if isinstance(net, Process):
         return _describe_process(net)
+    settings = stated_settings(net)
     if isinstance(net, CustomNetwork):
-        settings = net.fingerprint() | {name: getattr(net, name) for name in net.used_variances(())}
-    else:
-        settings = stated_settings(net)
+        del settings["variances"]
+        settings |= net.fingerprint()
     # As JSON gives them back.
     settings |= {name: list(value) for name, value in settings.items() if isinstance(value, tuple)}
-    settings |= {name: hyperpriors.describe(prior) for name, prior in net.hyperpriors.items()}
+    settings |= {name: _number(value) for name, value in settings.items() if name in VARIANCES}
+    if not isinstance(settings.get("likelihood", ""), str):
+        settings["likelihood"] = _describe_likelihood(net.label_model)
     if isinstance(net.activation, LeakyRelu):
         settings["activation"] = {"leaky_relu": net.activation.slope}
     elif not isinstance(net.activation, str):
@@ -52,9 +57,10 @@ def rebuild(description: dict[str, Any], supplied: Network | None) -> Network:
             )
         if isinstance(activation, dict):
             settings["activation"] = LeakyRelu(activation["leaky_relu"])
-        for key in VARIANCES:
-            if isinstance(settings[key], dict):
-                settings[key] = hyperpriors.rebuild(settings[key])
+        settings |= {key: _rebuilt_number(settings[key]) for key in VARIANCES}
+        if isinstance(likelihood := settings.get("likelihood"), dict):
+            own = {key: _rebuilt_number(value) for key, value in likelihood["parameters"].items()}
+            settings["likelihood"] = LIKELIHOODS[likelihood["name"]](**own)
         return ARCHITECTURES[name](**settings)
 
     if "point_shape" in settings and isinstance(supplied, CustomNetwork):
@@ -65,15 +71,39 @@ def rebuild(description: dict[str, Any], supplied: Network | None) -> Network:
     if "activation" in python:
         given["activation"] = {"values": _probe(supplied)}
     for key in python:
-        if _is_probe(given.get(key)) and np.allclose(
-            given[key]["values"], description[key]["values"], rtol=1e-5, atol=1e-7
-        ):
+        ours, theirs = (
+            description[key]["values"],
+            _is_probe(given.get(key)) and given[key]["values"],
+        )
+        if np.shape(ours) == np.shape(theirs) and np.allclose(theirs, ours, rtol=1e-5, atol=1e-7):
             given[key] = description[key]
     if different := [key for key in description | given if given.get(key) != description.get(key)]:
         raise ValueError(
             f"`net` is not the network that was fitted: it differs in {', '.join(different)}."
         )
     return supplied
+
+
+def _number(value: object) -> object:
+    return hyperpriors.describe(value) if isinstance(value, Distribution) else value
+
+
+def _rebuilt_number(value: object) -> object:
+    return hyperpriors.rebuild(value) if isinstance(value, dict) else value
+
+
+@double_precision()
+def _describe_likelihood(likelihood: Likelihood) -> dict[str, object]:
+    """A name and parameters if they rebuild it; else values to recognise it by."""
+    parameters = {name: _number(value) for name, value in likelihood.parameters.items()}
+    priors = [value["values"] for value in parameters.values() if _is_probe(value)]  # type: ignore[index]
+    if LIKELIHOODS.get(likelihood.NAME) is type(likelihood) and not priors:
+        return {"name": likelihood.NAME, "parameters": parameters}
+    own = likelihood.parameters.items()
+    medians = {name: hyperpriors.median(v) for name, v in own if isinstance(v, Distribution)}
+    f = jnp.array(PROBE)[:, None]
+    values = likelihood.given(medians | {"noise": 1.0}).log_prob(f, jnp.ones_like(f))
+    return {"values": np.concatenate([np.nan_to_num(values).ravel(), *priors]).tolist()}
 
 
 def _describe_process(net: Process) -> dict[str, Any]:

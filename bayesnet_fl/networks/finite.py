@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from numpyro import handlers
 
 from bayesnet_fl.gaussian.readout import scaled_features
-from bayesnet_fl.networks.base import VARIANCES, Network
+from bayesnet_fl.networks.base import PRECISION_SITE, VARIANCES, Network
 from bayesnet_fl.networks.prior_average import layer_sizes as layer_sizes
 from bayesnet_fl.networks.sites import HANDLER_LOCK, to_uniform
 
@@ -41,11 +41,12 @@ def weight_variances(net: Network, X: Any, y: Any) -> dict[str, np.ndarray]:
     return variances
 
 
-def weight_sites(model: Callable[..., None], X: ArrayLike, y: ArrayLike) -> dict[str, Any]:
+def weight_sites(model: Callable[..., None], X: ArrayLike, y: ArrayLike | None) -> dict[str, Any]:
     with HANDLER_LOCK:
         sites = handlers.trace(handlers.seed(model, 0)).get_trace(X, y)
     samples = {name: site for name, site in sites.items() if site["type"] == "sample"}
-    return {name: site for name, site in samples.items() if name not in ("y", *VARIANCES)}
+    others = "y", PRECISION_SITE, *VARIANCES
+    return {n: s for n, s in samples.items() if n not in others and "hyperprior" not in s["infer"]}
 
 
 def is_built_in(net: Network) -> bool:
@@ -70,10 +71,10 @@ def readout_features(net: Network, last_layer: Array) -> Array:
     return dense_features(net, last_layer, net.readout_gain)
 
 
-def readout_weights(net: Network, weights: Weights) -> Array:
+def readout_weights(net: Network, weights: Weights, layer: str = "out") -> Array:
     """The weights on `readout_features`, from the sites of `net.model`."""
-    w = weights["w_out"] if net.is_gaussian else to_uniform(weights["w_out"])
-    return jnp.vstack([w, weights["b_out"]]) if net.has_bias else w
+    w = weights[f"w_{layer}"] if net.is_gaussian else to_uniform(weights[f"w_{layer}"])
+    return jnp.vstack([w, weights[f"b_{layer}"]]) if net.has_bias else w
 
 
 def features(net: Network, weights: Weights, X: Array) -> Array:

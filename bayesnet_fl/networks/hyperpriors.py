@@ -8,19 +8,25 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
+from bayesnet_fl.networks.sites import unwrapped
 from bayesnet_fl.runtime import double_precision
 
 # Unconstrained points. The density there tells one distribution from another.
 PROBE = (-6.0, -2.0, -0.5, 0.0, 0.7, 2.0)
+# These may have an entry for each feature, and for each output.
+BY_COLUMN = ("g_in", "noise")
 
 
 def check_hyperprior(name: str, prior: dist.Distribution) -> None:
-    if prior.shape() != ():
-        raise ValueError(f"`{name}` is one number, but its distribution has shape {prior.shape()}.")
+    if len(prior.shape()) > (name in BY_COLUMN) or unwrapped(prior).event_shape:
+        kind = "one number, or a row of independent ones" if name in BY_COLUMN else "one number"
+        raise ValueError(f"`{name}` is {kind}, but its distribution has shape {prior.shape()}.")
+    prior = unwrapped(prior)
     lowest = getattr(prior.support, "lower_bound", -np.inf)
-    if prior.support.is_discrete or (not isinstance(lowest, jax.core.Tracer) and lowest < 0):
+    is_known = not isinstance(lowest, jax.core.Tracer)
+    if prior.support.is_discrete or (is_known and np.min(lowest) < 0):
         raise ValueError(
-            f"`{name}` is a variance, so its distribution must be continuous and above 0, which "
+            f"`{name}` is positive, so its distribution must be continuous and above 0, which "
             f"this {type(prior).__name__} is not. Use one such as `LogNormal` or `Gamma`."
         )
 
@@ -35,36 +41,46 @@ def prior_draws(prior: dist.Distribution, count: int, seed: int) -> np.ndarray:
         ) from None
 
 
-def median(prior: dist.Distribution) -> float:
+def median(prior: dist.Distribution) -> float | tuple[float, ...]:
     """Roughly: it serves as a starting point."""
-    return float(np.median(prior_draws(prior, 1001, 0)))
+    values = np.median(prior_draws(prior, 1001, 0), axis=0)
+    if values.ndim and not unwrapped(prior).batch_shape:
+        values[:] = np.median(values)
+    return tuple(values.tolist()) if values.ndim else float(values)
 
 
 def describe(prior: dist.Distribution) -> dict[str, Any]:
     """A family with its parameters if they rebuild `prior`; else values to recognise it by."""
-    name, parameters, values = type(prior).__name__, _parameters(prior), _probe(prior)
-    if parameters and getattr(dist, name, None) is type(prior):
-        description = {"family": name, "parameters": parameters}
+    kind, parameters, values = type(unwrapped(prior)), _parameters(prior), _probe(prior)
+    if parameters and getattr(dist, kind.__name__, None) is kind:
+        description: dict[str, object] = {"family": kind.__name__, "parameters": parameters}
+        description |= {"shape": list(prior.shape())} if prior.shape() else {}
         if np.allclose(_probe(rebuild(description)), values):
             return description
     return {"values": values}
 
 
 def summary(prior: dist.Distribution) -> str:
-    arguments = ", ".join(f"{name}={value:g}" for name, value in _parameters(prior).items())
-    return f"{type(prior).__name__}({arguments or '...'})"
+    texts = {name: "..." if np.ndim(v) else f"{v:g}" for name, v in _parameters(prior).items()}
+    text = f"{type(unwrapped(prior)).__name__}({', '.join(map('='.join, texts.items())) or '...'})"
+    return f"{text}.expand({list(prior.shape())})" if prior.shape() else text
 
 
 def rebuild(description: dict[str, Any]) -> dist.Distribution:
-    return _family(description["family"])(**description["parameters"])
+    values = {
+        name: np.array(v) if np.ndim(v) else v for name, v in description["parameters"].items()
+    }
+    prior = _family(description["family"])(**values)
+    return prior.expand(description["shape"]) if "shape" in description else prior
 
 
-def _parameters(prior: dist.Distribution) -> dict[str, float]:
-    """The constructor's arguments; none if any of them is not a number, or is not kept."""
-    names = inspect.signature(type(prior)).parameters
+def _parameters(prior: dist.Distribution) -> dict[str, float | list[float]]:
+    """The constructor's arguments; none if any of them is not numeric, or is not kept."""
+    base = unwrapped(prior)
+    names = [name for name in inspect.signature(type(base)).parameters if name != "validate_args"]
     try:
-        return {name: float(getattr(prior, name)) for name in names if name != "validate_args"}
-    except (AttributeError, TypeError):
+        return {name: (np.array(getattr(base, name)) * 1.0).tolist() for name in names}
+    except (AttributeError, TypeError, ValueError):
         return {}
 
 
@@ -77,5 +93,6 @@ def _family(name: str) -> type[dist.Distribution]:
 
 @double_precision()
 def _probe(prior: dist.Distribution) -> list[float]:
-    points = dist.biject_to(prior.support)(jnp.array(PROBE))
-    return np.concatenate([points, prior.log_prob(points)]).tolist()
+    free, base = jnp.outer(jnp.array(PROBE), jnp.ones(prior.shape())), unwrapped(prior)
+    points = dist.biject_to(base.support)(free)
+    return np.concatenate([points, base.log_prob(points)]).ravel().tolist()

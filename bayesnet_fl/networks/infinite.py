@@ -40,7 +40,7 @@ def prior_diagonal(net: Network, X: np.ndarray) -> np.ndarray:
 @double_precision()
 def prior_mean(net: Network, X: np.ndarray) -> np.ndarray:
     """⟨φ⟩ in an MLP's last hidden layer, for each row."""
-    below = net.g_in * np.mean(X**2, axis=1)
+    below = np.mean(np.multiply(net.g_in, X**2), axis=1)
     if len(net.widths) > 1:
         below = net.hidden_gain(len(net.widths)) * np.asarray(_hidden_diagonals(net, X)[-2])
     return finite(_activation_mean(net, below + net.bias_variance(len(net.widths))))
@@ -80,6 +80,8 @@ def _activation_mean(net: Network, q: Array) -> Array:
 
 @jax.jit
 def _hidden_diagonals(net: Network, X: Array) -> list[Array]:
+    net, (X,) = net.isotropic(X)
+
     def diagonals(x: Array) -> list[Array]:
         return [kernel[0, 0] for kernel in net.hidden_kernels(x[None], x[None])]
 

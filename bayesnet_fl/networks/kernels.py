@@ -17,12 +17,12 @@ if TYPE_CHECKING:
 @partial(jax.jit, static_argnames="layer")
 def hidden_kernel(net: "Network", X1: Array, X2: Array | None, layer: int = -1) -> Array:
     """One layer's ⟨φφᵀ⟩."""
-    return _in_tiles(net, lambda *inputs: net.hidden_kernels(*inputs)[layer], X1, X2)
+    return _in_tiles(net, lambda own, *inputs: own.hidden_kernels(*inputs)[layer], X1, X2)
 
 
 @jax.jit
 def output_kernel(net: "Network", X1: Array, X2: Array | None) -> Array:
-    def kernel(*inputs: Array) -> Array:
+    def kernel(net: "Network", *inputs: Array) -> Array:
         return net.readout_gain * net.hidden_kernels(*inputs)[-1] + net.readout_bias
 
     return _in_tiles(net, kernel, X1, X2)
@@ -35,4 +35,5 @@ def _in_tiles(net: "Network", kernel: Callable[..., Array], X1: Array, X2: Array
         f"A kernel of {len(X1):,} by {columns:,} inputs of shape {X1.shape[1:]}",
         "Use fewer or smaller inputs.",
     )
-    return tiled(kernel, X1, X2, per_pair)
+    own, (first, second) = net.isotropic(X1, X1 if X2 is None else X2)
+    return tiled(partial(kernel, own), first, None if X2 is None else second, per_pair)

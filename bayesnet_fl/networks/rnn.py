@@ -63,14 +63,14 @@ class RNN(Network):
         A new normal W at each step is drawn only along the directions that the activity spans.
         """
         neurons, later_steps = self.widths[0], self.unrolled_depth(X.shape) - 1
-        V = self._weights(1, (X.shape[2], neurons), self.g_in)
-        drive = jnp.swapaxes(X, 0, 1) @ V * jnp.sqrt(self.g_in / X.shape[2])
+        V, factor = self._weights(1, (X.shape[2], neurons), self.g_in)
+        drive = jnp.swapaxes(X, 0, 1) @ V * factor
         first = drive[0] if not self.has_bias else drive[0] + self._biases(1, (neurons,))[None]
         if not later_steps:
             return first[None]
 
         rows = (neurons,) if shared_weights else (later_steps, min(len(X), neurons))
-        W = self._weights("recurrent", (*rows, neurons), self.g_hidden)
+        W, _ = self._weights("recurrent", (*rows, neurons), self.g_hidden)
         W = W * jnp.sqrt(self.g_hidden / neurons)
         drive = jnp.pad(drive[1:], ((0, len(self.widths) - 1), (0, 0), (0, 0)))
         if self.has_bias:

@@ -9,8 +9,10 @@ import numpyro.distributions as dist
 from bayesnet_fl.activations.base import Activation
 from bayesnet_fl.activations.custom import Custom, check_elementwise
 from bayesnet_fl.activations.named import NAMED
-from bayesnet_fl.checks import as_count, as_number
-from bayesnet_fl.networks.hyperpriors import check_hyperprior
+from bayesnet_fl.checks import as_count, as_number, as_positive
+from bayesnet_fl.likelihoods import Likelihood
+from bayesnet_fl.likelihoods.named import NAMED as LIKELIHOODS
+from bayesnet_fl.networks.hyperpriors import BY_COLUMN, check_hyperprior
 
 
 def checked_shape(width: Any, depth: Any) -> tuple[int | tuple[int, ...], int]:
@@ -32,9 +34,47 @@ def checked_variance(name: str, value: Any) -> Any:
         check_hyperprior(name, value)
         return value
     is_sequence = isinstance(value, tuple | list) or getattr(value, "ndim", 0) == 1
-    if is_sequence and name in ("g_hidden", "g_bias"):
-        return tuple(_checked_number(name, entry) for entry in value)
-    return _checked_number(name, value)
+    if is_sequence and name in BY_COLUMN and isinstance(value, jax.core.Tracer):
+        return value
+    if not is_sequence or name == "g_out":
+        return _checked_number(name, value)
+    entries = tuple(_checked_number(name, entry) for entry in value)
+    if name == "noise" and any(map(is_zero, entries)):
+        raise ValueError("With a `noise` for each output, each must be above 0.")
+    return entries
+
+
+def checked_likelihood(likelihood: object) -> Likelihood:
+    if isinstance(likelihood, str) and likelihood in LIKELIHOODS:
+        return LIKELIHOODS[likelihood]()
+    if not isinstance(likelihood, Likelihood):
+        raise ValueError(
+            f"Unknown `likelihood` {likelihood!r}. Use one of {', '.join(LIKELIHOODS)}, or in "
+            "Python an instance such as `bfl.likelihoods.StudentT(df=3)`."
+        )
+    values = {}
+    for name, value in likelihood.parameters.items():
+        if isinstance(value, dist.Distribution):
+            check_hyperprior(name, value)
+        elif not isinstance(value, jax.core.Tracer):
+            values[name] = as_positive(name, value)
+    return likelihood.given(values)
+
+
+def check_columns(name: str, variance: object, columns: int, what: str) -> None:
+    """That a variance with several entries has one for each of the `columns`."""
+    shape = shape_of(variance)
+    if shape not in ((), (columns,)):
+        raise ValueError(
+            f"`{name}` has {shape[0]} entries, but there are {columns} {what}. Give one for each, "
+            "or one number for all."
+        )
+
+
+def shape_of(variance: object) -> tuple[int, ...]:
+    if isinstance(variance, dist.Distribution):
+        return variance.shape()
+    return (len(variance),) if isinstance(variance, tuple) else getattr(variance, "shape", ())
 
 
 def check_layers(g_hidden: object, g_bias: object, depth: int) -> None:

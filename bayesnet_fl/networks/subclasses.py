@@ -11,6 +11,7 @@ from bayesnet_fl.networks.base import Network
 from bayesnet_fl.networks.custom import CustomNetwork
 from bayesnet_fl.networks.finite import activity, is_built_in, weight_sites
 from bayesnet_fl.networks.prior_average import drawn_layers
+from bayesnet_fl.networks.settings import shape_of
 from bayesnet_fl.networks.sites import HANDLER_LOCK, unwrapped
 from bayesnet_fl.runtime import double_precision
 
@@ -34,7 +35,7 @@ def check_can_sample(net: Network, X: np.ndarray, y: np.ndarray) -> None:
                 f"The site {site!r} of {name} is not a unit normal, as the sampler needs. Draw a "
                 f"unit normal and transform it, or {REMEDY}."
             )
-    for model in ("model", "collapsed_model") if net.is_gaussian else ("model",):
+    for model in ("model", "collapsed_model") if net.collapses else ("model",):
         if getattr(type(net), model) is getattr(Network, model):
             continue
         own, usual = getattr(net, model), getattr(Network, model).__get__(net)
@@ -76,11 +77,13 @@ def inputs_enter_once(net: Network, X: np.ndarray) -> bool:
 
     If it holds, inputs and first weights can be carried along any axes, and nothing else changes.
     """
+    if shape_of(net.g_in):
+        return False  # The prior then differs between directions.
     if is_built_in(net) or not net.INPUTS_ENTER_ONCE:
         return net.INPUTS_ENTER_ONCE
     rng, features = np.random.default_rng(0), X.shape[-1]
     inputs = rng.standard_normal((ROWS, *X.shape[1:]))
-    sites = weight_sites(net.model, inputs, np.zeros(ROWS))
+    sites = weight_sites(net.model, inputs, None)
     weights = {name: np.asarray(site["value"]) for name, site in sites.items()}
     net = net.given(dict.fromkeys(net.hyperpriors, 1.0))
     # A reflection into one more dimension, which needs no features × features matrix.

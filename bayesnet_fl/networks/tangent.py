@@ -44,7 +44,7 @@ def tangent_kernel(net: "Network", X1: Array, X2: Array | None) -> Array:
 
 @jax.jit
 def _closed_form(net: "Network", X1: Array, X2: Array | None) -> Array:
-    def kernel(first: Array, second: Array) -> Array:
+    def kernel(net: "Network", first: Array, second: Array) -> Array:
         assert isinstance(net, Recursive)
         return net.readout_gain * net._recursion(first, second, True)[-1] + net.readout_bias
 

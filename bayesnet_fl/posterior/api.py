@@ -43,6 +43,7 @@ def sample(
     step_size: float | None = None,
     batch_size: int | None = None,
     layer_dtype: DTypeLike | None = None,
+    sample_weight: ArrayLike | None = None,
 ) -> Fit:
     """Sample the finite network's posterior. Warns with `ConvergenceWarning` if that fails.
 
@@ -75,9 +76,13 @@ def sample(
         batch_size: For "langevin", the rows in a minibatch; by default, all.
         layer_dtype: That of the weights and the hidden layers. It is `dtype` if that is given, and
             else measured too: float32 layers under a float64 Gram matrix are often enough.
+        sample_weight: For known errors of measurement: row i has the variance noise/weight_i.
     """
     deadline = Deadline(as_time_limit(max_seconds))
-    problem = Problem.checked(net, X, y, hyperpriors=True)
+    problem = Problem.checked(
+        net, X, y, sample_weight=sample_weight, hyperpriors=True, any_likelihood=True
+    )
+    net = problem.net
     test_inputs = (
         None if X_test is None else as_inputs("X_test", X_test, like=problem.X, names=problem.names)
     )
@@ -87,7 +92,7 @@ def sample(
     kind = chosen.kind
     if kind.PREFERS_FLOAT64 and dtype is None and layer_dtype is None:
         dtype = "float64"
-    collapsed = kind.COLLAPSED and net.is_gaussian
+    collapsed = kind.COLLAPSED and net.collapses
     settings = checked_settings(
         kind,
         kind.WARMUP_MOVES,
@@ -116,7 +121,10 @@ def sample(
         "step_size": plan.step_size,
         "batch_size": chosen.batch_size,
     }
-    data = {"X": problem.X, "y": problem.y, "X_test": test_inputs}
+    # The weights go with the labels, since a checkpoint is checked only for the keys that it has.
+    row_weights = problem.sample_weight
+    labels = problem.y if row_weights is None else np.column_stack([problem.y, row_weights])
+    data = {"X": problem.X, "y": labels, "X_test": test_inputs}
     store = None
     if checkpoint is not None:
         prints = {name: fingerprint(values) for name, values in data.items()}

@@ -98,7 +98,7 @@ class Descent:
         return len(self.X) / self.batch_size * jax.grad(self._loss)(z, self.X[rows], self.y[rows])
 
     def _loss(self, z: Array, X: Array, y: Array) -> Array:
-        return loss(self.net, self._outputs(z, X), y)
+        return loss(self._outputs(z, X), y)
 
     def _outputs(self, z: Array, X: Array) -> Array:
         ends = list(itertools.accumulate(math.prod(shape) for _, shape in self.shapes))
@@ -112,11 +112,5 @@ class Descent:
         return jax.lax.map(lambda own: function(*own), (weights, self.random))
 
 
-def loss(net: Network, f: Array, y: Array) -> Array:
-    """How far the labels' log density at unit noise is below that of a perfect fit."""
-    labels = net.given({"noise": 1.0}).label_model
-
-    def of_row(f: Array, y: Array) -> Array:
-        return labels.distribution(y).log_prob(y) - labels.distribution(f).log_prob(y)
-
-    return jnp.sum(jax.vmap(of_row)(f, y))
+def loss(f: Array, y: Array) -> Array:
+    return jnp.sum((y - f) ** 2) / 2

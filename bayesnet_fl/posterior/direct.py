@@ -21,6 +21,7 @@ from bayesnet_fl.mcmc.target import Target
 from bayesnet_fl.mcmc.transitions.base import Algorithm
 from bayesnet_fl.mcmc.transitions.randomness import CHOOSING, MOVING, Randomness
 from bayesnet_fl.networks.mlp import is_linear_mlp
+from bayesnet_fl.networks.settings import shape_of
 
 
 @jax.tree_util.register_dataclass
@@ -43,7 +44,7 @@ class Direct(Algorithm):
     def suits(problem: Problem) -> bool:
         net = problem.net
         is_plain = not (net.has_bias or net.hyperpriors) and problem.outputs == 1
-        return is_linear_mlp(net) and is_plain
+        return is_linear_mlp(net) and is_plain and problem.has_one_noise and not shape_of(net.g_in)
 
     @classmethod
     def of(cls, problem: Problem, inputs: np.ndarray) -> "Direct":

@@ -76,7 +76,8 @@ def checked_method(name: str, problem: Problem, batch_size: int | None = None) -
     if not Direct.suits(problem):
         raise ValueError(
             '`method="direct"` needs an MLP with `activation="linear"`, `g_bias=0`, normal '
-            'weights, no hyperpriors and one output. For any other network, use `method="hmc"`.'
+            "weights and labels, one number for each variance, no hyperpriors and one output. For "
+            'any other network, use `method="hmc"`.'
         )
     return Method(Direct)
 
@@ -86,6 +87,11 @@ def _checked_training(problem: Problem, batch_size: int | None) -> Training:
         raise ValueError(
             '`method="langevin"` trains with fixed weight decays and noise, so it takes no '
             'hyperpriors. Use `method="hmc"`.'
+        )
+    if not problem.has_one_noise:
+        raise ValueError(
+            '`method="langevin"` trains on the squared error, which takes a normal likelihood with '
+            'one `noise` for all labels. Use `method="hmc"`.'
         )
     if not problem.net.is_gaussian:
         raise ValueError(

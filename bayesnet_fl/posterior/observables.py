@@ -11,15 +11,19 @@ import numpy as np
 from jax import Array
 
 from bayesnet_fl.gaussian.fixed_readout import FixedReadout
+from bayesnet_fl.gaussian.readout import ReadoutPosterior
 from bayesnet_fl.mcmc.convergence import mean_error
 from bayesnet_fl.mcmc.program import Observer
 from bayesnet_fl.mcmc.transitions.base import State
 from bayesnet_fl.networks.finite import features, readout_weights
+from bayesnet_fl.posterior.readouts import log_noise_factor
 from bayesnet_fl.posterior.target import Conditional, NetworkTarget
 
 # Summaries of the hidden weights alone. Nothing in them is redrawn, so a chain that is frozen
 # cannot look alive; and they ignore the neurons' symmetries, which would inflate R-hat.
 MONITORS = ("collapsed_log_likelihood", "kernel_trace", "label_overlap", "weight_norm")
+# The second readout, at the test inputs.
+LOG_NOISE = "log_noise_factor"
 # Draws per trajectory. More pay off where each redraws weights outside the training span.
 LEGS_INSIDE_SPAN, LEGS_OUTSIDE_SPAN = 4, 12
 # Fewer are taken where their records would be large.
@@ -49,7 +53,7 @@ class NetworkObserver(Observer):
         if self.test_inputs is None:
             return 1
         is_outside = self.test_inputs.shape[-1] > target.X.shape[-1]
-        affordable = MOST_PREDICTIONS_PER_MOVE // (len(self.test_inputs) * target.y.shape[1])
+        affordable = MOST_PREDICTIONS_PER_MOVE // (len(self.test_inputs) * target.outputs)
         return max(min(LEGS_OUTSIDE_SPAN if is_outside else LEGS_INSIDE_SPAN, affordable), 1)
 
     def steps_per_draw(self, target: NetworkTarget) -> float:
@@ -58,21 +62,23 @@ class NetworkObserver(Observer):
 
     def monitored(self, target: NetworkTarget) -> dict[str, str]:
         sampled_readout = () if target.collapsed else ("readout_norm",)
-        predictions = () if self.test_inputs is None else ("f_mean",)
+        predictions = ("f_mean", LOG_NOISE)[: 1 + target.net.label_model.HAS_NOISE_READOUT]
+        predictions = () if self.test_inputs is None else predictions
         names = *MONITORS, *target.net.hyperpriors, *sampled_readout, *predictions
         return {name: name for name in names}
 
     def monitored_numbers(self, target: NetworkTarget) -> int:
         tests = 0 if self.test_inputs is None else len(self.test_inputs)
-        return len(MONITORS) + tests * target.y.shape[1]
+        return len(MONITORS) + tests * target.outputs
 
     def error_share(self, target: NetworkTarget, records: Mapping[str, np.ndarray]) -> float | None:
         """The root mean square over some of the test inputs. The deviation is a label's."""
         if self.test_inputs is None:
             return None
         rows = slice(None, None, math.ceil(len(self.test_inputs) / ROWS_FOR_ERROR))
-        means, variances = records["f_mean"][:, :, rows], records["f_var"][:, :, rows, None]
-        noise = np.mean(records.get("noise", target.net.noise))
+        means = records["f_mean"][:, :, rows]
+        variances = records["f_var"][:, :, rows].reshape(*means.shape[:3], -1)
+        noise = np.mean(records.get("noise", target.net.noise)) * target.net.label_model.HAS_NOISE
         spread = means.var(axis=(0, 1)) + variances.mean(axis=(0, 1)) + noise
         return float(np.sqrt(np.mean(mean_error(means) ** 2 / spread)))
 
@@ -84,9 +90,9 @@ class NetworkObserver(Observer):
         self, target: NetworkTarget, position: Array, parts: Conditional, key: Array
     ) -> dict[str, Array]:
         """`parts` is the target's `conditional` at that position."""
-        variances, weights = target.variances(position), target.weights(position)
-        net, y = target.net.given(variances), target.y
-        readout, traces = parts
+        (net, weights), (readout, traces) = target.draw(position), parts
+        variances = {name: weights[name] for name in target.net.hyperpriors}
+        y = jnp.asarray(net.label_model.like_outputs(target.y))
 
         columns = 0 if self.test_inputs is None else self.test_inputs.shape[-1] - target.X.shape[-1]
         first = weights[net.INPUT_SITE].shape if columns else (0, 0)
@@ -110,10 +116,9 @@ class NetworkObserver(Observer):
             "weight_norm": jnp.mean(position[: target.normal_size] ** 2),
             "readout_norm": net.readout_gain * jnp.mean(w[:neurons] ** 2),
         }
-        if not target.collapsed:
+        if not target.collapsed and isinstance(readout, ReadoutPosterior):
             record["loss"] = jnp.sum((y - readout.F @ w) ** 2) / 2
-        if not target.collapsed and net.is_gaussian:
-            record["unbiased_loss"] = readout.expected_loss()
+            record |= {"unbiased_loss": readout.expected_loss()} if net.is_gaussian else {}
         if self.test_inputs is None:
             return _astype(record, y.dtype)
 
@@ -121,12 +126,16 @@ class NetworkObserver(Observer):
             outside = normals[count:].reshape(outside_shape)
             weights[net.INPUT_SITE] = jnp.concatenate([weights[net.INPUT_SITE], outside], axis=-2)
         F_test = features(net, weights, self.test_inputs)
-        posterior = FixedReadout(readout.F, y, net.noise, w) if target.own_readout else readout
+        posterior = (
+            FixedReadout(readout.F, w, readout.log_evidence) if target.own_readout else readout
+        )
         record |= {
             "f": F_test @ w,
             "f_mean": F_test @ posterior.mean,
             "f_var": posterior.variance(F_test),
         }
+        if (factor := log_noise_factor(net, weights, F_test)) is not None:
+            record[LOG_NOISE] = factor
         return _astype(record, y.dtype)
 
 

@@ -12,6 +12,7 @@ from bayesnet_fl.mcmc.methods import TRANSITIONS
 from bayesnet_fl.networks.finite import features, readout_weights
 from bayesnet_fl.posterior.methods import Method
 from bayesnet_fl.posterior.observables import NetworkObserver
+from bayesnet_fl.posterior.readouts import likelihood_at, normal_noise
 from bayesnet_fl.posterior.run import input_span, observed_target
 from bayesnet_fl.posterior.target import NetworkTarget
 from bayesnet_fl.runtime import double_precision, one_blas_thread
@@ -38,12 +39,16 @@ def prior_records(problem: Problem, method: str, rng: np.random.Generator) -> di
 @jax.jit
 def _record(target: NetworkTarget, position: Array, seed: Array) -> dict[str, Array]:
     for_readout, for_labels, for_record = jax.random.split(jax.random.key(seed), 3)
-    net, weights = target.net.given(target.variances(position)), target.weights(position)
+    net, weights = target.draw(position)
     F = features(net, weights, target.X)
     if target.collapsed:
-        w = jax.random.normal(for_readout, (F.shape[1], target.y.shape[1]))
+        w = jax.random.normal(for_readout, (F.shape[1], target.outputs))
+        deviations = jnp.sqrt(normal_noise(net, weights, F, target.labels))
+        y = F @ w + deviations * jax.random.normal(for_labels, target.y.shape)
     else:
-        w = readout_weights(net, weights)
-    own = replace(target, y=jnp.asarray(net.label_model.distribution(F @ w).sample(for_labels)))
+        likelihood = likelihood_at(net, weights, F, target.sample_weight)
+        f = F @ readout_weights(net, weights)
+        y = jnp.asarray(likelihood.distribution(f).sample(for_labels), float)
+    own = replace(target, y=y)
     record = NetworkObserver().record(own, position, own.conditional(position), for_record)
     return record | {"y": own.y}

@@ -14,7 +14,6 @@ from bayesnet_fl.mcmc.checkpoint import Checkpoint
 from bayesnet_fl.mcmc.program import Sampler
 from bayesnet_fl.mcmc.run import Run, Settings, run_chains
 from bayesnet_fl.memory import check_memory
-from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.finite import READOUT_SITES, weight_shapes
 from bayesnet_fl.networks.subclasses import check_can_sample, inputs_enter_once
 from bayesnet_fl.posterior.direct import Direct
@@ -110,22 +109,29 @@ def network_sampler(problem: Problem, span: InputSpan, method: Method) -> Sample
 def observed_target(
     problem: Problem, span: InputSpan, method: Method, X_test: np.ndarray | None, weight: float
 ) -> tuple[NetworkTarget, NetworkObserver]:
-    if problem.net.noise == 0:
+    net = problem.net
+    if net.noise == 0 and net.label_model.HAS_NOISE:
         raise ValueError("This fitter needs `noise` above 0. For exact labels, use `bfl.nngp`.")
-    collapsed = method.kind.COLLAPSED and problem.net.is_gaussian
-    target = NetworkTarget.of(
-        problem.net, span.inputs, problem.label_matrix, collapsed=collapsed, weight=weight
-    )
+    collapsed = method.kind.COLLAPSED and net.collapses
+    target = _target(problem, span, collapsed=collapsed, weight=weight)
     observer = NetworkObserver(None if X_test is None else span.extended(X_test))
-    own_readout = method.REPORTS_READOUT or not problem.net.is_gaussian
+    can_integrate = net.collapses and (collapsed or not net.has_precisions)
+    own_readout = method.REPORTS_READOUT or not can_integrate
     return replace(target, in_span=span.is_reduced, own_readout=own_readout), observer
+
+
+def _target(
+    problem: Problem, span: InputSpan, *, collapsed: bool, weight: float = 1.0
+) -> NetworkTarget:
+    data = span.inputs, problem.label_matrix, problem.sample_weight
+    return NetworkTarget.of(problem.net, *data, collapsed=collapsed, weight=weight)
 
 
 def starting_scales(
     problem: Problem, span: InputSpan, chains: int, seed: int, deadline: Deadline
 ) -> np.ndarray:
     net = problem.net if problem.net.is_gaussian else problem.net.replace(weight_prior="normal")
-    target = NetworkTarget.of(net, span.inputs, problem.label_matrix, collapsed=True)
+    target = _target(replace(problem, net=net), span, collapsed=net.collapses)
     return modes.starting_scales(
         target, net.unrolled_depth(problem.X.shape), chains, seed, deadline
     )
@@ -133,12 +139,10 @@ def starting_scales(
 
 @double_precision()
 def hidden_size(problem: Problem) -> int:
-    shapes = weight_shapes(problem.net.model, problem.X, problem.label_matrix)
-    return sum(math.prod(shape) for site, shape in shapes if _is_kept(problem.net, site))
-
-
-def _is_kept(net: Network, site: str) -> bool:
-    return site not in READOUT_SITES or not net.is_gaussian
+    """The numbers in a kept draw."""
+    net, shapes = problem.net, weight_shapes(problem.net.model, problem.X, problem.label_matrix)
+    kept = (shape for site, shape in shapes if site not in READOUT_SITES or not net.collapses)
+    return sum(map(math.prod, kept)) + net.has_precisions * problem.y.size
 
 
 def check_size(problem: Problem, X_test: np.ndarray | None, settings: Settings) -> None:

@@ -18,25 +18,24 @@ from bayesnet_fl.fit.estimates import Effort, Estimate, KernelEstimate
 from bayesnet_fl.fit.export import at_points, series
 from bayesnet_fl.fit.held_out import FEWEST_SMOOTHED_DRAWS, HeldOut, LeftOut
 from bayesnet_fl.fit.summaries import VarianceSplit
-from bayesnet_fl.fit.weights import kept_shape, one_by_one, realised
-from bayesnet_fl.gaussian.fixed_readout import FixedReadout
+from bayesnet_fl.fit.weights import kept_shape, one_by_one
 from bayesnet_fl.gaussian.mixture import Mixture
-from bayesnet_fl.gaussian.readout import ReadoutPosterior
+from bayesnet_fl.likelihoods.predictive import Predictive
 from bayesnet_fl.mcmc.convergence import mean_error
 from bayesnet_fl.mcmc.transitions.base import STATISTICS
 from bayesnet_fl.memory import check_memory
 from bayesnet_fl.netcdf import stored_names
 from bayesnet_fl.networks import Network
+from bayesnet_fl.networks.base import PRECISION_SITE
 from bayesnet_fl.networks.finite import (
     READOUT_SITES,
     Weights,
-    features,
     layer_sizes,
-    readout_weights,
 )
-from bayesnet_fl.posterior import evidence, kept_weights
-from bayesnet_fl.posterior.observables import MONITORS
+from bayesnet_fl.posterior import evidence, given_draw, kept_weights
+from bayesnet_fl.posterior.observables import LOG_NOISE, MONITORS
 from bayesnet_fl.posterior.prior import prior_records
+from bayesnet_fl.posterior.readouts import Labels, can_integrate
 from bayesnet_fl.runtime import double_precision, one_blas_thread
 
 AUTOMATIC_OPTIONS = ("method", "dtype", "step_size", "layer_dtype")
@@ -76,8 +75,13 @@ class SampledFit(Fit):
 
     def variance_split(self, X: ArrayLike) -> VarianceSplit:
         self.net.check_gaussian("Telling the readout's variance from the hidden weights'")
-        if "w_out" not in self.weights:
+        if "w_out" not in self.weights or not self.net.label_model.HAS_NOISE:
             return super().variance_split(X)
+        if not can_integrate(self.net, self.weights):
+            raise ValueError(
+                "This fit's readout was sampled with the hidden weights, so their variances cannot "
+                "be told apart. Their sum is `predict(X).var`."
+            )
         # A trained readout varies along with the hidden weights. Their conditional one splits it.
         hidden = {
             site: values for site, values in self.weights.items() if site not in READOUT_SITES
@@ -101,16 +105,20 @@ class SampledFit(Fit):
         draws, rng = one_by_one(self.weights), np.random.default_rng([self.options["seed"], 4])
         if "w_out" in self.weights:
             return self.net, self.weights
-        data, shape = (self.problem.X, self.problem.label_matrix), self._normals_shape()
+        data, shape = self._training, self._normals_shape()
         with one_blas_thread:
             w = np.array(
-                [_readout(self.net, own, *data, rng.standard_normal(shape)) for own in draws]
+                [
+                    given_draw.readout(self.net, own, *data, rng.standard_normal(shape))
+                    for own in draws
+                ]
             )
-        w = w.reshape(*kept_shape(self.weights), *w.shape[1:])
+        w = self._by_chain(w)
         readout = (
             {"w_out": w[:, :, :-1], "b_out": w[:, :, -1]} if self.net.has_bias else {"w_out": w}
         )
-        return self.net, {**self.weights, **readout}
+        hidden = {site: values for site, values in self.weights.items() if site != PRECISION_SITE}
+        return self.net, hidden | readout
 
     def _normals_shape(self) -> tuple[int, int]:
         """Enough for a draw of the readout, whichever way it is made."""
@@ -120,9 +128,11 @@ class SampledFit(Fit):
     @double_precision()
     def _training_covariance(self) -> np.ndarray:
         draws = one_by_one(self.weights)
-        data = self.problem.X, self.problem.label_matrix
+        data = self._training
         with one_blas_thread:
-            return np.asarray(sum(_covariance(self.net, own, *data) for own in draws)) / len(draws)
+            return np.asarray(
+                sum(given_draw.covariance(self.net, own, *data) for own in draws)
+            ) / len(draws)
 
     def _loss_error(self, training: Mixture, scale: np.ndarray) -> float:
         squares = (self.problem.label_matrix - training.means) ** 2 + training.variances
@@ -139,14 +149,21 @@ class SampledFit(Fit):
                 f"Leave-one-out needs {FEWEST_SMOOTHED_DRAWS} kept draws of the weights at least. "
                 "Sample again with more `draws` or a larger `keep`."
             )
-        a, precision = self._for_each_draw(_held_out, self.problem.X)
-        return HeldOut.of_draws(a, precision, self._posterior_group())
+        labels, y = self._without_each_label(), self.problem.label_matrix
+        errors = self.net.label_model.like_outputs(y) - labels.component_means()
+        by_chain = self._by_chain(labels.terms(y)), self._by_chain(np.asarray(errors))
+        return HeldOut.of_draws(*by_chain, self._posterior_group())
 
     def _left_out(self, rng: np.random.Generator) -> LeftOut | None:
         if kept_shape(self.weights)[1] == 0:
             return None
-        a, precision = self._for_each_draw(_held_out, self.problem.X)
-        return LeftOut.of_processes(self.problem.label_matrix, a, precision, rng)
+        labels = self._without_each_label()
+        return LeftOut(
+            *map(self._by_chain, (labels.terms(self.problem.label_matrix), labels.draw(rng)))
+        )
+
+    def _by_chain(self, values: np.ndarray) -> np.ndarray:
+        return values.reshape(*kept_shape(self.weights), *values.shape[1:])
 
     def _options_for(self, X: ArrayLike, only_at: np.ndarray | None) -> dict[str, Any]:
         options, inputs = dict(self.options), as_inputs("X", X)
@@ -162,49 +179,49 @@ class SampledFit(Fit):
 
     def _mixture(self, X: np.ndarray) -> Mixture:
         if np.array_equal(X, self.X_test):
-            means, variances = self.records["f_mean"], self.records["f_var"][..., None]
-            noise = self.records.get("noise")
-        else:
-            means, variances = self._for_each_draw(_moments, X)
-            noise = self.weights.get("noise")
-        total = means.shape[0] * means.shape[1]
-        deviations = means - means.mean(axis=(0, 1), dtype=float).astype(means.dtype)
-        return Mixture(
-            means.reshape(total, len(X), -1),
-            variances.reshape(total, len(X), 1),
-            np.full(total, 1 / total),
-            mean_se=mean_error(means),
-            var_se=mean_error(variances + deviations**2),
-            n_draws=total,
-            noise=noise,
+            return _as_mixture(self.net, self.records, self.records)
+        return _as_mixture(self.net, self._for_each_draw(given_draw.moments, X), self.weights)
+
+    def _without_each_label(self) -> Predictive:
+        """Each kept draw's distribution of each training label, given the other labels."""
+        found = self._for_each_draw(given_draw.held_out, self.problem.X)
+        mixture = _as_mixture(self.net, found, self.weights, errors=False)
+        return self.net.label_model.predictive(
+            mixture.weighted(self.net.label_model.noise, self.problem.sample_weight)
         )
 
+    @property
+    def _training(self) -> tuple[np.ndarray, Labels]:
+        problem = self.problem
+        return problem.X, Labels(problem.label_matrix, problem.sample_weight)  # type: ignore[arg-type]
+
     @double_precision()
-    def _for_each_draw(self, function: Callable[..., Any], X: np.ndarray) -> list[np.ndarray]:
+    def _for_each_draw(
+        self, function: Callable[..., dict[str, Array]], X: np.ndarray
+    ) -> dict[str, np.ndarray]:
         """The results of `function` at the rows of X for all kept weights, (chains, kept, …)."""
-        draws, problem = one_by_one(self.weights), self.problem
+        draws = one_by_one(self.weights)
         check_memory(
-            32 * len(draws) * len(X) * (problem.outputs + 1),
+            32 * len(draws) * len(X) * (self.problem.outputs + 1),
             f"Predicting {len(X):,} rows from {len(draws):,} draws",
             "Predict fewer rows at a time, or keep fewer draws.",
         )
         with one_blas_thread:
-            results = [
-                jax.device_get(function(self.net, weights, problem.X, problem.label_matrix, X))
-                for weights in draws
-            ]
-        leading = kept_shape(self.weights)
-        return [np.reshape(v, leading + v[0].shape) for v in zip(*results, strict=True)]
+            each = [jax.device_get(function(self.net, own, *self._training, X)) for own in draws]
+        shapes = {name: kept_shape(self.weights) + v.shape for name, v in each[0].items()}
+        return {name: np.reshape([own[name] for own in each], shapes[name]) for name in shapes}
 
     @double_precision()
     def _draw(self, X: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
-        draws, problem = one_by_one(self.weights), self.problem
-        data, shape = (problem.X, problem.label_matrix, X), self._normals_shape()
+        draws, data, shape = one_by_one(self.weights), (*self._training, X), self._normals_shape()
         # Hidden weights repeat only once all have been used.
         chosen = np.resize(rng.permutation(len(draws)), n)
         with one_blas_thread:
             return np.array(
-                [_function(self.net, draws[i], *data, rng.standard_normal(shape)) for i in chosen]
+                [
+                    given_draw.function(self.net, draws[i], *data, rng.standard_normal(shape))
+                    for i in chosen
+                ]
             )
 
     def _posterior_group(self) -> Group:
@@ -226,43 +243,21 @@ class SampledFit(Fit):
         return groups
 
 
-def _condition(
-    net: Network, weights: Weights, X: Array, y: Array, X_new: Array
-) -> tuple[ReadoutPosterior | FixedReadout, Array]:
-    net, weights = realised(net, weights)
-    F, F_new = (features(net, weights, rows) for rows in (X, X_new))
-    if "w_out" in weights:
-        return FixedReadout(F, y, net.noise, readout_weights(net, weights)), F_new
-    return net.label_model.collapsed(F, y), F_new
-
-
-@jax.jit
-def _moments(
-    net: Network, weights: Weights, X: Array, y: Array, X_new: Array
-) -> tuple[Array, Array]:
-    readout, F_new = _condition(net, weights, X, y, X_new)
-    return F_new @ readout.mean, readout.variance(F_new)[:, None]
-
-
-@jax.jit
-def _held_out(net: Network, weights: Weights, X: Array, y: Array, _: Array) -> tuple[Array, ...]:
-    return _condition(net, weights, X, y, X)[0].held_out()
-
-
-@jax.jit
-def _readout(net: Network, weights: Weights, X: Array, y: Array, normals: Array) -> Array:
-    readout = _condition(net, weights, X, y, X)[0]
-    return readout.draw(normals[: readout.normals_shape[0]])
-
-
-@jax.jit
-def _covariance(net: Network, weights: Weights, X: Array, y: Array) -> Array:
-    return _condition(net, weights, X, y, X)[0].training_covariance()
-
-
-@jax.jit
-def _function(
-    net: Network, weights: Weights, X: Array, y: Array, X_new: Array, normals: Array
-) -> Array:
-    readout, F_new = _condition(net, weights, X, y, X_new)
-    return F_new @ readout.draw(normals[: readout.normals_shape[0]])
+def _as_mixture(net: Network, moments: Weights, sites: Weights, *, errors: bool = True) -> Mixture:
+    """From `f_mean`, `f_var` and any `LOG_NOISE`, and the inferred `sites` of the same draws."""
+    means = moments["f_mean"]
+    variances, total = moments["f_var"].reshape(*means.shape[:3], -1), math.prod(means.shape[:2])
+    own = ("noise", *net.label_model.parameters)
+    inferred = {name: sites[name].reshape(total, 1, -1) for name in own if name in net.hyperpriors}
+    noise = inferred.pop("noise", None)
+    if LOG_NOISE in moments:
+        factors = np.exp(moments[LOG_NOISE].reshape(total, *means.shape[2:]), dtype=float)
+        noise = factors * np.asarray(net.label_model.noise if noise is None else noise)
+    flat = [values.reshape(total, *values.shape[2:]) for values in (means, variances)]
+    mixture = Mixture(
+        flat[0], flat[1], np.full(total, 1 / total), n_draws=total, noise=noise, parameters=inferred
+    )
+    if not errors:
+        return mixture
+    deviations = means - means.mean(axis=(0, 1), dtype=float).astype(means.dtype)
+    return replace(mixture, mean_se=mean_error(means), var_se=mean_error(variances + deviations**2))

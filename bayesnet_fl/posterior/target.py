@@ -1,4 +1,4 @@
-"""A network's posterior as a target: its weights, then its inferred variances."""
+"""A network's posterior as a target: its weights, then its inferred variances and precisions."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self, TypeVar
@@ -10,18 +10,21 @@ from jax import Array
 from numpy.typing import DTypeLike
 from numpyro.distributions import biject_to
 
-from bayesnet_fl.gaussian.readout import ReadoutPosterior
+from bayesnet_fl.likelihoods import Likelihood
 from bayesnet_fl.mcmc.target import STATIC, Evaluation, Target
 from bayesnet_fl.networks import Network
+from bayesnet_fl.networks.base import PRECISION_SITE, VARIANCES
 from bayesnet_fl.networks.finite import (
     activity,
-    features,
     readout_features,
-    readout_weights,
     weight_shapes,
 )
-from bayesnet_fl.networks.hyperpriors import prior_draws
+from bayesnet_fl.networks.hyperpriors import BY_COLUMN, prior_draws
 from bayesnet_fl.networks.mlp import is_gaussian_mlp
+from bayesnet_fl.networks.settings import shape_of
+from bayesnet_fl.networks.sites import unwrapped
+from bayesnet_fl.posterior import precisions, readouts
+from bayesnet_fl.posterior.readouts import AnyReadout, Labels, can_integrate
 from bayesnet_fl.runtime import double_precision
 
 # The mass of a first-layer weight is 1 + INPUT_MASS·(its input's share of the mean square), capped.
@@ -38,7 +41,7 @@ Positions = TypeVar("Positions", np.ndarray, Array)
 class Conditional(NamedTuple):
     """Given the hidden weights: the readout, and the mean of φ² in all layers but the last."""
 
-    readout: ReadoutPosterior
+    readout: AnyReadout
     traces: list[Array]
 
 
@@ -48,6 +51,7 @@ class NetworkTarget(Target):
     """The posterior of `net.collapsed_model` if `collapsed`, else that of `net.model`.
 
     Attributes:
+        sample_weight: Of the rows, if they have any.
         weight: Exponent on the likelihood.
         mixed: Whether the Gram matrix is in float64, whatever the layers are in.
         own_readout: Whether predictions use the readout in the position, and no conditional one.
@@ -58,6 +62,7 @@ class NetworkTarget(Target):
     net: Network
     X: Array
     y: Array
+    sample_weight: Array | None = None
     weight: float
     collapsed: bool = field(metadata=STATIC)
     mixed: bool = field(default=False, metadata=STATIC)
@@ -66,13 +71,25 @@ class NetworkTarget(Target):
     axes: Array | np.ndarray | None = None
 
     @classmethod
-    def of(cls, net: Network, X: Any, y: Any, *, collapsed: bool, weight: float = 1.0) -> Self:
+    def of(
+        cls,
+        net: Network,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        collapsed: bool,
+        weight: float = 1.0,
+    ) -> Self:
+        others = {name: prior.shape() for name, prior in net.hyperpriors.items()}
+        others |= {PRECISION_SITE: y.shape} if collapsed and net.has_precisions else {}
         target = cls(
             normal_sites=weight_shapes(net.collapsed_model if collapsed else net.model, X, y),
-            other_sites=tuple((name, ()) for name in net.hyperpriors),
+            other_sites=tuple(others.items()),
             net=net,
             X=X,
             y=y,
+            sample_weight=sample_weight,
             weight=weight,
             collapsed=collapsed,
         )
@@ -80,16 +97,30 @@ class NetworkTarget(Target):
         return target.along(np.eye(len(target.coupled()))).astype(float)
 
     def astype(self, dtype: DTypeLike, *, mixed: bool = False) -> Self:
-        arrays = self.X, self.y, self.axes
-        X, y, axes = jax.tree.map(lambda values: jax.device_put(np.asarray(values, dtype)), arrays)
-        return replace(self, X=X, y=y, axes=axes, mixed=mixed)
+        arrays = {name: getattr(self, name) for name in ("X", "y", "sample_weight", "axes")}
+        typed = jax.tree.map(lambda values: jax.device_put(np.asarray(values, dtype)), arrays)
+        return replace(self, **typed, mixed=mixed)
+
+    @property
+    def labels(self) -> Labels:
+        return Labels(self.y, self.sample_weight)
+
+    @property
+    def outputs(self) -> int:
+        return self.net.label_model.outputs(self.y.shape[1])
+
+    @property
+    def has_precisions(self) -> bool:
+        return PRECISION_SITE in dict(self.other_sites)
 
     def coupled(self) -> np.ndarray:
         """A first-layer neuron's weights and bias. Their prior is the same along any axes."""
         net, indices = self.net, self.sites(np.arange(self.size))
         if not self.collapsed or not is_gaussian_mlp(net):
             return super().coupled()
-        if not net.hyperpriors and len(self.X) * net.readout_gain < LEAST_SIGNAL * net.noise:
+        if not net.hyperpriors and len(self.X) * net.readout_gain < LEAST_SIGNAL * np.min(
+            net.noise
+        ):
             return super().coupled()
         rows = np.vstack([indices[name] for name in self._first_layer])
         return rows if 1 < len(rows) <= MOST_COUPLED else super().coupled()
@@ -115,6 +146,7 @@ class NetworkTarget(Target):
     def _first_layer(self) -> list[str]:
         return ["w_1", "b_1"] if self.net.has_bias else ["w_1"]
 
+    @double_precision()
     def starts(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Weights from the prior; variances the median of three, as its tails can be wild.
 
@@ -122,12 +154,24 @@ class NetworkTarget(Target):
         misfit would throw a chain so far into the prior's upper tail that it never came back.
         """
         starts = self.prior_draws(count, rng, among=3)
+        y = np.asarray(self.y, float)
+        usual = self.net.label_model.as_regression(y)
         if (prior := self.net.hyperpriors.get("noise")) is not None:
             draws = prior_draws(prior, count * NOISE_CANDIDATES, int(rng.integers(2**32)))
-            draws, power = draws.reshape(count, -1), np.mean(np.asarray(self.y, float) ** 2)
-            nearest = draws[np.arange(count), np.argmin(np.abs(draws - power / 2), axis=1)]
-            with double_precision():
-                self.sites(starts)["noise"][:] = biject_to(prior.support).inv(nearest)
+            draws = draws.reshape(count, NOISE_CANDIDATES, *prior.shape())
+            squares = usual**2 * (1 if self.sample_weight is None else self.sample_weight[:, None])
+            power = np.mean(np.asarray(squares), axis=0 if prior.shape() else None)
+            best = np.argmin(np.abs(draws - power / 2), axis=1, keepdims=True)
+            nearest = np.take_along_axis(draws, best, 1)[:, 0]
+            self.sites(starts)["noise"][:] = biject_to(unwrapped(prior).support).inv(nearest)
+        if self.has_precisions:
+            # For the same reason, a wild label starts with the pull of an ordinary one.
+            shares = np.divide(usual, y, np.ones_like(y), where=np.abs(y) > np.abs(usual)) ** 2
+            for start in starts:
+                own = self._likelihood(start)
+                self.sites(start)[PRECISION_SITE][:] = precisions.coordinates(
+                    own, shares.clip(1e-30)
+                )
         return starts
 
     @double_precision()
@@ -136,13 +180,22 @@ class NetworkTarget(Target):
         columns = [rng.standard_normal((count, self.normal_size))]
         for prior in self.net.hyperpriors.values():
             draws = prior_draws(prior, count * among, int(rng.integers(2**32)))
-            values = np.median(draws.reshape(count, among), axis=1)
-            columns.append(np.asarray(biject_to(prior.support).inv(values))[:, None])
-        return np.hstack(columns)
+            values = np.median(draws.reshape(count, among, *prior.shape()), axis=1)
+            columns.append(np.reshape(biject_to(unwrapped(prior).support).inv(values), (count, -1)))
+        draws = np.hstack([*columns, np.zeros((count, self.has_precisions * self.y.size))])
+        for draw in draws if self.has_precisions else ():
+            seed = int(rng.integers(2**32))
+            self.sites(draw)[PRECISION_SITE][:] = precisions.drawn(
+                self._likelihood(draw), self.y, seed
+            )
+        return draws
+
+    def _likelihood(self, position: np.ndarray | Array) -> Likelihood:
+        return self.net.given(self._hyperparameters(position)).label_model
 
     def pooled(self, variances: np.ndarray) -> np.ndarray:
         sites = self.sites(variances)
-        for name, shape in self.normal_sites:
+        for name, shape in self.normal_sites + self.other_sites[len(self.net.hyperpriors) :]:
             # Only the inputs can be told apart; neurons are exchangeable.
             axis = -1 if name == self.net.INPUT_SITE else None
             sites[name] = np.broadcast_to(sites[name].mean(axis, keepdims=True), shape)
@@ -153,39 +206,65 @@ class NetworkTarget(Target):
         sites = self.sites(np.ones(self.size))
         strength = np.mean(np.asarray(self.X, float).reshape(-1, self.X.shape[-1]) ** 2, axis=0)
         is_turned = self.axes is not None and not np.array_equal(self.axes, np.eye(len(self.axes)))
-        if self.collapsed and self.in_span and strength.any() and not is_turned:
+        if self.net.is_gaussian and self.in_span and strength.any() and not is_turned:
             mass = np.minimum(1 + INPUT_MASS * strength / strength.mean(), HEAVIEST)
             usual = np.sum(strength / mass) / strength.sum()
             sites[self.net.INPUT_SITE] /= np.sqrt(mass * usual)[:, None]
         return np.concatenate([values.ravel() for values in sites.values()])
 
     def variances(self, position: Any) -> dict[str, Array]:
-        """The inferred variances at positions (…, size)."""
+        """The inferred variances, parameters and precisions at positions (…, size)."""
+        values = self._hyperparameters(position)
+        if self.has_precisions:
+            own = self.net.given(
+                {name: v[..., None, None] for name, v in values.items() if name not in VARIANCES}
+            )
+            free = self.sites(position)[PRECISION_SITE]
+            values[PRECISION_SITE] = precisions.of(own.label_model, free)[0]
+        return values
+
+    def _hyperparameters(self, position: np.ndarray | Array) -> dict[str, Array]:
         sites = self.sites(position)
         return {
-            name: biject_to(prior.support)(sites[name]).astype(position.dtype)
+            name: jnp.asarray(biject_to(unwrapped(prior).support)(sites[name]), position.dtype)
             for name, prior in self.net.hyperpriors.items()
         }
 
     def evaluate(self, position: Array) -> Evaluation:
-        sites, log_prior = self.sites(position), 0.0
-        for name, prior in self.net.hyperpriors.items():
+        sites = self.sites(position)
+        log_prior: Array | float = 0.0
+        for name, whole in self.net.hyperpriors.items():
+            prior = unwrapped(whole)
             free, constrain = sites[name].astype(float), biject_to(prior.support)
             value = constrain(free)
-            log_prior += prior.log_prob(value) + constrain.log_abs_det_jacobian(free, value)
-        if not self.collapsed:
-            net = self.net.given(self.variances(position))
-            f = features(net, sites, self.X) @ readout_weights(net, sites)
-            value = net.label_model.distribution(f).log_prob(self.y)
-            return Evaluation(self.weight * value.astype(float), log_prior)
-        parts = self.conditional(position)
-        return Evaluation(self.weight * parts.readout.log_evidence.astype(float), log_prior, parts)
+            log_prior += jnp.sum(
+                prior.log_prob(value) + constrain.log_abs_det_jacobian(free, value)
+            )
+        if self.has_precisions:
+            log_prior += precisions.of(self._likelihood(position), sites[PRECISION_SITE])[1]
+        parts = self.conditional(position, integrate=self.collapsed)
+        # An observer would rather have the readout integrated out, if that can be done.
+        is_reused = self.collapsed or not can_integrate(self.net, sites)
+        value = self.weight * parts.readout.log_evidence.astype(float)
+        return Evaluation(value, log_prior, parts if is_reused else None)
 
-    def conditional(self, position: Array) -> Conditional:
-        net = self.net.given(self.variances(position))
-        *earlier, last = activity(net, self.weights(position), self.X)
-        F = readout_features(net, last)
-        readout = net.label_model.collapsed(F, self.y, np.float64 if self.mixed else None)
+    def draw(self, position: Array) -> tuple[Network, dict[str, Array]]:
+        """The network with this position's variances, and the values of all its sites."""
+        variances = self.variances(position)
+        # Numbers take the position's precision by themselves, but arrays do not.
+        arrays = {name: getattr(self.net, name) for name in BY_COLUMN if name not in variances}
+        typed = {name: jnp.asarray(v, position.dtype) for name, v in arrays.items() if shape_of(v)}
+        return self.net.given(typed | variances), self.weights(position) | variances
+
+    def conditional(self, position: Array, *, integrate: bool = True) -> Conditional:
+        net, weights = self.draw(position)
+        *earlier, last = activity(net, weights, self.X)
+        given = net, weights, readout_features(net, last), self.labels
+        readout: AnyReadout
+        if integrate and can_integrate(net, weights):
+            readout = readouts.integrated(*given, np.float64 if self.mixed else None)
+        else:
+            readout = readouts.fixed(*given)
         return Conditional(readout, [jnp.mean(layer**2) for layer in earlier])
 
     def minibatch(self, key: Array, size: int) -> Self:

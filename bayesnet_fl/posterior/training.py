@@ -85,8 +85,13 @@ def train(
         `loss` over (network, step) and, given `X_test`, `f` over (network, step, test_point) and
         any outputs. The coordinate `time` is step × η, and the attribute `step_size` is η.
     """
-    problem = Problem.checked(net, X, y, hyperpriors=True)
+    problem = Problem.checked(net, X, y, hyperpriors=True, any_likelihood=True)
     net = problem.net
+    if not problem.has_one_noise:
+        raise ValueError(
+            "`train` descends the squared error, which takes a normal likelihood with one `noise` "
+            "for all labels. Use `bfl.sample`."
+        )
     net.check_fixed("`train`")
     test = None
     if X_test is not None:
@@ -160,7 +165,7 @@ class _Run:
                 "The network's outputs overflow before the first step. Standardise the data, or "
                 "lower the variances or `init`."
             )
-        of_nothing = float(loss(descent.net, jnp.zeros_like(descent.y), descent.y))
+        of_nothing = float(loss(jnp.zeros_like(descent.y), descent.y))
         self._natural_loss = self._first["loss"] + of_nothing + descent.y.size * (descent.heat or 0)
 
     def given(self, step_size: float) -> Records:

@@ -62,9 +62,11 @@ def check_kernels_fit(count: int, X: np.ndarray) -> None:
 
 @jax.jit
 def _all_layers(net: Network, X: Array) -> list[Array]:
+    net, (X,) = net.isotropic(X)
     return net.hidden_kernels(X, X)
 
 
 @jax.jit
 def _across_times(net: RNN, X: Array) -> Array:
+    net, (X,) = net.isotropic(X)
     return net.covariance_across_times(X)

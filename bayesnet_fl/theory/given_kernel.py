@@ -28,7 +28,15 @@ class ProcessFit(NNGPFit):
         blocks = np.split(X, range(DIAGONAL_BLOCK, len(X), DIAGONAL_BLOCK))
         return np.concatenate([np.diag(self._last_kernel(rows, rows)) for rows in blocks])
 
-    def _refit(self, X: ArrayLike, y: ArrayLike, only_at: np.ndarray | None = None) -> Fit:
+    def _refit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None,
+        only_at: np.ndarray | None = None,
+    ) -> Fit:
+        if sample_weight is not None:
+            raise ValueError("`gaussian_process` takes no `sample_weight`. Use `bfl.nngp`.")
         assert isinstance(self.net, Process)
         return gaussian_process(self.net.function, X, y, noise=self.net.noise)
 

@@ -43,7 +43,7 @@ class _Output:
     def process(self, training: Moments) -> GaussianProcess:
         """It has the theory's covariance. Its labels are 0, since its mean is not the theory's."""
         labels = np.zeros((len(self.field), 1))
-        return self.surroundings.net.label_model.process(self.kernel(training), labels)
+        return GaussianProcess(self.kernel(training), labels, self.surroundings.net.noise)
 
     def predict(self, training: Moments, new: Moments) -> np.ndarray:
         cross, diagonal, _ = self.surroundings.kernels(training.V, new)

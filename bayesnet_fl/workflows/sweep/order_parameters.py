@@ -10,6 +10,7 @@ from bayesnet_fl.mcmc.convergence import mean_error
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.finite import Weights, features
 from bayesnet_fl.posterior import kept_weights
+from bayesnet_fl.posterior.readouts import Labels, integrated
 from bayesnet_fl.posterior.sampled_fit import SampledFit
 from bayesnet_fl.runtime import double_precision
 from bayesnet_fl.theory.scaling.fits import ScalingFit
@@ -43,7 +44,7 @@ def _sampled(fit: SampledFit) -> np.ndarray:
 @jax.jit
 def _norms(net: Network, weights: Weights, X: Array, y: Array, seed: int) -> Array:
     (net, weights), neurons = kept_weights.realised(net, weights), net.widths[-1]
-    readout = net.label_model.collapsed(features(net, weights, X), y)
+    readout = integrated(net, weights, features(net, weights, X), Labels(y))
     normals = readout.draw(jax.random.normal(jax.random.key(seed), readout.normals_shape))
     vectors = [jnp.sqrt(net.readout_gain / neurons) * normals[:neurons]]
     for layer in range(len(net.widths), 1, -1):

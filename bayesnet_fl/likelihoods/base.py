@@ -1,0 +1,134 @@
+"""What every likelihood has. A new one needs only its `distribution`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields
+from typing import ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax import Array
+
+from bayesnet_fl.gaussian.mixture import Mixture
+from bayesnet_fl.likelihoods.drawn import DrawnPredictive
+from bayesnet_fl.likelihoods.predictive import Predictive
+
+Numbers = float | np.ndarray | Array
+Static = tuple[tuple[str, object], ...]
+
+
+@dataclass(frozen=True)
+class Likelihood(ABC):
+    """The distribution of a label, given the network's output f.
+
+    A subclass is a frozen dataclass, and a JAX pytree. Each of its fields is a positive number,
+    or a NumPyro distribution that `sample` then infers under the field's name.
+
+    Attributes:
+        noise: Within `distribution`: the network's `noise`, over any `sample_weight`.
+    """
+
+    # What users and files call a built-in one.
+    NAME: ClassVar[str] = ""
+    # Whether it uses `noise`, and so takes labels of any scale.
+    HAS_NOISE: ClassVar[bool] = True
+    # Whether a second readout is added to ln `noise`.
+    HAS_NOISE_READOUT: ClassVar[bool] = False
+    # Whether labels are normal given their precisions, so that a normal readout integrates out.
+    COLLAPSES: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **options: object) -> None:
+        super().__init_subclass__(**options)
+        jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
+
+    @abstractmethod
+    def distribution(self, f: Array) -> dist.Distribution:
+        """Of the labels, one for each entry of f. Intervals, PIT and CRPS need its `cdf`."""
+
+    def check_labels(self, name: str, y: np.ndarray) -> None:  # noqa: B027
+        """Raise `ValueError` for labels that it cannot give."""
+
+    @property
+    def noise(self) -> Numbers:
+        return vars(self).get("_noise", 1.0)
+
+    @property
+    def title(self) -> str:
+        return self.NAME or type(self).__name__
+
+    @property
+    def parameters(self) -> dict[str, Numbers | dist.Distribution]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @property
+    def is_discrete(self) -> bool:
+        found, own = [], self.given(dict.fromkeys([*self.parameters, "noise"], 1.0))
+        jax.eval_shape(lambda: found.append(own.distribution(jnp.ones((1, 2))).is_discrete))
+        return found[0]
+
+    def given(self, values: Mapping[str, object]) -> Self:
+        """A copy with whichever of its parameters and `noise` are among the `values`."""
+        (leaves, static), names = self._flatten(), [*self.parameters, "noise"]
+        return self._unflatten(static, map(values.get, names, leaves))
+
+    def scaled(self, factor: Numbers) -> Self:
+        """With its `noise` multiplied."""
+        return self.given({"noise": self.noise * factor})
+
+    def for_labels(self, y: np.ndarray) -> Self:
+        """With whatever only the training labels settle. It refuses unsuitable ones."""
+        self.check_labels("y", y)
+        return self
+
+    def outputs(self, columns: int) -> int:
+        """The network's outputs, for labels with so many columns."""
+        return columns
+
+    def like_outputs(self, y: np.ndarray | Array) -> np.ndarray | Array:
+        """Labels (…, columns) as what their predictive mean estimates, (…, outputs)."""
+        return y
+
+    def label_units(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        """The shift and scale that standardise labels, if not their mean and deviation."""
+        return None if self.HAS_NOISE else (np.zeros(y.shape[1:]), np.ones(y.shape[1:]))
+
+    def as_regression(self, y: np.ndarray) -> np.ndarray:
+        """Labels whose normal fit has about this one's f, to choose variances by."""
+        return y
+
+    def log_prob(self, f: Array, y: Array) -> Array:
+        """Of each of the labels, (…, columns)."""
+        return self.distribution(f).log_prob(y)
+
+    def site(
+        self, f: Array, y: Array | None, is_flat: bool
+    ) -> tuple[dist.Distribution, Array | None]:
+        """NumPyro's distribution and observation of all labels, which may have no columns."""
+        if not is_flat:
+            return self.distribution(f).to_event(2), y
+        noise = jnp.broadcast_to(self.noise, f.shape)[:, 0] if jnp.ndim(self.noise) else self.noise
+        return self.given({"noise": noise}).distribution(f[:, 0]).to_event(1), y
+
+    def precision_prior(self) -> dist.Distribution | None:
+        """If it collapses only given a factor on each label's precision, that factor's prior."""
+        return None
+
+    def smoothed(self, mean: Array, variance: Array) -> dist.Distribution:
+        """Of a label whose f is normal. The variance is 0 unless the likelihood `COLLAPSES`."""
+        return self.distribution(mean)
+
+    def predictive(self, outputs: Mixture) -> Predictive:
+        return DrawnPredictive(self, outputs)
+
+    def _flatten(self) -> tuple[list[object], Static]:
+        own = self.parameters
+        static = tuple(item for item in vars(self).items() if item[0] not in (*own, "_noise"))
+        return [*own.values(), self.noise], static
+
+    @classmethod
+    def _unflatten(cls, static: Static, leaves: Iterable[object]) -> Self:
+        likelihood, names = object.__new__(cls), [field.name for field in fields(cls)]
+        vars(likelihood).update(static, **dict(zip([*names, "_noise"], leaves, strict=True)))
+        return likelihood

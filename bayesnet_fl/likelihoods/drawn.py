@@ -1,0 +1,222 @@
+"""The distribution of new labels under any likelihood: a mixture over equally weighted draws."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax import Array
+
+from bayesnet_fl.gaussian.mixture import Mixture
+from bayesnet_fl.likelihoods.predictive import Predictive
+from bayesnet_fl.runtime import double_precision
+
+if TYPE_CHECKING:
+    from bayesnet_fl.likelihoods.base import Likelihood
+
+BLOCK_NUMBERS = 2**17
+# Intervals, PIT and CRPS take many passes over the draws, and so take at most this many of them.
+MOST_DRAWS = 1000
+# Searches and integrals run over t, for x = centre + spread·sinh t, which reaches any tail.
+REACH, HALVINGS = 24.0, 36
+CRPS_REACH, CRPS_NODES, CRPS_COUNTS = 7.0, 32, 128
+
+
+class Draws(NamedTuple):
+    """f ~ N(means, variances), each (draws, rows, outputs), and a likelihood that suits them."""
+
+    likelihood: "Likelihood"
+    means: Array
+    variances: Array
+
+    @property
+    def labels(self) -> dist.Distribution:
+        return self.likelihood.smoothed(self.means, self.variances)
+
+    def cdf(self, x: Array) -> Array:
+        if not self.labels.is_discrete:
+            return jnp.mean(self.labels.cdf(x), axis=0)
+        return jnp.where(x < 0, 0, jnp.mean(self.labels.cdf(jnp.floor(jnp.maximum(x, 0))), axis=0))
+
+    def centre_and_spread(self) -> tuple[Array, Array]:
+        """Roughly. They are finite whatever the tails."""
+        means, noise = self.labels.mean, jnp.broadcast_to(self.likelihood.noise, self.means.shape)
+        centre = jnp.median(means, axis=0)
+        return centre, jnp.sqrt(jnp.median((means - centre) ** 2 + self.variances + noise, axis=0))
+
+
+class DrawnPredictive(Predictive):
+    def __init__(self, likelihood: "Likelihood", outputs: Mixture) -> None:
+        self.outputs, own = outputs, {"noise": likelihood.noise, **outputs.parameters}
+        own |= {} if outputs.noise is None else {"noise": outputs.noise}
+        self._likelihood = likelihood.given({name: by_component(v) for name, v in own.items()})
+
+    @cached_property
+    def is_discrete(self) -> bool:  # type: ignore[override]
+        return self._likelihood.is_discrete
+
+    def terms(self, labels: np.ndarray) -> np.ndarray:
+        return self._by_block(_terms, labels, axis=1)
+
+    def log_density(self, labels: np.ndarray) -> np.ndarray:
+        return self._by_block(_log_density, labels)
+
+    def component_means(self) -> np.ndarray:
+        return self._by_block(_component_means, axis=1)
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        mean, variance = self._by_block(_moments, axis=1)
+        return mean, variance
+
+    def draw(self, rng: np.random.Generator) -> np.ndarray:
+        seeds = rng.integers(2**31, size=self.outputs.means.shape[1:2])
+        return self._by_block(_draw, seeds, axis=1).astype(float)
+
+    def cdf(self, labels: np.ndarray) -> np.ndarray:
+        return np.clip(self._by_block(_cdf, labels, most=MOST_DRAWS), 0, 1)
+
+    def pit(self, labels: np.ndarray) -> np.ndarray:
+        """A count takes a random place within its jump, the same on every call (Smith, 1985)."""
+        if not self.is_discrete:
+            return self.cdf(labels)
+        below = self.cdf(labels - 1)
+        return below + np.random.default_rng(0).random(labels.shape) * (self.cdf(labels) - below)
+
+    def quantile(self, level: float) -> np.ndarray:
+        levels = np.full(self.outputs.means.shape[1:], level)
+        return self._by_block(_quantile, levels, most=MOST_DRAWS)
+
+    def crps(self, labels: np.ndarray) -> np.ndarray:
+        function = _ranked_score if self.is_discrete else _crps
+        return self._by_block(function, labels, most=MOST_DRAWS)
+
+    @double_precision()
+    def _by_block(
+        self,
+        function: Callable[..., Array],
+        *by_row: np.ndarray,
+        axis: int = 0,
+        most: float = math.inf,
+    ) -> np.ndarray:
+        """A compiled function of the draws, at most `most` of them. Its rows are along `axis`."""
+        mixture = self.outputs
+        count, rows, outputs = mixture.means.shape
+        chosen = np.linspace(0, count - 1, int(min(most, count))).round().astype(int)
+        size = min(max(BLOCK_NUMBERS // (len(chosen) * outputs), 1), rows)
+        whole, results = Draws(self._likelihood, mixture.means, mixture.variances), []  # type: ignore[arg-type]
+        for start in range(0, rows, size):
+            # The last block is filled up, so that it compiles nothing anew.
+            block = np.minimum(np.arange(start, start + size), rows - 1)
+
+            def part(values: np.ndarray, block: np.ndarray = block) -> np.ndarray:
+                values = by_component(values)
+                values = values[:, block] if values.shape[1] > 1 else values
+                return np.asarray(values[chosen] if len(values) > 1 else values, float)
+
+            try:
+                found = function(jax.tree.map(part, whole), *(v[block] for v in by_row))
+            except NotImplementedError:
+                raise ValueError(
+                    f"The distribution of {self._likelihood.title} lacks the `cdf`, `mean` or "
+                    "`variance` that this needs. Give it those, or use `log_density`."
+                ) from None
+            results.append(np.asarray(found))
+        return np.concatenate(results, axis).take(range(rows), axis)
+
+
+def by_component(values: object) -> np.ndarray:
+    """With the axes (components, rows, outputs), each of which may have the length 1."""
+    return np.array(values, ndmin=3, copy=None)
+
+
+@jax.jit
+def _terms(draws: Draws, y: Array) -> Array:
+    if draws.likelihood.COLLAPSES:
+        return jnp.sum(draws.labels.log_prob(y), axis=2)
+    return jnp.sum(draws.likelihood.log_prob(draws.means, y), axis=2)
+
+
+@jax.jit
+def _log_density(draws: Draws, y: Array) -> Array:
+    return jax.nn.logsumexp(_terms(draws, y), axis=0) - math.log(len(draws.means))
+
+
+@jax.jit
+def _component_means(draws: Draws) -> Array:
+    return draws.labels.mean
+
+
+@jax.jit
+def _moments(draws: Draws) -> Array:
+    means = draws.labels.mean
+    return jnp.stack([means.mean(axis=0), means.var(axis=0) + draws.labels.variance.mean(axis=0)])
+
+
+@jax.jit
+def _draw(draws: Draws, seeds: Array) -> Array:
+    return draws.labels.sample(jax.random.key(seeds[0]))
+
+
+@jax.jit
+def _cdf(draws: Draws, y: Array) -> Array:
+    return draws.cdf(y)
+
+
+@jax.jit
+def _quantile(draws: Draws, level: Array) -> Array:
+    """By bisection: the least x that has this much at or below it."""
+    (centre, spread), is_discrete = draws.centre_and_spread(), draws.labels.is_discrete
+
+    def at(t: Array) -> Array:
+        x = centre + spread * jnp.sinh(t)
+        return jnp.floor(jnp.maximum(x, -1)) if is_discrete else x
+
+    def is_open(loop: tuple[int, Array, Array]) -> Array:
+        halvings, low, high = loop
+        return (halvings < HALVINGS) & jnp.any(at(high) - at(low) > is_discrete)
+
+    def halve(loop: tuple[int, Array, Array]) -> tuple[int, Array, Array]:
+        halvings, low, high = loop
+        is_enough = draws.cdf(at(middle := (low + high) / 2)) >= level
+        return halvings + 1, jnp.where(is_enough, low, middle), jnp.where(is_enough, middle, high)
+
+    reach = jnp.full_like(centre, REACH)
+    return at(jax.lax.while_loop(is_open, halve, (0, -reach, reach))[2])
+
+
+@jax.jit
+def _crps(draws: Draws, y: Array) -> Array:
+    """∫(F(x) − [x ≥ y])² dx, by Gauss and Legendre's rule on either side of y."""
+    centre, spread = draws.centre_and_spread()
+    own = jnp.arcsinh((y - centre) / spread)
+    nodes, weights = np.polynomial.legendre.leggauss(CRPS_NODES)
+
+    def at_node(rule: Array) -> Array:
+        node, weight, side = rule
+        length = jnp.maximum(CRPS_REACH - side * own, 1)
+        t = own + side * length * (node + 1) / 2
+        error = draws.cdf(centre + spread * jnp.sinh(t)) - (side > 0)
+        return weight * length / 2 * spread * jnp.cosh(t) * error**2
+
+    rules = np.vstack([np.column_stack([nodes, weights, side + 0 * nodes]) for side in (-1, 1)])
+    return jnp.sum(jax.lax.map(at_node, rules), axis=0)
+
+
+@jax.jit
+def _ranked_score(draws: Draws, y: Array) -> Array:
+    """The same for counts: a sum, in which each term stands for several if they are many."""
+    low, high = (_quantile(draws, jnp.full_like(y, level)) for level in (1e-4, 1 - 1e-4))
+    stride = jnp.ceil((high - low + 1) / CRPS_COUNTS)
+    terms = jnp.ceil(jnp.max((high - low + 1) / stride))
+
+    def add(index: Array, total: Array) -> Array:
+        first = low + index * stride
+        below, F = jnp.clip(y - first, 0, stride), draws.cdf(first + (stride - 1) // 2)
+        return total + below * F**2 + (stride - below) * (1 - F) ** 2
+
+    beyond = jnp.maximum(low - y, 0) + jnp.maximum(y - low - terms * stride, 0)
+    return jax.lax.fori_loop(0, terms.astype(int), add, beyond)

@@ -1,0 +1,99 @@
+"""Labels with heavy tails: normal noise, whose precision has a gamma prior (Lange et al., 1989)."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax import Array
+from jax.scipy.special import erf, gammaln, logsumexp
+from scipy.stats import iqr
+
+from bayesnet_fl.likelihoods.base import Likelihood, Numbers
+
+NODES = 32
+# A label so many robust deviations from the median is held there while variances are chosen.
+FARTHEST = 5.0
+
+
+@dataclass(frozen=True)
+class StudentT(Likelihood):
+    """y = f + √noise·t, where t follows Student's distribution. Outliers then hardly move f.
+
+    Attributes:
+        df: The degrees of freedom, or a NumPyro distribution to infer them. Fewer give heavier
+            tails. The labels' variance is noise·df/(df − 2), and infinite up to 2.
+    """
+
+    df: Numbers | dist.Distribution = 4.0
+
+    NAME, COLLAPSES = "student_t", True
+
+    def distribution(self, f: Array) -> dist.Distribution:
+        return dist.StudentT(self.df, f, jnp.sqrt(self.noise))
+
+    def precision_prior(self) -> dist.Distribution:
+        return dist.Gamma(jnp.divide(self._df, 2), jnp.divide(self._df, 2))
+
+    def smoothed(self, mean: Array, variance: Array) -> dist.Distribution:
+        return NormalPlusT(mean, variance, self.noise, self._df)
+
+    def label_units(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        held = self.as_regression(y)
+        return np.asarray(held.mean(axis=0)), np.where(np.ptp(held, axis=0) > 0, held.std(0), 1.0)
+
+    def as_regression(self, y: np.ndarray) -> np.ndarray:
+        centre, spread = np.median(y, axis=0), iqr(y, axis=0, scale="normal")
+        reach = np.where(spread > 0, FARTHEST * spread, np.inf)
+        return np.clip(y, centre - reach, centre + reach)
+
+    @property
+    def _df(self) -> Numbers:
+        assert not isinstance(self.df, dist.Distribution)
+        return self.df
+
+
+class NormalPlusT(dist.Distribution):
+    """N(loc, spread) + √noise·t, by the trapezoid rule in u, the logarithm of t's precision."""
+
+    support = dist.constraints.real
+
+    def __init__(self, loc: Array, spread: Array, noise: Numbers, df: Numbers) -> None:
+        self.loc, self.spread, self.noise, self.df = jnp.broadcast_arrays(loc, spread, noise, df)
+        super().__init__(self.loc.shape, validate_args=False)
+
+    @property
+    def mean(self) -> Array:
+        """The centre, which is the mean wherever that exists."""
+        return self.loc
+
+    @property
+    def variance(self) -> Array:
+        return self.spread + jnp.where(self.df > 2, self.noise * self.df / (self.df - 2), jnp.inf)
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:  # type: ignore[override]
+        keys, shape = jax.random.split(key), sample_shape + self.batch_shape
+        f = self.loc + jnp.sqrt(self.spread) * jax.random.normal(keys[0], shape)
+        return f + jnp.sqrt(self.noise) * jax.random.t(keys[1], self.df, shape)
+
+    def log_prob(self, value: Array, intermediates: object = None) -> Array:  # type: ignore[override]
+        log_weights, variances = self._nodes(value)
+        terms = (value - self.loc) ** 2 / variances + jnp.log(2 * np.pi * variances)
+        return logsumexp(log_weights - terms / 2, axis=0)
+
+    def cdf(self, value: Array) -> Array:  # type: ignore[override]
+        # Precisions below the nodes' leave half on either side, and so add nothing to this sum.
+        log_weights, variances = self._nodes(value)
+        excess = jnp.exp(log_weights) * erf((value - self.loc) / jnp.sqrt(2 * variances))
+        return (1 + jnp.sum(excess, axis=0)) / 2
+
+    def _nodes(self, value: Array) -> tuple[Array, Array]:
+        """They reach from the prior's upper end to below the precision that suits `value`."""
+        half, width = self.df / 2, jnp.sqrt(2 / self.df)
+        suited = jnp.log((self.df + 1) / (self.df + (value - self.loc) ** 2 / self.noise))
+        lowest = jnp.minimum(suited, 0) - 4 * jnp.sqrt(2 / (self.df + 1)) - 16 / (self.df + 1)
+        step = (jnp.log1p(5 * width + 8 * width**2) - lowest) / (NODES - 1)
+        u = lowest + step * jnp.arange(NODES).reshape(-1, *[1] * lowest.ndim)
+        constant = jnp.log(step) + half * jnp.log(half) - gammaln(half)
+        return constant + half * (u - jnp.exp(u)), self.spread + self.noise * jnp.exp(-u)
