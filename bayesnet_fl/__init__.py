@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from bayesnet_fl.theory.tuning import tune
     from bayesnet_fl.workflows.storage import load
     from bayesnet_fl.workflows.sweep.api import run_experiment
+    from bayesnet_fl.workflows.teachers import Teacher
 
 __version__ = "0.1.0"
 
@@ -51,6 +52,7 @@ __all__ = [
     "Prediction",
     "ResNet",
     "SplitHMC",
+    "Teacher",
     "activations",
     "agreement",
     "cavity",
@@ -103,6 +105,7 @@ _EXPORTS = {
     "theory.tuning": ("tune",),
     "workflows.storage": ("load",),
     "workflows.sweep.api": ("run_experiment",),
+    "workflows.teachers": ("Teacher",),
 }
 
 

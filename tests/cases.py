@@ -146,6 +146,7 @@ REDUCED = {
     "q_against_width": FEW_SPINS,
     "resnet": {"network.depth": 2},
     "rnn": {},
+    "teacher_student": {"data.dim": 8, "network.activation": "linear"},
     "validity_map": {"network.depth": 1, "grid.activation": ["linear"], "grid.task": ["digits"]},
 }
 
