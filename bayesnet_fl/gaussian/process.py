@@ -1,9 +1,12 @@
 """Gaussian-process conditioning, in float64.
 
 A = C + κI,   a = A⁻¹y,   mean = C*·a,   var = C** − C* A⁻¹ C*ᵀ
+
+The noise κ may differ by row and by output. Outputs of different noise each have their own A.
 """
 
 import warnings
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -11,11 +14,12 @@ from scipy.linalg import LinAlgError, cho_solve, cholesky, solve_triangular
 from scipy.linalg.lapack import dpotri
 
 
-def singular_kernel_error(noise: float) -> ValueError:
+def singular_kernel_error(noise: float | np.ndarray) -> ValueError:
+    name = "`noise`" if np.size(noise) == 1 else "The least `noise`/`sample_weight`"
     return ValueError(
-        f"`noise` = {noise:g} is too small for this kernel, which is singular to rounding error "
-        "(repeated rows, or more points than a linear network has features). Raise `noise`, or "
-        "standardise the data."
+        f"{name} = {np.min(noise):g} is too small for this kernel, which is singular to rounding "
+        "error (repeated rows, or more points than a linear network has features). Raise `noise`, "
+        "or standardise the data."
     )
 
 
@@ -36,10 +40,10 @@ def covariance_root(covariance: np.ndarray) -> np.ndarray:
     return directions * np.sqrt(np.maximum(variances, 0))
 
 
-class GaussianProcess:
-    """A process with training kernel C, conditioned on labels y of shape (points, outputs)."""
+class SharedProcess:
+    """Outputs y, (points, outputs), that share A. The noise is a number, or (points or 1, 1)."""
 
-    def __init__(self, kernel: np.ndarray, y: np.ndarray, noise: float) -> None:
+    def __init__(self, kernel: np.ndarray, y: np.ndarray, noise: float | np.ndarray) -> None:
         covariance = kernel + noise * np.eye(len(kernel))
         try:
             # No jitter: it would change κ, and with it the model being tested.
@@ -49,7 +53,7 @@ class GaussianProcess:
         rounding = 4 * len(kernel) * np.finfo(float).eps
         if np.any(np.diag(self._root) ** 2 < rounding * np.diag(covariance)):
             raise singular_kernel_error(noise)
-        self._y, self._noise = y, noise
+        self.y, self._noise = y, noise
         self.a = self.solve(y)
 
     def solve(self, right: np.ndarray) -> np.ndarray:
@@ -59,9 +63,9 @@ class GaussianProcess:
         return solve_triangular(self._root, right, lower=True)
 
     def log_evidence(self) -> float:
-        points, outputs = self._y.shape
+        points, outputs = self.y.shape
         log_det = 2 * np.sum(np.log(np.diag(self._root)))
-        misfit = np.sum(self._y * self.a)
+        misfit = np.sum(self.y * self.a)
         return float(-(misfit + outputs * (log_det + points * np.log(2 * np.pi))) / 2)
 
     def precision(self) -> np.ndarray:
@@ -69,12 +73,12 @@ class GaussianProcess:
         return lower + np.tril(lower, -1).T
 
     def training_covariance(self) -> np.ndarray:
-        """Of the noiseless output at the training inputs: κI − κ²A⁻¹."""
-        return self._noise * (np.eye(len(self._y)) - self._noise * self.precision())
+        """Of the noiseless output at the training inputs: κ − κA⁻¹κ."""
+        return self._noise * (np.eye(len(self.y)) - self.precision() * np.transpose(self._noise))
 
     def sensitivity(self) -> np.ndarray:
         """B = aaᵀ − outputs·A⁻¹: twice the log evidence's gradient in the kernel."""
-        return self.a @ self.a.T - self._y.shape[1] * self.precision()
+        return self.a @ self.a.T - self.y.shape[1] * self.precision()
 
     def predict(self, cross: np.ndarray, diagonal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Means (new, outputs) and variances (new,), from C* (new × training) and diag C**."""
@@ -84,7 +88,7 @@ class GaussianProcess:
                 f"The kernel is not positive semidefinite, so {negative} of {len(variances)} "
                 "variances came out below 0. They are reported as 0.",
                 RuntimeWarning,
-                stacklevel=4,
+                stacklevel=5,
             )
         return cross @ self.a, np.maximum(variances, 0)
 
@@ -95,4 +99,58 @@ class GaussianProcess:
         whitened = self.whiten(cross.T)
         # The covariance is singular on a fine grid, where a Cholesky factor would need jitter.
         root = covariance_root(kernel - whitened.T @ whitened)
-        return cross @ self.a + root @ rng.standard_normal((n, len(cross), self._y.shape[1]))
+        return cross @ self.a + root @ rng.standard_normal((n, len(cross), self.y.shape[1]))
+
+
+class GaussianProcess:
+    """A process with training kernel C, conditioned on labels y of shape (points, outputs).
+
+    The noise is a number, or (points or 1, outputs or 1). What depends on it comes once for each
+    of the `parts`, and so broadcasts over the outputs.
+
+    Attributes:
+        parts: One for all outputs if they share their noise; else one for each.
+    """
+
+    def __init__(self, kernel: np.ndarray, y: np.ndarray, noise: float | np.ndarray) -> None:
+        if np.shape(noise)[1:] in ((), (1,)):
+            self.parts = [SharedProcess(kernel, y, noise)]
+        else:
+            columns = zip(y.T[..., None], np.transpose(noise)[..., None], strict=True)
+            self.parts = [SharedProcess(kernel, *own) for own in columns]
+        self.a = np.hstack([part.a for part in self.parts])
+
+    def log_evidence(self) -> float:
+        return sum(part.log_evidence() for part in self.parts)
+
+    def summed_solve(self, right: np.ndarray) -> np.ndarray:
+        """Σ A⁻¹·right, over the outputs."""
+        return reduce(np.add, (part.y.shape[1] * part.solve(right) for part in self.parts))
+
+    def summed_square(self, right: np.ndarray) -> np.ndarray:
+        """Σ rightᵀA⁻¹·right over the outputs, positive semidefinite in spite of rounding."""
+        rows = np.vstack([part.y.shape[1] ** 0.5 * part.whiten(right) for part in self.parts])
+        return rows.T @ rows
+
+    def held_out_precision(self) -> np.ndarray:
+        """diag A⁻¹, (points, parts)."""
+        return np.column_stack([np.diag(part.precision()) for part in self.parts])
+
+    def training_covariance(self) -> np.ndarray:
+        """Of the noiseless output at the training inputs, (parts, points, points)."""
+        return np.array([part.training_covariance() for part in self.parts])
+
+    def sensitivity(self) -> np.ndarray:
+        """B = Σ (aaᵀ − A⁻¹) over the outputs: twice the log evidence's gradient in the kernel."""
+        return reduce(np.add, (part.sensitivity() for part in self.parts))
+
+    def predict(self, cross: np.ndarray, diagonal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Means (new, outputs) and variances (new, parts), from C* and diag C**."""
+        means, variances = zip(*[part.predict(cross, diagonal) for part in self.parts], strict=True)
+        return np.hstack(means), np.column_stack(variances)
+
+    def draw(
+        self, cross: np.ndarray, kernel: np.ndarray, n: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Joint draws (n, new, outputs), from C* and the whole of C**."""
+        return np.concatenate([part.draw(cross, kernel, n, rng) for part in self.parts], axis=2)

@@ -15,13 +15,23 @@ class ScaleSpectrum:
     """The Gaussian processes with A = sK + UUᵀ + κI, for one output y of shape (points,).
 
     U has the few columns, such as a bias's, that are `unscaled`. Only `log_likelihood`, `residual`
-    and `fitted` allow for them.
+    and `fitted` allow for them. With `sample_weight` w, κI becomes κ/w. Rows are then multiplied
+    by √w, a factor that is kept in the eigenvectors.
     """
 
     def __init__(
-        self, K: np.ndarray, y: np.ndarray, noise: float, unscaled: np.ndarray | None = None
+        self,
+        K: np.ndarray,
+        y: np.ndarray,
+        noise: float,
+        unscaled: np.ndarray | None = None,
+        sample_weight: np.ndarray | None = None,
     ) -> None:
-        eigenvalues, self._vectors = np.linalg.eigh(K)
+        self._roots = (
+            np.ones((len(K), 1)) if sample_weight is None else sample_weight[:, None] ** 0.5
+        )
+        eigenvalues, vectors = np.linalg.eigh(self._roots * K * self._roots.T)
+        self._vectors = self._roots * vectors
         rounding = len(K) * np.finfo(float).eps * eigenvalues[-1]
         self._eigenvalues = np.where(eigenvalues > rounding, eigenvalues, 0)
         if noise == 0 and self._eigenvalues[0] == 0:
@@ -49,6 +59,7 @@ class ScaleSpectrum:
         self._y[null] = U @ np.linalg.lstsq(U, self._y[null])[0]
         unfitted = self._whole_y - self._y
         self.constant = -float(unfitted @ unfitted) / (2 * self._noise) if null.any() else 0.0
+        self.constant += float(np.log(self._roots).sum())
 
     def log_likelihood(self, log_scales: np.ndarray) -> np.ndarray:
         """ℓ = ln N(y | 0, A), less `constant`, for each s."""
@@ -99,7 +110,8 @@ class ScaleSpectrum:
     def training_covariance(self, scales: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Σ weight·(κI − κ²A⁻¹)."""
         variances = self._noise * self._eigenvalues * (weights @ self._gains(scales))
-        return (self._vectors * variances) @ self._vectors.T
+        vectors = self._vectors / self._roots**2
+        return (vectors * variances) @ vectors.T
 
     def predict(
         self, scales: np.ndarray, cross: np.ndarray, diagonal: np.ndarray

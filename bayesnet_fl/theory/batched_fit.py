@@ -37,22 +37,25 @@ class BatchedFit(KernelFit):
 
     def _mixture(self, X: np.ndarray) -> Mixture:
         """Predict with the pooled kernel. The batches' first-order effects give the errors."""
-        self._check_cross_kernels_fit(X, copies=2 * BATCHES + 4)
+        self._check_cross_kernels_fit(X, copies=2 * BATCHES + 3 + len(self._process.parts))
         process, train = self._process, self.problem.X
         shares, crosses, diagonals = map(np.array, zip(*self._batches(X, train), strict=True))
         cross = self._output(np.tensordot(shares, crosses, 1))
         mean, variance = process.predict(cross, self._output(shares @ diagonals))
 
-        gains = process.solve(cross.T).T
+        all_gains = [part.solve(cross.T).T for part in process.parts]
         on_mean, on_variance = [], []
         own_kernels = self._batches(train, None)
         for (_, own, _), batch_cross, diagonal in zip(own_kernels, crosses, diagonals, strict=True):
-            unexplained = batch_cross - gains @ own
-            on_mean.append(unexplained @ process.a)
-            on_variance.append(diagonal - np.sum((batch_cross + unexplained) * gains, axis=1))
+            means, variances = [], []
+            for part, gains in zip(process.parts, all_gains, strict=True):
+                unexplained = batch_cross - gains @ own
+                means.append(unexplained @ part.a)
+                variances.append(diagonal - np.sum((batch_cross + unexplained) * gains, axis=1))
+            on_mean.append(np.hstack(means))
+            on_variance.append(np.column_stack(variances))
         mean_se, var_se = (
             self._gain * np.std(effects, axis=0, ddof=1) / np.sqrt(len(shares))
             for effects in (on_mean, on_variance)
         )
-        variances = variance[None, :, None]
-        return Mixture(mean[None], variances, np.ones(1), mean_se, var_se[:, None], self._n_draws)
+        return Mixture(mean[None], variance[None], np.ones(1), mean_se, var_se, self._n_draws)

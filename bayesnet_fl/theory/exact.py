@@ -68,7 +68,13 @@ class ExactFit(Fit):
             )
         problem, total = self.problem, self.predict(X).var
         drawn = sample(
-            self.net, problem.X, problem.y, X_test=self._inputs(X), keep=0, target_ess=4000
+            self.net,
+            problem.X,
+            problem.y,
+            sample_weight=problem.sample_weight,
+            X_test=self._inputs(X),
+            keep=0,
+            target_ess=4000,
         ).variance_split(self._inputs(X))
         split = drawn.of_total(total)
         return replace(split, noise=super().variance_split(X).noise)
@@ -132,9 +138,11 @@ class ExactFit(Fit):
         scales = rng.choice(self._grid.scales, n, p=self._weights / self._weights.sum())
         # A linear function is its d slopes, so the prior is drawn without any kernel matrix.
         features = X.shape[1]
-        variance = self._kernel(np.ones((1, features)), np.ones((1, features))).item() / features
-        slopes = np.sqrt(variance * scales)[:, None] * rng.standard_normal((n, features))
-        errors = np.sqrt(self.net.noise) * rng.standard_normal((n, len(self.problem.X)))
+        variance = np.multiply(self.net.g_in, np.prod(self.net.outgoing_gains) / features)
+        slopes = np.sqrt(variance * scales[:, None]) * rng.standard_normal((n, features))
+        errors = np.sqrt(np.ravel(self.problem.noise)) * rng.standard_normal(
+            (n, len(self.problem.X))
+        )
         cross, unexplained = self._kernel(X, self.problem.X), slopes @ self.problem.X.T + errors
         return (slopes @ X.T + self._spectrum.correction(scales, cross, unexplained))[..., None]
 
@@ -158,10 +166,15 @@ class ExactFit(Fit):
         return KernelEstimate(kernel)
 
 
-def exact(net: Network, X: ArrayLike, y: ArrayLike) -> Fit:
-    """The exact posterior, by quadrature, of a linear network with no biases and one output."""
+def exact(
+    net: Network, X: ArrayLike, y: ArrayLike, *, sample_weight: ArrayLike | None = None
+) -> Fit:
+    """The exact posterior, by quadrature, of a linear network with no biases and one output.
+
+    Row i has the variance noise/`sample_weight[i]`.
+    """
     started = time.perf_counter()
-    problem = Problem.checked(net, X, y)
+    problem = Problem.checked(net, X, y, sample_weight=sample_weight)
     if not is_linear_mlp(net) or net.has_bias or problem.outputs > 1:
         raise ValueError(
             '`exact` needs an MLP with `activation="linear"`, `g_bias=0`, normal weights and one '

@@ -35,14 +35,19 @@ class ProcessFit(NNGPFit):
         sample_weight: ArrayLike | None,
         only_at: np.ndarray | None = None,
     ) -> Fit:
-        if sample_weight is not None:
-            raise ValueError("`gaussian_process` takes no `sample_weight`. Use `bfl.nngp`.")
         assert isinstance(self.net, Process)
-        return gaussian_process(self.net.function, X, y, noise=self.net.noise)
+        return gaussian_process(
+            self.net.function, X, y, noise=self.net.noise, sample_weight=sample_weight
+        )
 
 
 def gaussian_process(
-    kernel: KernelFunction, X: ArrayLike, y: ArrayLike, *, noise: float = 0.01
+    kernel: KernelFunction,
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    noise: float = 0.01,
+    sample_weight: ArrayLike | None = None,
 ) -> Fit:
     """The posterior of a Gaussian process with mean 0, as a `Fit` that `bfl.compare` takes.
 
@@ -53,12 +58,13 @@ def gaussian_process(
         X: Training inputs, (points, features).
         y: Labels, (points,) or (points, outputs).
         noise: The variance of the label noise.
+        sample_weight: Row i has the variance noise/weight_i.
     """
     started = time.perf_counter()
     if not callable(kernel) or isinstance(kernel, type):
         raise TypeError(f"`kernel` must be a function such as `RBFKernel(1.0)`, not {kernel!r}.")
     prior = Process(function=kernel, noise=as_nonnegative("noise", noise))
-    problem = Problem.checked(prior, X, y, any_scale=True)
+    problem = Problem.checked(prior, X, y, sample_weight=sample_weight, any_scale=True)
     problem.check_kernels_fit()
     matrix = prior.kernel(problem.X)
     _check_covariance(matrix)

@@ -1,5 +1,6 @@
 """A theory that yields a kernel, and predicts with its Gaussian process."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,11 +12,13 @@ import numpy as np
 from bayesnet_fl.deadline import Deadline
 from bayesnet_fl.fit import Diagnostics, Fit
 from bayesnet_fl.fit.estimates import KernelEstimate
+from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.gaussian.mixture import Mixture
 from bayesnet_fl.gaussian.process import GaussianProcess
 from bayesnet_fl.memory import check_memory
 from bayesnet_fl.networks.finite import layer_sizes
 from bayesnet_fl.networks.infinite import prior_diagonal, prior_kernel
+from bayesnet_fl.networks.settings import shape_of
 
 SomeFit = TypeVar("SomeFit", bound=Fit)
 
@@ -36,9 +39,8 @@ class KernelFit(Fit):
     def _readout_growth(self) -> float:
         """The squared mean of a readout weight over its prior variance: aᵀ(C − g_bias)a/N."""
         a, net = self._process.a, self.net
-        power = np.sum(
-            a * (self.problem.label_matrix - net.noise * a - net.readout_bias * a.sum(axis=0))
-        )
+        fitted = self.problem.label_matrix - self.problem.noise * a
+        power = np.sum(a * (fitted - net.readout_bias * a.sum(axis=0)))
         return float(power) / (a.shape[1] * layer_sizes(net, self.problem.X)[-1])
 
     def _last_kernel(self, X1: np.ndarray, X2: np.ndarray) -> np.ndarray:
@@ -72,7 +74,8 @@ class KernelFit(Fit):
     def _mixture(self, X: np.ndarray) -> Mixture:
         self._check_cross_kernels_fit(X, copies=4)
         cross = self._kernel(X, self.problem.X)
-        return Mixture.gaussian(*self._process.predict(cross, self._diagonal(X)))
+        mean, variance = self._process.predict(cross, self._diagonal(X))
+        return Mixture(mean[None], variance[None], np.ones(1))
 
     def _training_covariance(self) -> np.ndarray:
         return self._process.training_covariance()
@@ -86,6 +89,15 @@ class KernelFit(Fit):
             f"Predicting {len(X):,} rows from {len(self.problem.X):,} training points",
             "Predict fewer rows at a time.",
         )
+
+
+def has_noise_by_output(problem: Problem) -> bool:
+    return shape_of(problem.net.noise) not in ((), (1,))
+
+
+def check_processes_fit(problem: Problem, copies: int = 6) -> None:
+    """Each output with a noise of its own holds one more Cholesky factor."""
+    problem.check_kernels_fit(copies + math.prod(shape_of(problem.net.noise)) - 1)
 
 
 def solved(*messages: str, converged: bool = True) -> Diagnostics:

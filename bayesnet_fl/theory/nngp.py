@@ -12,12 +12,13 @@ from bayesnet_fl.fit import Estimate, Fit
 from bayesnet_fl.fit.estimates import Effort
 from bayesnet_fl.fit.held_out import HeldOut, LeftOut
 from bayesnet_fl.fit.problem import Problem
+from bayesnet_fl.gaussian.process import held_out_log_density
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.infinite import batch_kernel, quadrature_warnings
 from bayesnet_fl.networks.prior_average import BATCHES, draws_per_batch
 from bayesnet_fl.posterior.kept_weights import Batch
 from bayesnet_fl.theory.batched_fit import BatchedFit
-from bayesnet_fl.theory.kernel_fit import KernelFit, finished, solved
+from bayesnet_fl.theory.kernel_fit import KernelFit, check_processes_fit, finished, solved
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -32,11 +33,12 @@ class NNGPFit(KernelFit):
         return True
 
     def _leave_one_out(self) -> HeldOut:
-        return HeldOut.of_process(self._process.a, np.diag(self._process.precision()))
+        a, precision = self._process.a, self._process.held_out_precision()
+        return HeldOut(held_out_log_density(a, precision), a / precision)
 
     def _left_out(self, rng: np.random.Generator) -> LeftOut:
-        a, precision = self._process.a, np.diag(self._process.precision())
-        return LeftOut.of_process(self.problem.label_matrix, a, precision, rng)
+        a, precision = self._process.a, self._process.held_out_precision()
+        return left_out(self.problem.label_matrix, a, precision, rng)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -54,15 +56,30 @@ class MonteCarloNNGPFit(BatchedFit, NNGPFit):
             yield 1 / BATCHES, *batch_kernel(self.net, X1, X1 if X2 is None else X2, layer, batch)
 
 
-def nngp(net: Network, X: ArrayLike, y: ArrayLike) -> Fit:
-    """The network at infinite width: the Gaussian process with kernel `net.kernel`."""
+def nngp(
+    net: Network, X: ArrayLike, y: ArrayLike, *, sample_weight: ArrayLike | None = None
+) -> Fit:
+    """The network at infinite width: the Gaussian process with kernel `net.kernel`.
+
+    Row i has the variance noise/`sample_weight[i]`.
+    """
     started = time.perf_counter()
-    problem = Problem.checked(net, X, y)
-    problem.check_kernels_fit()
+    problem = Problem.checked(net, X, y, sample_weight=sample_weight)
+    check_processes_fit(problem)
     messages = kernel_warnings(problem)
     kind = NNGPFit if net.has_kernel_formula else MonteCarloNNGPFit
     fit = kind(problem=problem, diagnostics=solved(*messages), fitter=nngp)
     return finished(fit, started)
+
+
+def left_out(
+    y: np.ndarray, a: np.ndarray, precision: np.ndarray, rng: np.random.Generator
+) -> LeftOut:
+    """From A⁻¹y and diag A⁻¹, which is (points, outputs or 1)."""
+    columns = zip(*(np.hsplit(v, precision.shape[1]) for v in (y, a)), precision.T, strict=True)
+    parts = [LeftOut.of_process(*own, rng) for own in columns]
+    log_densities, labels = zip(*parts, strict=True)
+    return LeftOut(np.sum(log_densities, axis=0), np.concatenate(labels, axis=-1))
 
 
 def kernel_warnings(problem: Problem) -> tuple[str, ...]:

@@ -21,7 +21,7 @@ from bayesnet_fl.networks.prior_average import BATCHES, draws_per_batch
 from bayesnet_fl.networks.tangent import has_closed_form, tangent_kernel
 from bayesnet_fl.runtime import double_precision
 from bayesnet_fl.theory.kernel_fit import KernelFit, finished, solved
-from bayesnet_fl.theory.nngp import kernel_warnings
+from bayesnet_fl.theory.nngp import kernel_warnings, left_out
 
 # The longest inputs, on which a series errs most.
 PROBED_ROWS = 8
@@ -54,8 +54,8 @@ class NTKFit(KernelFit):
 
     @cached_property
     def _flow(self) -> GradientFlow:
-        X = self.problem.X
-        return GradientFlow(self.output_kernel(), self._kernel(X, X), self.problem.label_matrix)
+        X, y, weights = self.problem.X, self.problem.label_matrix, self.problem.sample_weight
+        return GradientFlow(self.output_kernel(), self._kernel(X, X), y, weights)
 
     def _crosses(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         self._check_cross_kernels_fit(X, copies=7)
@@ -76,24 +76,28 @@ class NTKFit(KernelFit):
 
     def _left_out(self, rng: np.random.Generator) -> LeftOut:
         means, variances = self._flow.held_out()
-        y, precision = self.problem.label_matrix, 1 / (variances + self.net.noise)
-        return LeftOut.of_process(y, (y - means) * precision[:, None], precision, rng)
+        y, precision = self.problem.label_matrix, 1 / (variances[:, None] + self.problem.noise)
+        return left_out(y, (y - means) * precision, precision, rng)
 
     def _leave_one_out(self) -> HeldOut:
         (means, variances), y = self._flow.held_out(), self.problem.label_matrix
-        labels = self.net.label_model.predictive(Mixture.gaussian(means, variances))
+        likelihood, outputs = self.net.label_model, Mixture.gaussian(means, variances)
+        labels = likelihood.predictive(
+            outputs.weighted(likelihood.noise, self.problem.sample_weight)
+        )
         return HeldOut(labels.log_density(y), y - means)
 
 
-def ntk(net: Network, X: ArrayLike, y: ArrayLike) -> Fit:
+def ntk(net: Network, X: ArrayLike, y: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Fit:
     """Where `train` ends at temperature 0, over starting weights, at infinite width.
 
     With Θ = `net.ntk`, K = `net.kernel` and A = Θ*Θ⁻¹, the mean is Ay and the variance
     K** − 2AK*ᵀ + AKAᵀ. A singular Θ takes its pseudo-inverse, as the flow does. Training knows no
-    `noise`, which only widens the predicted labels. There is no evidence.
+    `noise`, which only widens the predicted labels. There is no evidence. `sample_weight`
+    multiplies each row's loss, which moves the end only if the labels cannot all be met.
     """
     started = time.perf_counter()
-    problem = Problem.checked(net, X, y)
+    problem = Problem.checked(net, X, y, sample_weight=sample_weight)
     problem.check_kernels_fit(copies=10)
     if has_closed_form(net):
         messages = [*kernel_warnings(problem), *_slope_warnings(problem)]

@@ -29,6 +29,7 @@ def kernel_adaptation(
     order: int | None = None,
     seed: int = 0,
     max_seconds: float | None = None,
+    sample_weight: ArrayLike | None = None,
 ) -> Fit:
     """The Gaussian process whose hidden kernels have adapted to the labels.
 
@@ -49,9 +50,10 @@ def kernel_adaptation(
             the full form.
         seed: Of the random neurons.
         max_seconds: Time limit, not counting compilation. A fit that it cuts short warns.
+        sample_weight: Row i has the variance noise/weight_i.
     """
     deadline = Deadline(as_time_limit(max_seconds))
-    problem, seed = Problem.checked(net, X, y), as_seed(seed)
+    problem, seed = Problem.checked(net, X, y, sample_weight=sample_weight), as_seed(seed)
     net.check_gaussian("Kernel adaptation")
     _check_order(order, net)
     is_linear = is_linear_mlp(net)

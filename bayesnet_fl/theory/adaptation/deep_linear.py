@@ -89,8 +89,11 @@ def _far_scales(problem: Problem) -> np.ndarray:
 
     A deep network's action can have a maximum near the prior, and a higher one far from it.
     """
-    axes, lengths, _ = np.linalg.svd(problem.label_matrix, full_matrices=False)
-    spectrum = scale_spectrum(replace(problem, y=axes[:, 0] * lengths[0]))
+    axes, lengths, shares = np.linalg.svd(problem.label_matrix, full_matrices=False)
+    net = problem.net
+    if isinstance(net.noise, tuple):
+        net = net.replace(noise=float(shares[0] ** 2 @ net.noise))
+    spectrum = scale_spectrum(replace(problem, net=net, y=axes[:, 0] * lengths[0]))
     return ScalePosterior(spectrum, problem.net.widths).saddles()
 
 
@@ -118,7 +121,7 @@ def _action(problem: Problem, inside: np.ndarray, entries: np.ndarray) -> tuple[
     process = problem.process(kernel)
     value, gradient = process.log_evidence(), np.empty_like(entries)
     pull = net.readout_gain * (process.a @ (process.a.T @ last))
-    pull -= net.readout_gain * problem.outputs * process.solve(last)
+    pull -= net.readout_gain * process.summed_solve(last)
     for layer, neurons in reversed(list(enumerate(net.widths))):
         below, logs = np.tril(entries[layer], -1), np.diag(entries[layer])
         value -= neurons / 2 * (np.sum(below**2) + np.sum(np.expm1(2 * logs) - 2 * logs))

@@ -18,7 +18,7 @@ from bayesnet_fl.fit import Diagnostics
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.netcdf import stored_names
 from bayesnet_fl.networks import Network
-from bayesnet_fl.theory.kernel_fit import KernelFit, solved, stopped_short
+from bayesnet_fl.theory.kernel_fit import KernelFit, check_processes_fit, solved, stopped_short
 
 TOLERANCE, MOST_ITERATIONS = 1e-9, 2000
 
@@ -54,32 +54,33 @@ def adapt_linear(
     """In the `mean_field`, B is aaᵀ alone."""
     basis, inside = training_span(problem)
     E = np.sqrt(problem.net.readout_gain) * inside
-    covariance, diagnostics = _climb(problem, E, 0 if mean_field else problem.outputs, deadline)
+    covariance, diagnostics = _climb(problem, E, mean_field, deadline)
     return kind(problem=problem, diagnostics=diagnostics, basis=basis, covariance=covariance)
 
 
 def training_span(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     """An orthonormal basis for the training inputs' features, and their coordinates in it."""
-    problem.check_kernels_fit(copies=12)
+    check_processes_fit(problem, copies=12)
     features = input_features(problem.net, problem.X)
     basis = orth(features.T)
     return basis, features @ basis
 
 
 def _climb(
-    problem: Problem, E: np.ndarray, outputs: int, deadline: Deadline
+    problem: Problem, E: np.ndarray, mean_field: bool, deadline: Deadline
 ) -> tuple[np.ndarray, Diagnostics]:
     """Repeatedly maximise a lower bound that touches the action.
 
-    With m = SEᵀa, the next S solves  S′ (N·I + outputs·EᵀA⁻¹E) S′ = N·S + mmᵀ. It stays positive
-    definite, and needs no damping. For N ≥ outputs the action is concave, so it has one maximum.
+    With m = SEᵀa, the next S solves  S′ (N·I + Σ EᵀA⁻¹E) S′ = N·S + mmᵀ, with a sum over the
+    outputs. It stays positive definite, and needs no damping. For N ≥ outputs the action is
+    concave, so it has one maximum.
     """
     net, neurons = problem.net, problem.net.widths[0]
     S = identity = np.eye(E.shape[1])
     for _ in range(MOST_ITERATIONS):
         process = problem.process(E @ S @ E.T + net.readout_bias)
-        m, whitened = S @ (E.T @ process.a), process.whiten(E)
-        root = np.linalg.cholesky(identity + outputs / neurons * whitened.T @ whitened)
+        m, stiffness = S @ (E.T @ process.a), 0 if mean_field else process.summed_square(E)
+        root = np.linalg.cholesky(identity + stiffness / neurons)
         values, vectors = np.linalg.eigh(root.T @ (S + m @ m.T / neurons) @ root)
         half = np.linalg.solve(root.T, vectors * values**0.25)
         S, previous = half @ half.T, S
@@ -94,4 +95,4 @@ def _climb(
 def input_features(net: Network, X: np.ndarray) -> np.ndarray:
     """Rows whose inner products are the first layer's kernel; the bias is one more input."""
     bias = np.full((len(X), 1), np.sqrt(net.bias_variance(1)))
-    return np.hstack([X * np.sqrt(net.g_in / X.shape[1]), bias])
+    return np.hstack([X * np.sqrt(np.divide(net.g_in, X.shape[1])), bias])

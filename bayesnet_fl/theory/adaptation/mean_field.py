@@ -41,17 +41,23 @@ class ParticleMeanFieldFit(_MeanField, ParticleAdaptationFit):
 
 
 def mean_field_readout(
-    net: Network, X: ArrayLike, y: ArrayLike, *, seed: int = 0, max_seconds: float | None = None
+    net: Network,
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    seed: int = 0,
+    max_seconds: float | None = None,
+    sample_weight: ArrayLike | None = None,
 ) -> Fit:
     """The most likely output of one hidden layer with `parameterization="mean_field"`.
 
         ω = exp(g_out (tᵀφ)²/(2N²)),   C = (g_out/N) ⟨φφᵀω⟩/⟨ω⟩,   (C + g_bias + κI) t = y
 
     At fixed noise the output shrinks to zero as N grows; let the noise fall as 1/N to prevent that.
-    `seed` and `max_seconds` are as for `kernel_adaptation`.
+    `seed`, `max_seconds` and `sample_weight` are as for `kernel_adaptation`.
     """
     deadline = Deadline(as_time_limit(max_seconds))
-    problem, seed = Problem.checked(net, X, y), as_seed(seed)
+    problem, seed = Problem.checked(net, X, y, sample_weight=sample_weight), as_seed(seed)
     net.check_gaussian("`mean_field_readout`")
     if net.parameterization != "mean_field" or net.unrolled_depth(problem.X.shape) > 1:
         raise ValueError(

@@ -7,7 +7,7 @@ network's own sampler finds the adapted kernels, and no importance weights are n
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -24,6 +24,7 @@ from bayesnet_fl.posterior.kept_weights import BATCHES, Batch, batch_kernels
 from bayesnet_fl.posterior.methods import Method
 from bayesnet_fl.posterior.run import WEIGHT_BUDGET_BYTES, hidden_size, run_network
 from bayesnet_fl.theory.batched_fit import BatchedFit
+from bayesnet_fl.theory.kernel_fit import check_processes_fit
 
 # M particles in a layer bias its kernel by about points/M of the adaptation itself. A deep network
 # gets fewer, since it has M² weights.
@@ -70,13 +71,13 @@ def adapt_particles(
             "Kernel adaptation widens the network, which a `CustomNetwork` cannot be. Use "
             "`bfl.kernel_scaling` or `bfl.sample`."
         )
-    problem.check_kernels_fit()
+    check_processes_fit(problem)
     widths, is_deep = problem.net.widths, problem.net.unrolled_depth(problem.X.shape) > 1
     fewest = FEWEST_DEEP_PARTICLES if is_deep else FEWEST_PARTICLES
     count = round(max(fewest, PARTICLES_PER_POINT * len(problem.X)) * widths[0] / min(widths))
     factor = count / widths[0]
     y, weight = (np.sqrt(factor) * problem.y, 1.0) if mean_field else (problem.y, factor)
-    wide = Problem(widened(problem.net, count), problem.X, y)
+    wide = replace(problem, net=widened(problem.net, count), y=y)
     size = hidden_size(wide)
     if is_deep and size > MOST_DEEP_WEIGHTS:
         raise ValueError(

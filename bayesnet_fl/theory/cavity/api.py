@@ -12,7 +12,7 @@ from bayesnet_fl.mcmc.diagnostics import OUTSIDE_RANGE
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.finite import is_built_in
 from bayesnet_fl.theory.cavity.solver import solve
-from bayesnet_fl.theory.kernel_fit import annotated, finished
+from bayesnet_fl.theory.kernel_fit import annotated, finished, has_noise_by_output
 
 # The range in which it is measured to hold.
 FEWEST_NEURONS = 20
@@ -20,7 +20,13 @@ RANGE = f"for {FEWEST_NEURONS} neurons or more, and no more points than neurons"
 
 
 def cavity(
-    net: Network, X: ArrayLike, y: ArrayLike, *, seed: int = 0, max_seconds: float | None = None
+    net: Network,
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    seed: int = 0,
+    max_seconds: float | None = None,
+    sample_weight: ArrayLike | None = None,
 ) -> Fit:
     """One neuron, treated exactly, among others whose summed output is taken as Gaussian.
 
@@ -37,9 +43,10 @@ def cavity(
         y: Labels, (points,) or (points, outputs).
         seed: Of the particles that stand for q, which give predictions a Monte Carlo error.
         max_seconds: Time limit, not counting compilation. A fit that it cuts short warns.
+        sample_weight: Row i has the variance noise/weight_i.
     """
     deadline = Deadline(as_time_limit(max_seconds))
-    problem, seed = Problem.checked(net, X, y), as_seed(seed)
+    problem, seed = Problem.checked(net, X, y, sample_weight=sample_weight), as_seed(seed)
     if why := refusal(problem):
         raise ValueError(f"`cavity` does not apply: {why}. Use `bfl.sample`.")
     fit = solve(problem, seed, deadline)
@@ -51,6 +58,8 @@ def cavity(
             f"{net.widths[0]:,} neurons, its variances and Q may be far off."
         )
         warnings.warn(remarks[0], stacklevel=2)
+    if has_noise_by_output(problem):
+        remarks.append("With a `noise` for each output, the outputs are taken as uncorrelated.")
     seconds = None if max_seconds is None else deadline.seconds
     fit = annotated(fit, *remarks, fitter=cavity, seed=seed, max_seconds=seconds)
     return finished(fit, deadline.started)

@@ -24,18 +24,21 @@ class Moments(NamedTuple):
 class Surroundings:
     """The equations for one output of a problem, (points,). Matrices are (points, points)."""
 
-    def __init__(self, problem: Problem, y: np.ndarray) -> None:
+    def __init__(self, problem: Problem, y: np.ndarray, output: int = 0) -> None:
         self.net, self.y, self.neurons = problem.net, y, problem.net.widths[0]
-        identity, constant = np.eye(len(y)), np.full((len(y), len(y)), 1 / len(y))
-        noise, largest = self.net.noise, self.net.noise + len(y) * self.net.readout_bias
-        self.R = noise * identity + self.net.readout_bias
-        self._whitener = (identity - constant) / noise**0.5 + constant / largest**0.5
-        self._precision = self._whitener @ self._whitener
+        self.noise = np.broadcast_to(problem.noise, problem.label_matrix.shape)[:, output]
+        self.R = np.diag(self.noise) + self.net.readout_bias
+        # In units of each row's noise, the bias adds variance along one direction only.
+        roots, total = self.noise**-0.5, np.sum(1 / self.noise)
+        along = np.outer(roots, roots) / total
+        shrunk = along / np.sqrt(1 + total * self.net.readout_bias)
+        self._whitener = (np.eye(len(y)) - along + shrunk) * roots
+        self._precision = self._whitener.T @ self._whitener
 
     def reaction(self, V: np.ndarray) -> np.ndarray:
         """Whitened by R, each eigenvalue v of V gives 2/(k + √(k² − 4v)), with k = Nv + 1."""
-        v, vectors = np.linalg.eigh(self._whitener @ V @ self._whitener)
-        v, vectors = np.maximum(v, 0), self._whitener @ vectors
+        v, vectors = np.linalg.eigh(self._whitener @ V @ self._whitener.T)
+        v, vectors = np.maximum(v, 0), self._whitener.T @ vectors
         k = self.neurons * v + 1
         return vectors * (2 / (k + np.sqrt(k * k - 4 * v))) @ vectors.T
 

@@ -11,7 +11,7 @@ from bayesnet_fl.fit.estimates import Effort, KernelEstimate
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.fit.weights import kept_shape
 from bayesnet_fl.gaussian.mixture import Mixture
-from bayesnet_fl.gaussian.process import GaussianProcess
+from bayesnet_fl.gaussian.process import SharedProcess
 from bayesnet_fl.mcmc.convergence import mean_error
 from bayesnet_fl.memory import check_memory
 from bayesnet_fl.netcdf import stored_names
@@ -40,10 +40,10 @@ class _Output:
         kernel = self.surroundings.kernels(training.V, training)[0]
         return (kernel + kernel.T) / 2
 
-    def process(self, training: Moments) -> GaussianProcess:
+    def process(self, training: Moments) -> SharedProcess:
         """It has the theory's covariance. Its labels are 0, since its mean is not the theory's."""
         labels = np.zeros((len(self.field), 1))
-        return GaussianProcess(self.kernel(training), labels, self.surroundings.net.noise)
+        return SharedProcess(self.kernel(training), labels, self.surroundings.noise[:, None])
 
     def predict(self, training: Moments, new: Moments) -> np.ndarray:
         cross, diagonal, _ = self.surroundings.kernels(training.V, new)
@@ -157,4 +157,4 @@ class CavityFit(Fit):
 
 
 def along(problem: Problem, axes: np.ndarray) -> list[Surroundings]:
-    return [Surroundings(problem, y) for y in (problem.label_matrix @ axes).T]
+    return [Surroundings(problem, y, k) for k, y in enumerate((problem.label_matrix @ axes).T)]

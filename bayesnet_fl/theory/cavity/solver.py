@@ -28,6 +28,7 @@ from bayesnet_fl.theory.cavity import verdict
 from bayesnet_fl.theory.cavity.fits import CavityFit, along
 from bayesnet_fl.theory.cavity.population import Population
 from bayesnet_fl.theory.cavity.target import cavity_sampler, cavity_target
+from bayesnet_fl.theory.kernel_fit import has_noise_by_output
 
 FEWEST_FEATURES, FEATURES_PER_POINT, FEWEST_PARTICLES = 1000, 6, 100
 MOST_KEPT, PILOT_KEPT = 128, 16
@@ -51,8 +52,7 @@ def solve(problem: Problem, seed: int, deadline: Deadline) -> CavityFit:
 
     with deadline.compiling():
         kernel = net.readout_gain * prior_kernel(net, problem.X, problem.X)
-    # In a linear network, the readouts of different outputs are uncorrelated along these.
-    axes = np.linalg.eigh(problem.label_matrix.T @ problem.process(kernel + net.readout_bias).a)[1]
+    axes = _axes(problem, kernel)
     surroundings, span = along(problem, axes), input_span(wide, Method())
     target, state = cavity_target(wide, span, neurons), RunState()
 
@@ -93,6 +93,15 @@ def solve(problem: Problem, seed: int, deadline: Deadline) -> CavityFit:
     limit = "limit on moves" if longest.readout_norms.shape[1] == ROUNDS[-1] else "time limit"
     stopped = verdict.diagnostics(longest.diagnostics, [f"It stopped at the {limit}."])
     return replace(longest, diagnostics=stopped)
+
+
+def _axes(problem: Problem, kernel: np.ndarray) -> np.ndarray:
+    """In a linear network, the readouts of different outputs are uncorrelated along these."""
+    a = problem.process(kernel + problem.net.readout_bias).a
+    # Along any other axes, unequal noises would be correlated.
+    if has_noise_by_output(problem):
+        return np.eye(problem.outputs)
+    return np.linalg.eigh(problem.label_matrix.T @ a)[1]
 
 
 def _settings(wide: Problem, moves: int, seed: int) -> Settings:

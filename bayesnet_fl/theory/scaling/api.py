@@ -16,14 +16,20 @@ from bayesnet_fl.gaussian.scale_matrix import matrix_saddle
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.infinite import prior_kernel
 from bayesnet_fl.networks.mlp import is_gaussian_mlp
-from bayesnet_fl.theory.kernel_fit import annotated, finished, solved
+from bayesnet_fl.theory.kernel_fit import annotated, finished, has_noise_by_output, solved
 from bayesnet_fl.theory.nngp import kernel_warnings
 from bayesnet_fl.theory.scaling.fits import MatrixScalingFit, ScalingFit, scale_spectrum
 from bayesnet_fl.theory.scaling.local import scale_locally
 
 
 def kernel_scaling(
-    net: Network, X: ArrayLike, y: ArrayLike, *, centered: bool = False, local: bool = False
+    net: Network,
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    centered: bool = False,
+    local: bool = False,
+    sample_weight: ArrayLike | None = None,
 ) -> Fit:
     """The NNGP with its kernel scaled by one number per hidden layer.
 
@@ -38,10 +44,18 @@ def kernel_scaling(
     With `centered`, only ⟨φφᵀ⟩ − μμᵀ is scaled, where μ = ⟨φ⟩. That is the consistent form for an
     activation with a mean, such as ReLU. With `local`, for a `ConvNet` of one layer and a flat
     readout, u is a matrix over the positions (Aiudi et al., 2023).
+
+    Row i has the variance noise/`sample_weight[i]`. Several outputs must share one `noise`.
     """
     started = time.perf_counter()
-    problem, centered = Problem.checked(net, X, y), as_flag("centered", centered)
+    problem = Problem.checked(net, X, y, sample_weight=sample_weight)
+    centered = as_flag("centered", centered)
     net.check_gaussian("Kernel scaling")
+    if has_noise_by_output(problem):
+        raise ValueError(
+            "Kernel scaling mixes the outputs, so they must share one `noise`. Fit each by itself, "
+            "or use `bfl.nngp`, `bfl.kernel_adaptation` or `bfl.sample`."
+        )
     if centered and not is_gaussian_mlp(net):
         raise ValueError("`centered=True` takes an MLP. Leave it out, or use `bfl.sample`.")
     problem.check_kernels_fit(copies=5 + problem.outputs)

@@ -140,7 +140,7 @@ class MatrixScalingFit(Fit):
         return np.concatenate([fit._draw(X, n, rng) for fit in self._along_axes], 2) @ self.axes.T
 
     def _training_covariance(self) -> np.ndarray:
-        along_axes = [fit._training_covariance() for fit in self._along_axes]
+        along_axes = [fit._training_covariance()[0] for fit in self._along_axes]
         return np.tensordot(self.axes**2, along_axes, 1)
 
 
@@ -154,4 +154,5 @@ def scale_spectrum(
     if centered:
         mean = np.sqrt(net.readout_gain) * prior_mean(net, X)[:, None]
         kernel, unscaled = kernel - mean * mean.T, np.hstack([unscaled, mean])
-    return ScaleSpectrum(kernel, problem.label_matrix[:, 0], net.noise, unscaled)
+    y, noise = problem.label_matrix[:, 0], np.asarray(net.noise).item()
+    return ScaleSpectrum(kernel, y, noise, unscaled, problem.sample_weight)

@@ -104,7 +104,8 @@ def _cost(net: Network, U: np.ndarray) -> float:
 def _by_positions(net: Network, X1: np.ndarray, X2: np.ndarray) -> np.ndarray:
     """(g_out/J)⟨φ_i φ_jᵀ⟩, (J, J, len(X1), len(X2)). To a filter, each patch is an MLP's input."""
     assert isinstance(net, ConvNet)
-    patches = [np.asarray(net.input_patches(jnp.asarray(X))) for X in (X1, X2)]
+    net, inputs = net.isotropic(jnp.asarray(X1), jnp.asarray(X2))
+    patches = [np.asarray(net.input_patches(X)) for X in inputs]
     positions, rows = patches[0].shape[1], [own.reshape(-1, own.shape[2]) for own in patches]
     dense = MLP(1, activation=net.activation, g_in=net.g_in, g_bias=net.bias_variance(1))
     kernel = prior_kernel(dense, rows[0], rows[1]).reshape(len(X1), positions, len(X2), positions)
