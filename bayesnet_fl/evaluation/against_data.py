@@ -7,12 +7,12 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayesnet_fl.checks import as_count, as_labels, as_seed, check_choice
+from bayesnet_fl.evaluation.classes import is_categorical
 from bayesnet_fl.evaluation.cross_validation import cross_validate
 from bayesnet_fl.evaluation.fits import check_comparable, check_same_measure
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.fit.arviz_adapter import rank_by_elpd
 from bayesnet_fl.fit.held_out import HeldOut
-from bayesnet_fl.likelihoods.categorical import Categorical
 
 
 def compare(
@@ -60,7 +60,7 @@ def compare(
         )
     table = rank_by_elpd({name: result.log_density for name, result in results.items()})
     scores = {"rmse": [np.sqrt(np.mean(results[name].errors ** 2)) for name in table.index]}
-    if all(isinstance(fit.net.label_model, Categorical) for fit in fits.values()):
+    if all(is_categorical(fit.net) for fit in fits.values()):
         scores["accuracy"] = [_accuracy(results[name].errors) for name in table.index]
         scores["log_loss"] = [-results[name].log_density.mean() for name in table.index]
     return table.assign(

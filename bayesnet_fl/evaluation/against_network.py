@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayesnet_fl.checks import as_positive
-from bayesnet_fl.evaluation.fits import check_comparable
+from bayesnet_fl.evaluation.fits import check_comparable, check_same_outputs
 from bayesnet_fl.fit import Fit
 
 # Each quantity, with the norm of its Monte Carlo error.
@@ -28,7 +28,8 @@ def agreement(
     the labels, as `Data.standardized` and the command line do: an offset makes any fits look alike.
 
     Args:
-        fits: Fits of the same training data, by name.
+        fits: Fits of the same training data, by name. Logits and log rates can be set only against
+            their like.
         X_test: Inputs at which the predictions are compared.
         reference: The name of the fit that the others should match.
         tolerance: The largest `mean_error` that counts as agreement.
@@ -42,6 +43,7 @@ def agreement(
         and "unresolved" otherwise, or if a fit has not converged.
     """
     check_comparable(fits)
+    check_same_outputs(fits)
     tolerance = as_positive("tolerance", tolerance)
     if reference not in fits:
         raise ValueError(
@@ -52,12 +54,13 @@ def agreement(
         raise ValueError("`fits` holds only the reference. Add a fit to set beside it.")
     fits[reference]._inputs(X_test, "X_test")
 
-    expected = estimates(fits[reference], X_test)
+    expected = estimates(fits[reference], X_test, fits[reference])
     rows = {}
     for name, fit in fits.items():
         if name != reference:
             converged = fit.diagnostics.converged and fits[reference].diagnostics.converged
-            row = judged(distances(estimates(fit, X_test), expected), converged, tolerance)
+            found = estimates(fit, X_test, fits[reference])
+            row = judged(distances(found, expected), converged, tolerance)
             rows[name] = row | {"converged": converged}
     return pd.DataFrame.from_dict(rows, orient="index")
 
@@ -83,10 +86,11 @@ def mean_verdict(error: float, floor: float, tolerance: float) -> str:
     return "agrees" if error <= tolerance and floor <= tolerance / 2 else "unresolved"
 
 
-def estimates(fit: Fit, X: ArrayLike) -> Estimates:
+def estimates(fit: Fit, X: ArrayLike, reference: Fit) -> Estimates:
     prediction = fit.predict(X)
-    # The target's offset is arbitrary, and would make every relative distance look small.
-    offset = 0.0 if fit.scaling is None else fit.scaling.y_mean
+    # The target's offset is arbitrary, and would make every relative distance look small. Each
+    # likelihood finds its own, so all take the reference's.
+    offset = 0.0 if reference.scaling is None else reference.scaling.y_mean
     fit.problem.check_kernels_fit()
     return {
         "mean": (prediction.mean - offset, float(np.linalg.norm(prediction.mean_se))),

@@ -37,6 +37,19 @@ def check_same_measure(fits: Mapping[str, Fit]) -> None:
         )
 
 
+def check_same_outputs(fits: Mapping[str, Fit]) -> None:
+    """Under any additive noise f is the labels' centre. Others give it a sense of their own."""
+    models = {name: fit.net.label_model for name, fit in fits.items()}
+    by_sense = {None if own.HAS_NOISE else type(own): name for name, own in models.items()}
+    if len(by_sense) > 1:
+        ours, theirs, *_ = by_sense.values()
+        raise ValueError(
+            f"{ours!r} has the {models[ours].title} likelihood and {theirs!r} the "
+            f"{models[theirs].title} one, so their outputs mean different things. Give fits of "
+            "one likelihood, or set their `label_mean` side by side."
+        )
+
+
 def _is_same(ours: np.ndarray, theirs: np.ndarray, exactly: bool) -> bool:
     """Each likelihood standardises in its own way, so restored labels differ by rounding."""
     if exactly or ours.shape != theirs.shape:

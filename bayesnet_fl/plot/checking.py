@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from scipy.stats import binom
 
 from bayesnet_fl.checks import as_count, as_inputs, as_labels
+from bayesnet_fl.evaluation.classes import class_names, class_numbers, is_categorical
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.plot.style import GUIDE, colours, label, literal, named, one_axes, several_axes
 from bayesnet_fl.posterior.sampled_fit import SampledFit
@@ -31,12 +32,18 @@ def predictions(
     output: int = 0,
     ax: Axes | None = None,
 ) -> Axes:
-    """Each fit's mean, with the band that holds a noisy label, and the labels `y` as dots.
+    """Each fit's mean label, with the band that holds a noisy one, and the labels `y` as dots.
 
     If only one feature varies, it is the horizontal axis. Else the rows are ranked by the first
-    fit's mean. `output` picks a column of the labels.
+    fit's mean. `output` picks a column of the labels. For categorical fits it picks the class whose
+    probability is drawn, with no band.
     """
     fits = named(fits)
+    if len({is_categorical(fit.net) for fit in fits.values()}) > 1:
+        raise ValueError(
+            "A categorical fit predicts probabilities, and the others labels. Draw each kind on "
+            "its own, or both with `bfl.plot.reliability`."
+        )
     first, results = next(iter(fits.values())), [fit.predict(X) for fit in fits.values()]
     rows, outputs = len(results[0].mean), first.problem.outputs
     if as_count("output", output, 0) >= outputs:
@@ -46,19 +53,30 @@ def predictions(
         return values.reshape(rows, -1)[:, output]
 
     x, x_name = _varying_feature(first, X) or (None, "row, ranked by its prediction")
-    order = np.argsort(column(results[0].mean) if x is None else x)
+    order = np.argsort(column(results[0].label_mean) if x is None else x)
     x, ax = np.arange(1, rows + 1) if x is None else x[order], one_axes(ax)
     for (name, colour), result in zip(colours(fits).items(), results, strict=True):
-        lower, upper = (column(end)[order] for end in result.interval(prob))
-        ax.fill_between(x, lower, upper, color=colour, alpha=0.15, linewidth=0)
-        text = f"{label(name, result.converged)}, with {prob:.0%} band"
-        ax.plot(x, column(result.mean)[order], color=colour, label=text)
+        text = label(name, result.converged)
+        if not is_categorical(first.net):
+            lower, upper = (column(end)[order] for end in result.interval(prob))
+            ax.fill_between(x, lower, upper, color=colour, alpha=0.15, linewidth=0)
+            text += f", with {prob:.0%} band"
+        ax.plot(x, column(result.label_mean)[order], color=colour, label=text)
     if y is not None:
-        labels = column(as_labels("y", y, rows, like=first.problem.y))[order]
+        labels = column(_like_means(first, y, rows))[order]
         ax.scatter(x, labels, s=8, color="#b00020", linewidths=0, label="observed", zorder=3)
-    ax.set(xlabel=x_name, ylabel=literal(first.target_name or "y"))
+    y_name = first.target_name or "y"
+    if is_categorical(first.net):
+        y_name = f"probability of class {class_names(first)[output]}"
+    ax.set(xlabel=x_name, ylabel=literal(y_name))
     ax.legend(frameon=False)
     return ax
+
+
+def _like_means(fit: Fit, y: ArrayLike, rows: int) -> np.ndarray:
+    if is_categorical(fit.net):
+        return (class_numbers(fit, y, rows)[:, None] == np.arange(fit.problem.outputs)) * 1.0
+    return as_labels("y", y, rows, like=fit.problem.y)
 
 
 def _varying_feature(fit: Fit, X: ArrayLike) -> tuple[np.ndarray, str] | None:
@@ -77,7 +95,8 @@ def calibration(
 ) -> Axes:
     """The share of held-out labels in each central interval, against its probability.
 
-    At each probability, a calibrated fit lies in the grey band 19 times out of 20.
+    At each probability, a calibrated fit lies in the grey band 19 times out of 20. A count takes a
+    random place within its own probability, as in `Prediction.pit`. For classes, see `reliability`.
     """
     fits, levels = named(fits), np.linspace(0, 1, 51)
     distances = {name: 2 * np.abs(fit.predict(X).pit(y) - 0.5) for name, fit in fits.items()}
@@ -108,14 +127,22 @@ def comparison(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
 
 
 def traces(fit: Fit, *, axes: Any = None) -> np.ndarray:
-    """A sampled fit's chains, one colour each. It takes 3 axes, and 1 per inferred variance."""
+    """A sampled fit's chains, one colour each. It takes 3 axes, and 1 per hyperprior.
+
+    The entries of a variance by input or output share their axes, on a logarithmic scale.
+    """
     if not isinstance(fit, SampledFit):
         raise TypeError("`fit` must come from `bfl.sample`: a theory has no chains.")
     posterior = xr.Dataset(fit._posterior_group()).isel(layer=-1)
     names = TRACES | {name: name for name in fit.net.hyperpriors}
     axes = several_axes(axes, len(names), 1, (8, 1.7 * len(names)))
     for ax, (name, title) in zip(axes, names.items(), strict=True):
-        ax.plot(posterior[name].to_numpy().T, linewidth=0.6, alpha=0.75)
+        values = posterior[name].to_numpy()
+        for chain, own in enumerate(values):
+            ax.plot(own, color=f"C{chain}", linewidth=0.6, alpha=0.75)
+        if values.ndim > 2:
+            ax.set_yscale("log")
+        title += f", by {posterior[name].dims[-1]}" * (values.ndim > 2)
         ax.set_title(label(title, fit.diagnostics.converged), loc="left", fontsize=10)
     axes[-1].set_xlabel("draw")
     return axes

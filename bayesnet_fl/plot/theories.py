@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 from bayesnet_fl.checks import check_choice
+from bayesnet_fl.evaluation.fits import check_same_outputs
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.plot.style import GUIDE, colours, label, named, one_axes, several_axes
 
@@ -28,6 +29,7 @@ def theory_against_network(
     """Each fit's "mean" or "sd" of the noiseless output against the reference's, row by row."""
     check_choice("quantity", quantity, QUANTITIES)
     check_choice("reference", reference, named(fits))
+    check_same_outputs(fits)
     results = {name: fit.predict(X) for name, fit in fits.items()}
     values = {
         n: (r.mean if quantity == "mean" else np.sqrt(r.var)).ravel() for n, r in results.items()

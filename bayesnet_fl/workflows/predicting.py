@@ -8,6 +8,7 @@ from typing import Any, TextIO
 import numpy as np
 
 from bayesnet_fl.data.inputs import Inputs, read_inputs
+from bayesnet_fl.evaluation.classes import class_names
 from bayesnet_fl.files import check_writable, foreign
 from bayesnet_fl.fit import Fit, Prediction
 from bayesnet_fl.fit.base import predictions_in_blocks
@@ -43,22 +44,22 @@ def write_predictions(fit: Fit, inputs: Inputs, prob: float, file: TextIO) -> No
     writer.writerow(map(inert, [FIRST, *others, *own, LAST]))
     rows = zip(inputs.rows, *(map(inert, cells) for _, cells in inputs.others), strict=True)
     for prediction in predictions_in_blocks(fit, inputs.X):
-        for results in _cells(prediction, fit.classes, prob):
+        for results in _cells(prediction, class_names(fit), prob):
             writer.writerow([*next(rows), *results, prediction.converged])
 
 
 def _names(fit: Fit) -> list[str]:
-    if fit.classes:
-        return ["class", *(f"p({name})" for name in fit.classes)]
+    if classes := class_names(fit):
+        return ["class", *(f"p({name})" for name in classes)]
     if fit.problem.outputs == 1:
         return list(QUANTITIES)
     return [f"{name}_{k + 1}" for name in QUANTITIES for k in range(fit.problem.outputs)]
 
 
-def _cells(prediction: Prediction, classes: tuple[str, ...] | None, prob: float) -> Iterator[Any]:
+def _cells(prediction: Prediction, classes: tuple[str, ...], prob: float) -> Iterator[Any]:
     if classes:
         for shares in prediction.class_probabilities():
             yield inert(classes[shares.argmax()]), *(f"{share:.6g}" for share in shares)
     else:
-        columns = [prediction.mean, prediction.label_sd, *prediction.interval(prob)]
+        columns = [prediction.label_mean, prediction.label_sd, *prediction.interval(prob)]
         yield from np.column_stack(columns).tolist()

@@ -3,6 +3,7 @@
 import numpy as np
 
 from bayesnet_fl.data.classes import class_indices
+from bayesnet_fl.evaluation.classes import class_names, class_numbers, is_categorical
 from bayesnet_fl.fit import Fit
 
 LEVEL = 0.9
@@ -11,12 +12,18 @@ TOLERANCE = 0.05
 
 
 def plain_scores(fit: Fit, X: np.ndarray, y: np.ndarray) -> dict[str, float]:
-    """`coverage`; for classes also `accuracy`, and the `confidence` that should match it."""
+    """`coverage`; for classes also `accuracy`, and the `confidence` that should match it.
+
+    A categorical fit has no intervals, and has `log_loss` in the place of `coverage`.
+    """
     prediction = fit.predict(X)
-    scores = {"coverage": prediction.coverage(y, LEVEL)}
-    if fit.classes:
-        shares = prediction.class_probabilities()
-        scores["accuracy"] = float(np.mean(shares.argmax(axis=1) == class_indices(y)))
+    if is_categorical(fit.net):
+        scores = {"log_loss": -float(prediction.log_density(class_numbers(fit, y, len(X))).mean())}
+    else:
+        scores = {"coverage": prediction.coverage(y, LEVEL)}
+    if class_names(fit):
+        shares, classes = prediction.class_probabilities(), class_numbers(fit, y, len(X))
+        scores["accuracy"] = float(np.mean(shares.argmax(axis=1) == classes))
         scores["confidence"] = float(shares.max(axis=1).mean())
     return scores
 

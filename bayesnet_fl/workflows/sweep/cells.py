@@ -11,9 +11,11 @@ from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.description import describe
 from bayesnet_fl.networks.mlp import is_linear_mlp
+from bayesnet_fl.posterior.methods import checked_method
 from bayesnet_fl.theory.tuning import tunable_variances
 from bayesnet_fl.workflows.networks import build_network, check_arranged, takes_flat_rows
 from bayesnet_fl.workflows.registry import FITTERS
+from bayesnet_fl.workflows.sweep import likelihoods
 from bayesnet_fl.workflows.sweep.sources import Rows, Sources, digest
 from bayesnet_fl.workflows.sweep.spec import Experiment, Point, under
 
@@ -62,6 +64,7 @@ def plan(experiment: Experiment, folder: Path) -> list[Place]:
     """Read the data and check every network. Files are looked for from `folder`."""
     sources = Sources(folder)
     sources.check_all_used([point.settings for point in experiment.points()])
+    likelihoods.check_all_used(experiment)
     places = []
     for point in experiment.points():
         try:
@@ -72,6 +75,7 @@ def plan(experiment: Experiment, folder: Path) -> list[Place]:
             raise ValueError(
                 f"at {located(point.labels)}: " * bool(point.labels) + as_keys(str(error))
             ) from None
+    likelihoods.check_same_scores(experiment, [(cell.net, cell.rows.data) for _, cell in places])
     return places
 
 
@@ -85,7 +89,7 @@ def as_keys(message: str) -> str:
 
 
 def _cell(experiment: Experiment, point: Point, seed: int, sources: Sources) -> Cell:
-    settings = under(point.settings, "network")
+    settings = likelihoods.network_settings(point.settings)
     # Standardising would part the student's units from the teacher's, and differently at each P.
     standardize = point.settings.get(
         ("data", "standardize"), not sources.has_teacher(point.settings)
@@ -94,18 +98,22 @@ def _cell(experiment: Experiment, point: Point, seed: int, sources: Sources) -> 
         del settings["noise"]
         if experiment.fitters.get(experiment.reference or "") != "sample":
             raise ValueError('`noise = "infer"` needs a sampled fit as the reference.')
-    net = build_network(settings.pop("architecture", "mlp"), {"width": 100} | settings)
+    net = build_network(str(settings.pop("architecture", "mlp")), {"width": 100} | settings)
     rows = sources.rows(point.settings, seed, takes_flat_rows(net))
     check_arranged(net, rows.data)
     details = tuple(sorted(set(experiment.get("report.details", ()))))
-    if "order_parameters" in details and not (is_linear_mlp(net) and rows.data.y.ndim == 1):
-        raise ValueError("the detail `order_parameters` is for a linear MLP with one output.")
+    is_plain = is_linear_mlp(net) and net.has_normal_labels and rows.data.y.ndim == 1
+    if "order_parameters" in details and not is_plain:
+        raise ValueError(
+            "the detail `order_parameters` is for a linear MLP with one output and normal labels."
+        )
     fits = {
         name: under(point.settings, "fits", name) | {"fitter": fitter}
         for name, fitter in experiment.fitters.items()
     }
+    problem = likelihoods.checked_problem(net, rows.data)
     for name, options in fits.items():
-        _check_fit(name, options, Problem(net, rows.data.X, rows.data.y))
+        _check_fit(name, options, problem)
     return Cell(
         rows=rows,
         standardize=standardize,
@@ -121,11 +129,18 @@ def _cell(experiment: Experiment, point: Point, seed: int, sources: Sources) -> 
 
 def _check_fit(name: str, options: dict[str, Any], problem: Problem) -> None:
     """Settings that are wrong together. Whatever else a fitter refuses fails in its own cell."""
+    if options["fitter"] != "sample" and not problem.net.has_normal_labels:
+        raise ValueError(
+            f"`fits.{name}` is a theory, and does not cover the {problem.net.label_model.title} "
+            "likelihood. List only sampled fits, such as `[fits.network]`."
+        )
     if why := FITTERS[options["fitter"]].refusal(problem):
         raise ValueError(f"`fits.{name}` does not apply: {why}. Leave it out of `fits`.")
     if problem.net.noise == 0 and options["fitter"] == "sample":
         raise ValueError(f"`fits.{name}` needs `network.noise` above 0.")
     method = options.get("method")
+    if method is not None and not problem.has_one_noise:
+        checked_method(method, problem, options.get("batch_size"))
     if "step_size" in options and method not in ("langevin", "mclmc"):
         raise ValueError(f"in `fits.{name}`, `step_size` is for the unadjusted methods.")
     if "batch_size" in options and method != "langevin":

@@ -15,6 +15,7 @@ from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.mcmc.diagnostics import without_reported_warnings
 from bayesnet_fl.posterior.sampled_fit import SampledFit
 from bayesnet_fl.runtime import make_room_for_programs, one_blas_thread
+from bayesnet_fl.theory.default_variances import default_variances
 from bayesnet_fl.theory.tuning import Tuned, maximise_evidence
 from bayesnet_fl.workflows.pipeline import Pipeline, kept_draws
 from bayesnet_fl.workflows.registry import FITTERS
@@ -87,10 +88,18 @@ def _fit_and_measure(
 
 
 def _variances(cell: Cell, problem: Problem) -> Tuned:
-    tuned = maximise_evidence(problem, cell.to_tune, LEAST_NOISE)
+    likelihood = problem.net.label_model
+    if not likelihood.HAS_NOISE:
+        # The NNGP's evidence alone does not know the scale of logits or log rates.
+        return default_variances(problem, cell.to_tune, infer_noise=False)
+    # Every kind of noise is tuned alike, so that an axis over them varies nothing else.
+    y = likelihood.as_regression(problem.y)
+    normal = Problem(problem.net.replace(likelihood="normal"), problem.X, y)
+    tuned = maximise_evidence(normal, cell.to_tune, LEAST_NOISE)
+    tuned = tuned._replace(net=tuned.net.replace(likelihood=problem.net.likelihood))
     if not cell.infer_noise:
         return tuned
-    power = 1.0 if cell.standardize else float(np.mean(problem.y**2))
+    power = 1.0 if cell.standardize else float(np.mean(y**2))
     prior = LogUniform(power * LEAST_NOISE, power * MOST_NOISE)
     return tuned._replace(net=tuned.net.replace(noise=prior))
 

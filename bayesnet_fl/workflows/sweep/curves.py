@@ -20,6 +20,7 @@ LABELS = {
     "elpd": "test elpd per row",
     "coverage": "coverage of the 90% interval",
     "accuracy": "test accuracy",
+    "log_loss": "test log loss",
     "predictive_var": "mean predictive variance",
     "readout_norm": "readout norm Q",
     "loss": "training loss",

@@ -8,7 +8,7 @@ import pandas as pd
 from bayesnet_fl.workflows.report import html
 from bayesnet_fl.workflows.report.parts import Advice, Illustration, Table
 from bayesnet_fl.workflows.scores import TOLERANCE
-from bayesnet_fl.workflows.sweep import curves, detail_figures
+from bayesnet_fl.workflows.sweep import curves, detail_figures, likelihoods
 from bayesnet_fl.workflows.sweep.cells import Place, as_keys, located
 from bayesnet_fl.workflows.sweep.schema import DISTANCES
 from bayesnet_fl.workflows.sweep.spec import Experiment
@@ -77,7 +77,9 @@ def problems(table: pd.DataFrame) -> list[Advice]:
 
 
 def data_notes(places: Sequence[Place]) -> list[str]:
-    return list(dict.fromkeys(as_keys(n) for _, cell in places for n in cell.rows.data.notes))
+    notes = list(dict.fromkeys(as_keys(n) for _, cell in places for n in cell.rows.data.notes))
+    is_mixed = likelihoods.is_mixed([(cell.net, cell.rows.data) for _, cell in places])
+    return notes + [f"{likelihoods.MIXED}. Rank by it only within each kind."] * is_mixed
 
 
 def older_cells(records: Mapping[str, dict[str, Any]]) -> list[str]:

@@ -4,8 +4,19 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from bayesnet_fl.data import Data
+from bayesnet_fl.likelihoods.named import NAMED as LIKELIHOODS
 from bayesnet_fl.names import listed, suggestion
-from bayesnet_fl.workflows.rules import COUNT, FLAG, NUMBER, TEXT, Rule, list_of, one_of, whole
+from bayesnet_fl.workflows.rules import (
+    COUNT,
+    FLAG,
+    NUMBER,
+    POSITIVE,
+    TEXT,
+    Rule,
+    list_of,
+    one_of,
+    whole,
+)
 from bayesnet_fl.workflows.teachers import Teacher
 
 COLUMN = TEXT | COUNT
@@ -17,6 +28,7 @@ QUANTITIES = {
     "elpd": None,
     "coverage": None,
     "accuracy": None,
+    "log_loss": None,
     "predictive_var": "predictive_var_se",
     "readout_norm": "readout_norm_se",
     "loss": "loss_se",
@@ -50,21 +62,25 @@ DATA = {
     "p": NUMBER,
     "standardize": FLAG,
 }
-NETWORK = {
+_PRIOR = {
     "architecture": TEXT,
     "width": COUNT | list_of(COUNT),
     "depth": COUNT,
-    **dict.fromkeys(("g_in", "g_out", "branch_scale"), NUMBER),
-    **dict.fromkeys(("g_hidden", "g_bias"), NUMBER | list_of(NUMBER)),
-    "noise": NUMBER | one_of("infer"),
+    **dict.fromkeys(("g_out", "branch_scale"), NUMBER),
+    **dict.fromkeys(("g_in", "g_hidden", "g_bias"), NUMBER | list_of(NUMBER)),
     "filter_size": COUNT,
     **dict.fromkeys(
         ("activation", "parameterization", "weight_prior", "padding", "readout", "bias"), TEXT
     ),
 }
+NETWORK = _PRIOR | {
+    "noise": NUMBER | list_of(NUMBER) | one_of("infer"),
+    "likelihood": one_of(*LIKELIHOODS),
+    "df": POSITIVE,
+}
 _EVERY_TEACHER = {"noise": NUMBER, "seed": whole(0)}
 TEACHERS = {
-    "network": NETWORK | _EVERY_TEACHER,
+    "network": _PRIOR | _EVERY_TEACHER,
     "single_index": {"link": TEXT | list_of(NUMBER)} | _EVERY_TEACHER,
     "sparse_parity": {"order": COUNT} | _EVERY_TEACHER,
 }

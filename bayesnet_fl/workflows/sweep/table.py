@@ -15,7 +15,7 @@ FORMAT, FORMAT_VERSION = "bayesnet-fl results", 2
 NUMBERS = (
     *("train_rows", "test_rows", "points_per_neuron"),
     *VARIANCES,
-    *("rmse", "elpd", "elpd_se", "coverage", "accuracy", "confidence"),
+    *("rmse", "elpd", "elpd_se", "coverage", "accuracy", "confidence", "log_loss"),
     *("predictive_var", "predictive_var_se"),
     *("readout_norm", "readout_norm_se", "loss", "loss_se"),
     *(column for name in DISTANCES for column in (name, str(QUANTITIES[name]))),
