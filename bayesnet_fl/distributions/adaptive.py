@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.linalg import solve_triangular
 from jax.typing import ArrayLike
 
 from bayesnet_fl.activations.named import Linear
 from bayesnet_fl.checks import as_count
 from bayesnet_fl.distributions.base import TheoryLikelihood
-from bayesnet_fl.distributions.normalised import gaussian_log_density, label_cholesky
+from bayesnet_fl.distributions.normalised import gaussian_log_density, label_roots, whitened
 from bayesnet_fl.fit import ConvergenceWarning
 from bayesnet_fl.gaussian.readout import log_marginal
+from bayesnet_fl.gaussian.weighted_readout import conditioned
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.finite import dense_features, readout_features
 from bayesnet_fl.networks.mlp import is_gaussian_mlp
@@ -43,7 +43,8 @@ class AdaptiveKernel(TheoryLikelihood):
         net: The network. A linear one is solved exactly. For any other, the maximum is over the
             weights of fixed neurons from the prior, which is too low where the tilt is strong.
         X: Inputs, (points, features).
-        outputs: The labels' columns; by default they are (points,).
+        outputs: The labels' columns; by default as for `NNGP`.
+        sample_weight: Row i has the variance noise/weight_i.
         particles: The number of those neurons; by default 2,048, or 10 per point if that is more.
     """
 
@@ -55,10 +56,13 @@ class AdaptiveKernel(TheoryLikelihood):
         X: ArrayLike,
         *,
         outputs: int | None = None,
+        sample_weight: ArrayLike | None = None,
         particles: int | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        super().__init__(net, X, outputs=outputs, validate_args=validate_args)
+        super().__init__(
+            net, X, outputs=outputs, sample_weight=sample_weight, validate_args=validate_args
+        )
         usual = max(FEWEST_PARTICLES, PARTICLES_PER_POINT * len(self.X))
         self.particles = usual if particles is None else as_count("particles", particles, 2)
 
@@ -74,10 +78,13 @@ class AdaptiveKernel(TheoryLikelihood):
 
         Outside `jit`, `log_prob` itself warns of either problem.
         """
-        return self._of_labels(partial(_saddle, self.net, self.X, particles=self.particles), value)
+        return self._of_labels(self._saddle, value)
+
+    def _saddle(self, y: Array) -> Saddle:
+        return _saddle(self.net, self.X, y, self.noise, particles=self.particles)
 
     def _log_density(self, y: Array) -> Array:
-        value, converged, effective = _saddle(self.net, self.X, y, particles=self.particles)
+        value, converged, effective = self._saddle(y)
         if not isinstance(value, jax.core.Tracer) and jnp.isfinite(value):
             if not converged:
                 message = "The search for the saddle point stopped short. Use float64."
@@ -101,44 +108,53 @@ class AdaptiveKernel(TheoryLikelihood):
 
 
 @partial(jax.jit, static_argnames="particles")
-def _saddle(net: Network, X: Array, y: Array, particles: int) -> Saddle:
+def _saddle(net: Network, X: Array, y: Array, noise: Array, particles: int) -> Saddle:
+    net, (X,) = net.isotropic(X)
     inputs = dense_features(net, X, net.g_in, 1)
     if isinstance(net.phi, Linear):
         # Outside the inputs' span the weights keep their prior, which no first derivative sees.
         inside = inputs @ jnp.linalg.qr(jax.lax.stop_gradient(inputs).T)[0]
         start = jnp.zeros((inside.shape[1],) * 2, X.dtype)
-        value, _, converged = _maximum(_linear_action, start, (net, inside, y))
+        value, _, converged = _maximum(_linear_action, start, (net, inside, y, noise))
         return Saddle(value, converged, jnp.full_like(value, jnp.inf))
 
     weights = jax.random.normal(jax.random.key(0), (inputs.shape[1], particles), jnp.float32)
     features = net.phi(inputs @ weights.astype(X.dtype))
     # The particles' own kernel is only close to the NNGP's. The labels are mapped from the one's
     # law to the other's, so that only the gain from adapting carries their error.
-    root, own = label_cholesky(net, X), readout_features(net, features)
-    own_root = jnp.linalg.cholesky(own @ own.T + net.noise * jnp.eye(len(X), dtype=X.dtype))
-    mapped = own_root @ solve_triangular(root, y, lower=True)
+    roots, own = label_roots(net.kernel(X), noise), readout_features(net, features)
+    own_roots = label_roots(own @ own.T, noise)
+    mapped = (own_roots @ whitened(roots, y)).swapaxes(0, 1).reshape(y.shape)
     start = jnp.zeros(particles, X.dtype)
-    value, best, converged = _maximum(_particle_action, start, (net, features, mapped))
-    value += gaussian_log_density(root, y) - gaussian_log_density(own_root, mapped)
+    value, best, converged = _maximum(_particle_action, start, (net, features, mapped, noise))
+    value += gaussian_log_density(roots, y) - gaussian_log_density(own_roots, mapped)
     return Saddle(value, converged, particles / jnp.mean(_amplitudes(net, best)[0] ** 4))
 
 
-def _linear_action(variables: Array, net: Network, inside: Array, y: Array) -> Array:
+def _linear_action(variables: Array, net: Network, inside: Array, y: Array, noise: Array) -> Array:
     """A neuron's whitened weights have the covariance TTᵀ, with T lower triangular."""
     entries = variables / net.widths[0] ** 0.5
     below, logs = jnp.tril(entries, -1), jnp.diag(entries)
     adapted = inside @ (below + jnp.diag(jnp.exp(logs)))
     features = dense_features(net, adapted, net.readout_gain * len(below))
     cost = net.widths[0] / 2 * (jnp.sum(below**2) + jnp.sum(jnp.expm1(2 * logs) - 2 * logs))
-    return log_marginal(features, y, net.noise) - cost
+    return _log_marginal(features, y, noise) - cost
 
 
-def _particle_action(variables: Array, net: Network, features: Array, y: Array) -> Array:
+def _particle_action(
+    variables: Array, net: Network, features: Array, y: Array, noise: Array
+) -> Array:
     """The rate function is N times the relative entropy of the particles' weights."""
     amplitudes, excess = _amplitudes(net, variables)
     entropy = jnp.mean((1 + excess) * jnp.log1p(jnp.maximum(excess, -1 + 1e-7)) - excess)
     tilted = readout_features(net, features * amplitudes[None, :])
-    return log_marginal(tilted, y, net.noise) - net.widths[0] * entropy
+    return _log_marginal(tilted, y, noise) - net.widths[0] * entropy
+
+
+def _log_marginal(features: Array, y: Array, noise: Array) -> Array:
+    if noise.ndim:
+        return conditioned(features, y, noise).log_evidence
+    return log_marginal(features, y, noise)
 
 
 def _amplitudes(net: Network, variables: Array) -> tuple[Array, Array]:

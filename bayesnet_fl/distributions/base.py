@@ -4,16 +4,23 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from bayesnet_fl.checks import as_count
+from bayesnet_fl.checks import as_count, as_sample_weight
 from bayesnet_fl.gaussian.joint import JointLabels
 from bayesnet_fl.networks.base import Network, check_network, input_array
+from bayesnet_fl.networks.settings import check_columns
+from bayesnet_fl.theory.scaling.mixture import label_noise
 
 
 class TheoryLikelihood(JointLabels):
-    """It computes in the precision of `X`. The network's variances may be traced."""
+    """It computes in the precision of `X`. The network's variances may be traced.
+
+    Attributes:
+        noise: Of the labels: one number, or (points or 1, outputs or 1).
+    """
 
     pytree_data_fields = ("net", "X")
 
@@ -23,9 +30,11 @@ class TheoryLikelihood(JointLabels):
         X: ArrayLike,
         *,
         outputs: int | None = None,
+        sample_weight: ArrayLike | None = None,
         validate_args: bool | None = None,
     ) -> None:
         check_network(net)
+        net.check_normal_labels(f"`{type(self).__name__}`")
         self._check_prior(net)
         if net.hyperpriors:
             raise ValueError(
@@ -35,8 +44,15 @@ class TheoryLikelihood(JointLabels):
         self.X = input_array(net, "X", X)
         net = net.for_inputs(self.X)
         self.net = jax.tree.map(lambda variance: jnp.asarray(variance, self.X.dtype), net)
-        self.noise = self.net.noise
+        if not isinstance(sample_weight, jax.core.Tracer):
+            sample_weight = as_sample_weight(sample_weight, len(self.X))
+        elif sample_weight.shape != (len(self.X),):
+            as_sample_weight(np.ones(sample_weight.shape), len(self.X))
+        self.noise = label_noise(self.net, sample_weight, self.X.dtype)
+        if outputs is None and self.noise.shape[1:] > (1,):
+            outputs = self.noise.shape[1]
         outputs = None if outputs is None else as_count("outputs", outputs)
+        check_columns("noise", net.noise, outputs or 1, "outputs")
         super().__init__(len(self.X), outputs, validate_args)
         self._check(net, outputs or 1)
 

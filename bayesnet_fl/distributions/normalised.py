@@ -21,7 +21,9 @@ class NNGP(TheoryLikelihood):
     Args:
         net: The network.
         X: Inputs, with one row per point.
-        outputs: The labels' independent columns; by default they are (points,).
+        outputs: The labels' independent columns; by default they are (points,), or have a column
+            for each of several entries of `noise`.
+        sample_weight: Row i has the variance noise/weight_i.
     """
 
     def _check_prior(self, net: Network) -> None:
@@ -29,15 +31,24 @@ class NNGP(TheoryLikelihood):
 
     def _draw(self, key: Array, shape: tuple[int, ...]) -> Array:
         normals = jax.random.normal(key, shape, self.X.dtype)
-        return jnp.einsum("pq,...qk->...pk", label_cholesky(self.net, self.X), normals)
+        roots = self._roots()
+        if len(roots) == 1:
+            return jnp.einsum("pq,...qk->...pk", roots[0], normals)
+        return jnp.einsum("kpq,...qk->...pk", roots, normals)
 
     def _log_density(self, y: Array) -> Array:
-        return gaussian_log_density(label_cholesky(self.net, self.X), y)
+        return gaussian_log_density(self._roots(), y)
 
     def _held_out(self, y: Array) -> Array:
-        root = label_cholesky(self.net, self.X)
-        precision = cho_solve((root, True), jnp.eye(len(y), dtype=y.dtype))
-        return held_out_log_density(precision @ y, jnp.diag(precision))
+        def terms(root: Array, own: Array) -> Array:
+            precision = cho_solve((root, True), jnp.eye(len(y), dtype=y.dtype))
+            return held_out_log_density(precision @ own, jnp.diag(precision))
+
+        roots = self._roots()
+        return jax.vmap(terms)(roots, grouped(y, len(roots))).sum(axis=0)
+
+    def _roots(self) -> Array:
+        return label_roots(self.net.kernel(self.X), self.noise)
 
 
 class ScaledKernel(TheoryLikelihood):
@@ -50,13 +61,14 @@ class ScaledKernel(TheoryLikelihood):
         net: The network.
         X: Inputs, with one row per point.
         outputs: 1 if the labels are a column; by default they are (points,).
+        sample_weight: Row i has the variance noise/weight_i.
     """
 
     def _check(self, net: Network, outputs: int) -> None:
         check_mixable(net, outputs, "Use `NNGP`.")
 
     def _draw(self, key: Array, shape: tuple[int, ...]) -> Array:
-        K, D, _, prior = mixture_parts(self.net, self.X, jnp.zeros(len(self.X)))
+        K, D, _, prior = mixture_parts(self.net, self.X, jnp.zeros(len(self.X)), self.noise)
         keys = jax.random.split(key)
         chosen = jax.random.choice(keys[0], prior.scales, shape[:-2], p=jnp.exp(prior.log_mass))
         # K may be singular, so it has no Cholesky factor.
@@ -67,21 +79,34 @@ class ScaledKernel(TheoryLikelihood):
         return jnp.sqrt(chosen)[..., None, None] * signal + rest
 
     def _log_density(self, y: Array) -> Array:
-        parts = mixture_parts(self.net, self.X, y)
+        parts = mixture_parts(self.net, self.X, y, self.noise)
         value = log_mixture(*parts)
         if not isinstance(value, jax.core.Tracer) and is_cut_off(*parts):
             warnings.warn(CUT_OFF, RuntimeWarning, stacklevel=5)
         return value
 
     def _held_out(self, y: Array) -> Array:
-        return held_out_mixture(*mixture_parts(self.net, self.X, y))
+        return held_out_mixture(*mixture_parts(self.net, self.X, y, self.noise))
 
 
-def label_cholesky(net: Network, X: Array) -> Array:
-    """The Cholesky factor of the labels' covariance at infinite width."""
-    return jnp.linalg.cholesky(net.kernel(X) + net.noise * jnp.eye(len(X), dtype=X.dtype))
+def label_roots(kernel: Array, noise: Array) -> Array:
+    """Cholesky factors of the labels' covariance: one, or one for each output's own noise."""
+    diagonals = jnp.atleast_2d(noise).T[:, :, None]
+    return jnp.linalg.cholesky(
+        kernel[None] + diagonals * jnp.eye(len(kernel), dtype=kernel.dtype)[None]
+    )
 
 
-def gaussian_log_density(root: Array, y: Array) -> Array:
-    misfit = jnp.sum(solve_triangular(root, y, lower=True) ** 2)
-    return -misfit / 2 - y.shape[1] * jnp.sum(jnp.log(jnp.diag(root) * (2 * np.pi) ** 0.5))
+def grouped(y: Array, groups: int) -> Array:
+    """(points, outputs) as (groups, points, outputs of a group)."""
+    return y.reshape(len(y), groups, -1).swapaxes(0, 1)
+
+
+def whitened(roots: Array, y: Array) -> Array:
+    """Each group of outputs by its own root, shaped as `grouped`."""
+    return solve_triangular(roots, grouped(y, len(roots)), lower=True)
+
+
+def gaussian_log_density(roots: Array, y: Array) -> Array:
+    log_scales = jnp.log(jnp.diagonal(roots, axis1=1, axis2=2) * (2 * np.pi) ** 0.5)
+    return -jnp.sum(whitened(roots, y) ** 2) / 2 - y.shape[1] // len(roots) * jnp.sum(log_scales)

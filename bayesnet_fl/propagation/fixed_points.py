@@ -60,6 +60,7 @@ def fixed_point(net: Network) -> FixedPoint:
     """The fixed point that inputs of mean square 1 reach, at infinite width and depth.
 
     An `RNN` without further input has an `MLP`'s. A `ResNet` has none: every block adds variance.
+    With a `g_in` for each feature, every feature has that mean square.
     """
     check_plain(net, ResNet)
     q_star = math.inf if isinstance(net, ResNet) else _settled_variance(net)
@@ -105,7 +106,7 @@ def _settled_variance(net: Network) -> float:
     def gain(q: np.ndarray | float) -> np.ndarray:
         return (net.g_hidden * averages(net.phi, q).product + net.g_bias) / q - 1
 
-    first = net.g_in + net.g_bias
+    first = float(np.mean(net.g_in)) + net.g_bias
     if abs(gain(first)) < 1e-12:
         return first
     rises = bool(gain(first) > 0)

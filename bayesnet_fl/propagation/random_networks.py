@@ -87,7 +87,9 @@ def _keys(count: int, seed: int) -> Array:
 
 def _checked_size(net: Network, X: np.ndarray) -> int:
     """The weights and activities of one network."""
-    weights = sum(math.prod(shape) for _, shape in weight_shapes(net.model, X, None))
+    # Only f is drawn, so neither the likelihood nor its number of outputs counts.
+    plain = net.replace(likelihood="normal", noise=1.0)
+    weights = sum(math.prod(shape) for _, shape in weight_shapes(plain.model, X, None))
     size = weights + math.prod(X.shape[:-1]) * sum(net.widths)
     check_memory(24 * size, f"A network of {weights:,} weights", "Use a narrower one.")
     return size

@@ -61,7 +61,10 @@ def _log_growth(net: Network, keys: Array) -> Array:
             return (h, change / length), jnp.log(length)
 
         h, change = jax.random.normal(keys[0], (2, width))
-        first = jnp.sqrt(net.g_in + net.g_bias) * h, change / jnp.linalg.norm(change)
+        first = (
+            jnp.sqrt(jnp.mean(jnp.asarray(net.g_in)) + net.g_bias) * h,
+            change / jnp.linalg.norm(change),
+        )
         return jax.lax.scan(layer, first, keys[1:])[1]
 
     return jax.lax.map(network, keys)

@@ -11,6 +11,7 @@ from bayesnet_fl.memory import check_memory
 from bayesnet_fl.networks import RNN, Network
 from bayesnet_fl.networks.base import check_network
 from bayesnet_fl.networks.infinite import finite, prior_kernel
+from bayesnet_fl.networks.settings import check_columns
 from bayesnet_fl.networks.tiles import TILE_NUMBERS
 from bayesnet_fl.runtime import double_precision
 
@@ -44,6 +45,7 @@ def checked_inputs(net: Network, X: Any) -> np.ndarray:
     check_network(net)
     inputs = as_inputs("X", X)
     net.check_inputs("X", inputs.shape)
+    check_columns("g_in", net.g_in, inputs.shape[-1], "features")
     return inputs
 
 

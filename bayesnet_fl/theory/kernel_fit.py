@@ -91,6 +91,13 @@ class KernelFit(Fit):
         )
 
 
+def unless_normal_labels(problem: Problem) -> str:
+    """Why no theory covers the problem's likelihood, if none does."""
+    if problem.net.has_normal_labels:
+        return ""
+    return f"it does not cover the {problem.net.label_model.title} likelihood"
+
+
 def has_noise_by_output(problem: Problem) -> bool:
     return shape_of(problem.net.noise) not in ((), (1,))
 

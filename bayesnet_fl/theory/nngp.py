@@ -77,7 +77,7 @@ def left_out(
 ) -> LeftOut:
     """From A⁻¹y and diag A⁻¹, which is (points, outputs or 1)."""
     columns = zip(*(np.hsplit(v, precision.shape[1]) for v in (y, a)), precision.T, strict=True)
-    parts = [LeftOut.of_process(*own, rng) for own in columns]
+    parts = [LeftOut.of_process(labels, own, diagonal, rng) for labels, own, diagonal in columns]
     log_densities, labels = zip(*parts, strict=True)
     return LeftOut(np.sum(log_densities, axis=0), np.concatenate(labels, axis=-1))
 

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -22,10 +22,11 @@ from bayesnet_fl.gaussian.ascent import UNUSABLE
 from bayesnet_fl.gaussian.process import GaussianProcess
 from bayesnet_fl.gaussian.scale_mixture import CUT_OFF, is_cut_off, log_mixture
 from bayesnet_fl.networks import RNN, Network
-from bayesnet_fl.networks.base import VARIANCES, Variance
-from bayesnet_fl.networks.hyperpriors import median
+from bayesnet_fl.networks.base import VARIANCES, Variance, check_network
+from bayesnet_fl.networks.hyperpriors import BY_COLUMN, median
 from bayesnet_fl.runtime import double_precision, one_blas_thread
-from bayesnet_fl.theory.scaling.mixture import check_mixable, mixture_parts
+from bayesnet_fl.theory.kernel_fit import check_processes_fit
+from bayesnet_fl.theory.scaling.mixture import check_mixable, label_noise, mixture_parts
 
 # The search range of each variance, in multiples of its natural size.
 RANGES = {
@@ -56,6 +57,7 @@ def tune(
     parameters: Sequence[str] | None = None,
     theory: str = "nngp",
     prior_sd: float | None = None,
+    sample_weight: ArrayLike | None = None,
 ) -> Network:
     """Return the network whose variances give the labels the highest evidence.
 
@@ -73,8 +75,18 @@ def tune(
         theory: Whose evidence: "nngp", or for one output "scaling", which allows for the width.
         prior_sd: If given, each tuned ln g has a normal prior of this deviation around the
             network's own value, and evidence times prior is maximised. The noise has none.
+        sample_weight: Row i has the variance noise/weight_i.
     """
-    problem = Problem.checked(net, X, y, hyperpriors=True, any_scale=True)
+    check_network(net)
+    if not net.has_normal_labels:
+        raise ValueError(
+            '`tune` needs `likelihood="normal"`, whose evidence has a formula. Under the '
+            f"{net.label_model.title} likelihood, give each variance a hyperprior, such as "
+            "`g_out=LogNormal(0, 1)`, and `bfl.sample` infers it."
+        )
+    problem = Problem.checked(
+        net, X, y, sample_weight=sample_weight, hyperpriors=True, any_scale=True
+    )
     check_choice("theory", theory, ("nngp", "scaling"))
     prior_sd = None if prior_sd is None else as_positive("prior_sd", prior_sd)
     medians = {name: median(prior) for name, prior in net.hyperpriors.items()}
@@ -114,25 +126,28 @@ def maximise_evidence(
     if not (entries := _entries(problem.net, names)):
         return Tuned(problem.net, ())
     names = [name for name, _ in entries]
-    problem.check_kernels_fit(copies=12)
-    sizes, ranges = _natural_sizes(problem), RANGES | {"noise": (least_noise, RANGES["noise"][1])}
-    bounds = np.log([np.multiply(ranges[name], sizes[name]) for name in names])
-    given = [np.ravel(getattr(problem.net, name))[own[0] if own else 0] for name, own in entries]
-    starts = [[value or 0.1 * sizes[name] for name, value in zip(names, given, strict=True)]]
+    check_processes_fit(problem, copies=12)
+    ranges = RANGES | {"noise": (least_noise, RANGES["noise"][1])}
+    sizes = _by_entry(_natural_sizes(problem), entries)
+    bounds = np.log([ranges[name] for name in names] * sizes[:, None])
+    given = _by_entry({name: getattr(problem.net, name) for name in set(names)}, entries)
+    starts = [np.where(given > 0, given, 0.1 * sizes)]
     centres, has_prior = np.log(starts[0]), np.not_equal(names, "noise") & (prior_sd is not None)
     # Per label, like the losses.
     stiffness = has_prior / (problem.y.size * (prior_sd or 1) ** 2)
     for noise in STARTING_NOISES:
-        start = [sizes[name] * {"noise": noise, "g_bias": 0.1}.get(name, 1) for name in names]
-        start = np.where(has_prior, starts[0], start).tolist()
+        start = sizes * [{"noise": noise, "g_bias": 0.1}.get(name, 1) for name in names]
+        start = np.where(has_prior, starts[0], start)
         if not any(np.allclose(start, other) for other in starts):
             starts.append(start)
 
     clock = deadline or Deadline()
 
     def search(loss: Loss, starts: Any, net: Network = problem.net) -> OptimizeResult:
+        own = replace(problem, net=net)
+
         def with_prior(logs: np.ndarray) -> tuple[float, np.ndarray]:
-            value, gradient = loss(logs, replace(problem, net=net), entries)
+            value, gradient = loss(logs, own, entries)
             pull = stiffness * (logs - centres)
             return value + pull @ (logs - centres) / 2, gradient + pull
 
@@ -158,15 +173,9 @@ def maximise_evidence(
             "overflows. Standardise the data, or raise `noise`."
         )
 
-    values = np.exp(best.x).tolist()
+    values = np.exp(best.x)
     at_low, at_high = np.isclose(best.x, bounds.T, rtol=0, atol=1e-6)
-    messages = [
-        f"Tuning left `{name}` at {value:.3g}, the {'lower' if low else 'upper'} end of its "
-        "range; the evidence still rises beyond it."
-        for name, value, low, high in zip(names, values, at_low, at_high, strict=True)
-        # A vanishing bias is a clear answer: the data need none.
-        if high or (low and name != "g_bias")
-    ]
+    messages = _at_ends(names, values, at_low, at_high)
     if np.any(np.abs(best.jac[~(at_low | at_high)]) > 1e-3):
         messages.append("Tuning stopped short of a maximum of the evidence.")
     net = problem.net.replace(**_variances(problem.net, entries, values))
@@ -176,9 +185,29 @@ def maximise_evidence(
             "gives a standard network. To keep the mean field, fix `g_out` and tune the rest."
         )
     with double_precision():
-        if theory == "scaling" and _is_cut_off(net, problem.X, problem.y):
+        if theory == "scaling" and _is_cut_off(net, problem.X, problem.y, problem.sample_weight):
             messages.append(CUT_OFF)
     return Tuned(net, tuple(messages))
+
+
+def _at_ends(names: list[str], values: np.ndarray, low: np.ndarray, high: np.ndarray) -> list[str]:
+    """At most one message for each variance and end of its range."""
+    messages = []
+    for name in dict.fromkeys(names):
+        own = np.equal(names, name)
+        # A vanishing bias is a clear answer: the data need none. So is an input that they ignore.
+        may_vanish = name == "g_bias" or (name == "g_in" and not low[own].all())
+        for end, found in {
+            "lower": values[own & low & (not may_vanish)],
+            "upper": values[own & high],
+        }.items():
+            if len(found) == 1:
+                what = f"`{name}` at {found[0]:.3g}, the {end} end of its range"
+            else:
+                what = f"{len(found)} entries of `{name}` at the {end} end of their range"
+            if len(found):
+                messages.append(f"Tuning left {what}; the evidence still rises beyond it.")
+    return messages
 
 
 def _entries(net: Network, names: Sequence[str]) -> Entries:
@@ -188,70 +217,109 @@ def _entries(net: Network, names: Sequence[str]) -> Entries:
             found.append((name, ()))
             continue
         groups: list[tuple[int, ...]] = [(index,) for index in range(len(variance))]
-        if isinstance(net, RNN):  # Its steps share their biases' variance.
+        if isinstance(net, RNN) and name == "g_bias":  # Its steps share their biases' variance.
             groups = [tuple(range(len(variance) - 1)), groups[-1]]
         found += [(name, group) for group in groups if variance[group[0]] > 0]
     return tuple(found)
 
 
-def _variances(net: Network, entries: Entries, values: Iterable[Variance]) -> dict[str, Variance]:
-    found = {name: getattr(net, name) for name, _ in entries}
-    for (name, own), value in zip(entries, values, strict=True):
-        if own:
-            value = tuple(value if index in own else old for index, old in enumerate(found[name]))
-        found[name] = value
+def _by_entry(values: Mapping[str, Variance], entries: Entries) -> np.ndarray:
+    """Each entry's own, of values that are one number or have the variance's shape."""
+    arrays = {name: np.asarray(value) for name, value in values.items()}
+    return np.array([arrays[n][own[0]] if arrays[n].ndim else arrays[n] for n, own in entries])
+
+
+def _variances(net: Network, entries: Entries, values: np.ndarray | Array) -> dict[str, Variance]:
+    found, names = {name: getattr(net, name) for name, _ in entries}, [name for name, _ in entries]
+    for place, (name, own) in enumerate(entries):
+        if not own:
+            found[name] = values[place]
+        elif name not in BY_COLUMN:
+            found[name] = tuple(values[place] if i in own else v for i, v in enumerate(found[name]))
+        elif own == (0,):
+            # As one slice, so that compiling does not grow with the features.
+            found[name] = values[place : place + names.count(name)]
     return found
 
 
 def _loss(logs: np.ndarray, problem: Problem, entries: Entries) -> tuple[float, np.ndarray]:
     """Minus the log evidence per label, and its gradient."""
-    y = problem.label_matrix
-    covariance = np.asarray(_covariance(logs, problem.net, problem.X, entries))
+    y, given = problem.label_matrix, (logs, problem.net, problem.X, problem.sample_weight, entries)
+    kernel, noise = map(np.asarray, _kernel_and_noise(*given))
     try:
-        process = GaussianProcess(covariance, y, 0.0)
+        process = GaussianProcess(kernel, y, noise)
     except ValueError:
         return UNUSABLE, np.zeros_like(logs)
-    gradient = _pull_back(logs, problem.net, problem.X, entries, process.sensitivity() / 2)
-    return -process.log_evidence() / y.size, -np.asarray(gradient) / y.size
+    on_kernel, on_noise = np.zeros_like(kernel), np.empty((len(y), len(process.parts)))
+    for column, part in enumerate(process.parts):
+        slope = part.sensitivity()
+        on_kernel += slope
+        on_noise[:, column] = np.diag(slope)
+    gradient = np.asarray(_pull_back(*given, (on_kernel, on_noise))) / 2
+    return -process.log_evidence() / y.size, -gradient / y.size
 
 
 @partial(jax.jit, static_argnames="entries")
-def _covariance(logs: Array, net: Network, X: Array, entries: Entries) -> Array:
+def _kernel_and_noise(
+    logs: Array, net: Network, X: Array, weights: Array | None, entries: Entries
+) -> tuple[Array, Array]:
+    """The noise is (points, outputs or 1)."""
     trial = net.given(_variances(net, entries, jnp.exp(logs)))
-    return trial.kernel(X) + trial.noise * jnp.eye(len(X))
+    noise = jnp.atleast_2d(label_noise(trial, weights, logs.dtype))
+    return trial.kernel(X), jnp.broadcast_to(noise, (len(X), noise.shape[1]))
 
 
 @partial(jax.jit, static_argnames="entries")
-def _pull_back(logs: Array, net: Network, X: Array, entries: Entries, slope: Array) -> Array:
-    return jax.grad(lambda logs: jnp.sum(slope * _covariance(logs, net, X, entries)))(logs)
+def _pull_back(
+    logs: Array,
+    net: Network,
+    X: Array,
+    weights: Array | None,
+    entries: Entries,
+    slopes: tuple[Array, Array],
+) -> Array:
+    return jax.vjp(lambda logs: _kernel_and_noise(logs, net, X, weights, entries), logs)[1](slopes)[
+        0
+    ]
 
 
 def _scaling_loss(logs: np.ndarray, problem: Problem, entries: Entries) -> tuple[float, np.ndarray]:
-    value, gradient = _scaling_evidence(logs, problem.net, problem.X, problem.y, entries)
-    if not np.isfinite([value, *gradient]).all():
+    data = problem.X, problem.y, problem.sample_weight
+    value, gradient = _scaling_evidence(logs, problem.net, *data, entries)
+    if not np.isfinite([value, *np.asarray(gradient)]).all():
         return UNUSABLE, np.zeros_like(logs)
     return -float(value) / problem.y.size, -np.asarray(gradient) / problem.y.size
 
 
-@partial(jax.jit, static_argnums=4)
+@partial(jax.jit, static_argnums=5)
 @jax.value_and_grad
-def _scaling_evidence(logs: Array, net: Network, X: Array, y: Array, entries: Entries) -> Array:
+def _scaling_evidence(
+    logs: Array, net: Network, X: Array, y: Array, weights: Array | None, entries: Entries
+) -> Array:
     trial = net.given(_variances(net, entries, jnp.exp(logs)))
-    return log_mixture(*mixture_parts(trial, X, y))
+    return log_mixture(*mixture_parts(trial, X, y, label_noise(trial, weights, X.dtype)))
 
 
 @jax.jit
-def _is_cut_off(net: Network, X: Array, y: Array) -> Array:
-    return is_cut_off(*mixture_parts(net, X, y))
+def _is_cut_off(net: Network, X: Array, y: Array, weights: Array | None) -> Array:
+    return is_cut_off(*mixture_parts(net, X, y, label_noise(net, weights, X.dtype)))
 
 
-def _natural_sizes(problem: Problem) -> dict[str, float]:
+def _natural_sizes(problem: Problem) -> dict[str, float | np.ndarray]:
     """The variances that give preactivations of size 1, and outputs of the labels' size."""
-    inputs, labels = (float(np.mean(values**2)) or 1.0 for values in (problem.X, problem.y))
+    net, weights, labels = problem.net, problem.sample_weight, float(_power(problem.y))
+    usual_weight = 1.0 if weights is None else np.exp(np.log(weights).mean())
     return {
-        "g_in": 1 / inputs,
+        "g_in": 1 / _power(problem.X, by_column=isinstance(net.g_in, tuple)),
         "g_hidden": 1.0,
-        "g_out": labels * problem.net.g_out / problem.net.readout_gain,
+        "g_out": labels * net.g_out / net.readout_gain,
         "g_bias": labels**0.5,  # Between the sizes of a hidden bias and the readout's.
-        "noise": labels,
+        "noise": usual_weight
+        * _power(problem.label_matrix, by_column=isinstance(net.noise, tuple)),
     }
+
+
+def _power(values: np.ndarray, by_column: bool = False) -> np.ndarray:
+    """The mean square, or 1 where that is 0."""
+    power = np.mean(values**2, axis=tuple(range(values.ndim - 1)) if by_column else None)
+    return np.where(power > 0, power, 1.0)

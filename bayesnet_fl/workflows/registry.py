@@ -24,6 +24,7 @@ from bayesnet_fl.theory.adaptation.second_order import SecondOrderFit
 from bayesnet_fl.theory.cavity import api as cavity
 from bayesnet_fl.theory.cavity.fits import CavityFit
 from bayesnet_fl.theory.exact import ExactFit, exact
+from bayesnet_fl.theory.kernel_fit import has_noise_by_output, unless_normal_labels
 from bayesnet_fl.theory.nngp import MonteCarloNNGPFit, NNGPFit, nngp
 from bayesnet_fl.theory.ntk import NTKFit, ntk
 from bayesnet_fl.theory.scaling.api import kernel_scaling
@@ -43,14 +44,20 @@ def _never(problem: Problem) -> str:
 
 
 def _unless_normal(problem: Problem) -> str:
-    return "" if problem.net.is_gaussian else "it needs normal weights"
+    return unless_normal_labels(problem) if problem.net.is_gaussian else "it needs normal weights"
+
+
+def _unless_scalable(problem: Problem) -> str:
+    by_output = "it does not cover a `noise` for each output" * has_noise_by_output(problem)
+    return _unless_normal(problem) or by_output
 
 
 @dataclass(frozen=True)
 class Fitter:
     """
     Attributes:
-        function: Takes a network, X and y; and `seed` and `max_seconds` if it has a use for them.
+        function: Takes a network, X and y; and `seed`, `max_seconds` and `sample_weight` if it
+            has a use for them.
         title: Its name within a sentence.
         kinds: The classes of its fits.
         options: Those that an experiment file may set.
@@ -103,12 +110,13 @@ FITTERS = {
         },
         refusal=_never,
     ),
-    "nngp": Fitter(nngp, "the NNGP", (NNGPFit, MonteCarloNNGPFit), refusal=_never),
+    "nngp": Fitter(nngp, "the NNGP", (NNGPFit, MonteCarloNNGPFit), refusal=unless_normal_labels),
     "scaling": Fitter(
         kernel_scaling,
         "kernel scaling",
         (ScalingFit, MatrixScalingFit, LocalScalingFit),
         options={"centered": FLAG, "local": FLAG},
+        refusal=_unless_scalable,
     ),
     "adaptation": Fitter(
         kernel_adaptation,
@@ -132,8 +140,10 @@ FITTERS = {
         options={"max_seconds": POSITIVE},
         compared=False,
     ),
-    "exact": Fitter(exact, "the exact posterior", (ExactFit,), compared=False),
-    "ntk": Fitter(ntk, "the NTK", (NTKFit,), compared=False, refusal=_never),
+    "exact": Fitter(
+        exact, "the exact posterior", (ExactFit,), compared=False, refusal=_unless_scalable
+    ),
+    "ntk": Fitter(ntk, "the NTK", (NTKFit,), compared=False, refusal=unless_normal_labels),
 }
 
 

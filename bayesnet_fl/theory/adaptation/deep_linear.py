@@ -128,5 +128,6 @@ def _action(problem: Problem, inside: np.ndarray, entries: np.ndarray) -> tuple[
         slope = layers[layer].T @ pull
         on_logs = np.diag(slope) * np.exp(logs) - neurons * np.expm1(2 * logs)
         gradient[layer] = np.tril(slope, -1) - neurons * below + np.diag(on_logs)
-        pull = np.sqrt(net.hidden_gain(layer + 1)) * pull @ transforms[layer].T
+        if layer:
+            pull = np.sqrt(net.hidden_gain(layer + 1)) * pull @ transforms[layer].T
     return value, gradient

@@ -12,7 +12,12 @@ from bayesnet_fl.mcmc.diagnostics import OUTSIDE_RANGE
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.finite import is_built_in
 from bayesnet_fl.theory.cavity.solver import solve
-from bayesnet_fl.theory.kernel_fit import annotated, finished, has_noise_by_output
+from bayesnet_fl.theory.kernel_fit import (
+    annotated,
+    finished,
+    has_noise_by_output,
+    unless_normal_labels,
+)
 
 # The range in which it is measured to hold.
 FEWEST_NEURONS = 20
@@ -68,6 +73,8 @@ def cavity(
 def refusal(problem: Problem) -> str:
     """Why the theory does not apply, if there is a reason."""
     net = problem.net
+    if why := unless_normal_labels(problem):
+        return why
     if net.unrolled_depth(problem.X.shape) > 1:
         return "it takes one hidden layer"
     if not (is_built_in(net) and net.HAS_WIDTH):
