@@ -1,6 +1,6 @@
 """Simulation-based calibration of the default sampler (Talts et al., 2018).
 
-    python benchmarks/calibration.py [--simulations 200]
+    python benchmarks/calibration.py [--simulations 200] [--networks poisson]
 
 Variances, weights and labels are drawn from the prior, by NumPy and SciPy alone. If the sampler is
 right, each true value's rank among the posterior draws is uniform. Exits with 1 if not.
@@ -12,11 +12,11 @@ import warnings
 import numpy as np
 import numpyro.distributions as dist
 from scipy import stats
-from scipy.special import erf
+from scipy.special import erf, log_softmax
 
 import bayesnet_fl as bfl
 
-POINTS, FEATURES, RANKS, BINS = 8, 3, 99, 10
+POINTS, FEATURES, CLASSES, RANKS, BINS = 8, 3, 3, 99, 10
 # For all the tests together, by Bonferroni's bound.
 FALSE_ALARM = 0.01
 # Each hyperprior for the sampler, and for the simulation.
@@ -31,6 +31,10 @@ NETWORKS = {
     "fixed variances": bfl.MLP(5, g_in=2.0, noise=0.05),
     "hyperpriors": bfl.MLP((4, 10), **{name: pair[0] for name, pair in HYPERPRIORS.items()}),
     "linear": bfl.MLP((3, 4), activation="linear", noise=0.1),
+    **{
+        name: bfl.MLP(5, g_in=2.0, g_out=2.0, g_bias=0.5, noise=0.1, likelihood=name)
+        for name in ("student_t", "heteroscedastic", "categorical", "poisson")
+    },
 }
 
 
@@ -46,17 +50,35 @@ def simulate(net, X, rng):
     hidden, gain = X, fixed.g_in
     for neurons in net.widths:
         hidden, gain = phi(dense(hidden, neurons, gain)[0]), fixed.g_hidden
-    f, readout = dense(hidden, 1, fixed.g_out)
-    y, train = f[:-1, 0] + rng.normal(0, np.sqrt(fixed.noise), POINTS), hidden[:-1]
+    f, readout = dense(hidden, CLASSES if net.likelihood == "categorical" else 1, fixed.g_out)
+    train = hidden[:-1]
+    truths |= {
+        "f": f[-1, -1],
+        "readout_norm": np.sum(readout**2) / f.shape[1],
+        "kernel_trace": np.mean(train**2),
+    }
+    if net.likelihood in ("categorical", "poisson"):
+        y, likelihood = discrete_labels(net.likelihood, f[:-1], rng)
+        return y, truths | {"collapsed_log_likelihood": likelihood}
+    noise = np.full(POINTS, fixed.noise)
+    if net.likelihood == "student_t":
+        noise /= rng.gamma(2, 1 / 2, POINTS)
+    if net.likelihood == "heteroscedastic":
+        noise *= np.exp(dense(train, 1, fixed.g_out)[0][:, 0])
+    y = f[:-1, 0] + rng.normal(0, np.sqrt(noise))
     kernel = fixed.g_out * train @ train.T / train.shape[1] + fixed.g_bias
     # The likelihood's rank is what shows a sampler that ignores the data (Modrák et al., 2023).
-    likelihood = stats.multivariate_normal(cov=kernel + fixed.noise * np.eye(POINTS)).logpdf(y)
-    return y, truths | {
-        "f": f[-1, 0],
-        "readout_norm": np.sum(readout**2),
-        "kernel_trace": np.mean(train**2),
-        "collapsed_log_likelihood": likelihood,
-    }
+    likelihood = stats.multivariate_normal(cov=kernel + np.diag(noise)).logpdf(y)
+    return y, truths | {"collapsed_log_likelihood": likelihood}
+
+
+def discrete_labels(name, f, rng):
+    """With their log probability."""
+    if name == "poisson":
+        y = rng.poisson(np.exp(f[:, 0]))
+        return y, stats.poisson.logpmf(y, np.exp(f[:, 0])).sum()
+    y = np.argmax(f + rng.gumbel(size=f.shape), axis=1)
+    return y, log_softmax(f, axis=1)[np.arange(len(y)), y].sum()
 
 
 def ranks(net, simulations):
@@ -64,11 +86,12 @@ def ranks(net, simulations):
     for seed in range(simulations):
         X = rng.normal(size=(POINTS + 1, FEATURES))
         y, truths = simulate(net, X, rng)
-        fit = bfl.sample(net, X[:-1], y, X_test=X[-1:], seed=seed, progress=False)
+        # The labels may lack a class.
+        own = net.for_labels(np.arange(CLASSES)) if net.likelihood == "categorical" else net
+        fit = bfl.sample(own, X[:-1], y, X_test=X[-1:], seed=seed, progress=False)
         unconverged += not fit.diagnostics.converged  # Counted, and ranked like the rest.
-        groups = fit.to_arviz()
         for name, truth in truths.items():
-            draws = groups["predictions" if name == "f" else "posterior"][name].to_numpy()
+            draws = fit.records[name]
             draws = draws.reshape(draws.shape[0] * draws.shape[1], -1)[:, -1]
             thinned = draws[np.linspace(0, len(draws) - 1, RANKS).astype(int)]
             found.setdefault(name, []).append(np.sum(thinned < truth))
@@ -78,10 +101,12 @@ def ranks(net, simulations):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--simulations", type=int, default=200)
-    simulations, p_values = parser.parse_args().simulations, []
+    parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=NETWORKS)
+    options, p_values = parser.parse_args(), []
+    simulations = options.simulations
     warnings.simplefilter("ignore", bfl.ConvergenceWarning)
-    for title, net in NETWORKS.items():
-        found, unconverged = ranks(net, simulations)
+    for title in options.networks:
+        found, unconverged = ranks(NETWORKS[title], simulations)
         print(f"{title}: {unconverged} of {simulations} fits did not converge")
         for name, values in found.items():
             counts = np.bincount(np.array(values) * BINS // (RANKS + 1), minlength=BINS)

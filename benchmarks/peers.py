@@ -116,7 +116,9 @@ def until_converged(peer, net, data, seed, most_seconds):
 @double_precision()
 def monitors(net, data):
     """A function from some draws of the weights to the very monitors that our sampler has."""
-    target = NetworkTarget.of(net, data.X, data.y[:, None], collapsed=True)
+    # The peer draws no precisions, so under Student's t its own readout is monitored.
+    collapsed, net = net.collapses and not net.has_precisions, net.for_labels(data.y)
+    target = NetworkTarget.of(net, data.X, data.y[:, None], collapsed=collapsed)
     observer = NetworkObserver(data.X_test)
 
     @jax.jit

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from peers import GOAL, Result, blackjax_mclmc, numpyro_nuts, until_converged
 from scipy.stats import gmean
-from tasks import gpu_task, table_task, tasks
+from tasks import gpu_task, likelihood_tasks, table_task, tasks
 
 import bayesnet_fl as bfl
 from bayesnet_fl.mcmc.convergence import Mixing, mean_error
@@ -56,10 +56,10 @@ def measure(name, task, seed, options):
 
 
 def main():
-    usual = tasks()
+    usual, others = tasks(), likelihood_tasks()
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path, nargs="?")
-    parser.add_argument("--tasks", nargs="+", choices=[*usual, *TABLES, "gpu"])
+    parser.add_argument("--tasks", nargs="+", choices=[*usual, *others, *TABLES, "gpu"])
     parser.add_argument("--peer", choices=PEERS, default="nuts")
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument(
@@ -73,7 +73,11 @@ def main():
     print("| Task | Seed | Ours, s | Peer, s | Ratio | Peer's R-hat, ESS | z |")
     rows = []
     for name in names:
-        task = table_task(name, options.folder) if name in TABLES else usual.get(name) or gpu_task()
+        task = (
+            table_task(name, options.folder)
+            if name in TABLES
+            else (usual | others).get(name) or gpu_task()
+        )
         rows += [measure(name, task, seed, options) for seed in range(options.seeds)]
     ratios, scores = zip(*rows, strict=True)
     print(f"Geometric mean: {gmean(ratios):.1f}")

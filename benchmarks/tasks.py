@@ -2,6 +2,9 @@
 
 from dataclasses import replace
 
+import numpy as np
+from sklearn.datasets import load_digits
+
 import bayesnet_fl as bfl
 
 TEST_POINTS = 20
@@ -26,6 +29,26 @@ def tasks() -> dict[str, tuple[bfl.Network, bfl.data.Data]]:
         "digits": (bfl.MLP(100), digits.split(100, TEST_POINTS).standardized()),
         "stiff": (bfl.MLP(100), digits.split(300, TEST_POINTS).standardized()),
         "tabular": (bfl.MLP(50, noise=0.45), diabetes.split(400, TEST_POINTS).standardized()),
+    }
+
+
+def likelihood_tasks() -> dict[str, tuple[bfl.Network, bfl.data.Data]]:
+    """50 erf neurons with biases. The first two take `tabular`'s rows."""
+    diabetes = bfl.data.diabetes().split(400, TEST_POINTS).standardized()
+    pixels, numerals = load_digits(return_X_y=True)
+    digits = bfl.data.Data((pixels - pixels.mean(0)) / pixels.std(), numerals)
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400 + TEST_POINTS, 5))
+    counts = bfl.data.Data(X, rng.poisson(np.exp(2 + np.sin(X[:, 0]) + X[:, 1] * X[:, 2] / 4)))
+    net = bfl.MLP(50, g_bias=1.0)
+    return {
+        "student_t": (net.replace(likelihood="student_t", noise=0.3), diabetes),
+        "heteroscedastic": (net.replace(likelihood="heteroscedastic", noise=0.45), diabetes),
+        "categorical": (
+            net.replace(likelihood="categorical", g_out=20),
+            digits.split(300, TEST_POINTS),
+        ),
+        "poisson": (net.replace(likelihood="poisson", g_out=2), counts.split(400, TEST_POINTS)),
     }
 
 

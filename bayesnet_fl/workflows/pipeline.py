@@ -6,11 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from bayesnet_fl.data import Data
+from bayesnet_fl.data.classes import class_indices
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.fit.table_view import TableView
+from bayesnet_fl.likelihoods import Likelihood
+from bayesnet_fl.likelihoods.categorical import Categorical
 from bayesnet_fl.mcmc.run import Allowance
 from bayesnet_fl.networks import Network
+from bayesnet_fl.networks.base import VARIANCES
 from bayesnet_fl.posterior.run import WEIGHT_BUDGET_BYTES
 from bayesnet_fl.posterior.sampled_fit import SampledFit
 from bayesnet_fl.theory.tuning import Tuned
@@ -37,16 +41,19 @@ class Pipeline:
         *,
         standardize: bool = True,
     ) -> None:
-        self.data = data.standardized() if standardize else data
-        problem = Problem.checked(net, self.data.X, self.data.y, hyperpriors=True, any_scale=True)
-        self.net, self.messages = choose(problem)
+        self.data = as_fitted(data, net.label_model, standardize=standardize)
+        anything = dict.fromkeys(("hyperpriors", "any_likelihood", "any_scale"), True)
+        self.net, self.messages = choose(Problem.checked(net, self.data.X, self.data.y, **anything))
+        if isinstance(net.label_model, Categorical) and data.classes:
+            # A class that no training row has still gets its output.
+            self.net = self.net.for_labels(np.arange(len(data.classes)))
         self.inferred: dict[str, np.ndarray] = {}
 
     @property
     def fixed_net(self) -> Network:
         """The theories' network, with the posterior median of each inferred variance."""
-        medians = {name: float(np.median(draws)) for name, draws in self.inferred.items()}
-        return self.net.replace(**medians)
+        drawn = {name: draws for name, draws in self.inferred.items() if name in VARIANCES}
+        return self.net.replace(**{name: np.median(v, (0, 1)) for name, v in drawn.items()})
 
     def fit(self, fitter: Fitter, **offered: object) -> Fit:
         """The fitter gets those of the `offered` options that it takes."""
@@ -57,6 +64,24 @@ class Pipeline:
         if isinstance(fit, SampledFit) and not self.inferred:
             self.inferred = {name: fit.records[name] for name in net.hyperpriors}
         return replace(fit, view=TableView.of(data))
+
+
+def as_fitted(data: Data, likelihood: Likelihood, *, standardize: bool) -> Data:
+    """The data with their labels in the likelihood's form and units."""
+    if isinstance(likelihood, Categorical) and data.classes:
+        scaling, data = data.scaling, data.unstandardized()
+        y_test = None if data.y_test is None else class_indices(data.y_test)
+        data, standardize = (
+            replace(data, y=class_indices(data.y), y_test=y_test),
+            standardize or scaling is not None,
+        )
+    if not standardize:
+        return data
+    original, scaling = data.unstandardized(), data.standardized().scaling
+    assert scaling is not None
+    if (units := likelihood.label_units(original.y)) is not None:
+        scaling = replace(scaling, y_mean=units[0], y_scale=units[1])
+    return original._transformed(scaling.scale_inputs, scaling.scale_labels, scaling)
 
 
 def kept_draws(chains: int = 4, budget: float = WEIGHT_BUDGET_BYTES) -> Allowance:

@@ -1,33 +1,32 @@
-"""A scikit-learn regressor that scales its data and chooses its variances."""
+"""The regressor."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
-from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.utils.validation import validate_data
 
-from bayesnet_fl.checks import as_time_limit, check_choice
+from bayesnet_fl.checks import check_choice
 from bayesnet_fl.data import Data
 from bayesnet_fl.deadline import Deadline
-from bayesnet_fl.fit import ConvergenceWarning
-from bayesnet_fl.fit.base import predictions_in_blocks
+from bayesnet_fl.estimators.base import NetworkEstimator
 from bayesnet_fl.fit.problem import Problem
-from bayesnet_fl.networks import MLP
-from bayesnet_fl.theory.default_variances import LEAST_NOISE, default_variances
-from bayesnet_fl.theory.tuning import Tuned, maximise_evidence, tunable_variances
-from bayesnet_fl.workflows.pipeline import Pipeline
+from bayesnet_fl.likelihoods import Likelihood
+from bayesnet_fl.likelihoods.categorical import Categorical
+from bayesnet_fl.likelihoods.normal import Normal
+from bayesnet_fl.networks.settings import checked_likelihood
+from bayesnet_fl.theory.default_variances import LEAST_NOISE, are_classes, default_variances
+from bayesnet_fl.theory.tuning import Tuned, maximise_evidence
 from bayesnet_fl.workflows.registry import FITTERS
 
-__all__ = ["BayesianNetworkRegressor"]
+# Outputs that must share a noise draw a warning if their own differ by this factor.
+UNEQUAL = 4
 
 
-class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
+class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, NetworkEstimator):
     """A Bayesian `MLP`. Inputs and labels are standardised, and the variances are in those units.
 
     A variance that is None is tuned by the NNGP's evidence. For "sample" and "cavity", a prior
@@ -43,7 +42,7 @@ class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         g_out: For "mean_field", it is tuned as in the standard parameterization.
         g_bias: For "exact", which has no biases, None means 0.
         noise: It is inferred or tuned down to 1e-4 of the labels' variance; for "sample" on labels
-            of two values, down to 0.1.
+            of two values, down to 0.1. Each output has its own.
         chains: See `sample` for this and the next three.
         warmup: Tuning moves per chain.
         draws: Draws per chain.
@@ -51,6 +50,7 @@ class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         max_seconds: Time limit of every method that draws samples, tuning included, or
             None. A fit that it cuts short warns, and depends on the machine's speed.
         random_state: A seed, a `RandomState`, or None for NumPy's global one.
+        likelihood: As for `MLP`, with "sample". Counts are not standardised.
 
     Attributes:
         fit_: The `Fit`, which takes and gives values in the data's own units.
@@ -74,6 +74,7 @@ class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         target_ess: float = 400,
         max_seconds: float | None = 300,
         random_state: Any = 0,
+        likelihood: str | Likelihood = "normal",
     ) -> None:
         self.width = width
         self.depth = depth
@@ -90,49 +91,51 @@ class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.target_ess = target_ess
         self.max_seconds = max_seconds
         self.random_state = random_state
+        self.likelihood = likelihood
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Warns with `bfl.ConvergenceWarning` if the method does not converge."""
         check_choice("method", self.method, FITTERS)
+        if isinstance(likelihood := checked_likelihood(self.likelihood), Categorical):
+            raise ValueError("For classes, use `BayesianNetworkClassifier`.")
+        if self.method != "sample" and type(likelihood) is not Normal:
+            raise ValueError(f'The {likelihood.title} likelihood needs `method="sample"`.')
+        if self.noise is not None and not likelihood.HAS_NOISE:
+            raise ValueError(f"The {likelihood.title} likelihood has no `noise`. Leave it out.")
         rows = validate_data(self, X, y, multi_output=True, y_numeric=True, ensure_min_samples=2)
-        names = tuple(getattr(self, "feature_names_in_", ()))
-        deadline = Deadline(as_time_limit(self.max_seconds))
-        net = MLP(self.width, depth=self.depth, activation=self.activation)
-        choose = partial(self._variances, deadline=deadline)
-        pipeline = Pipeline(net, Data(rows[0], rows[1], feature_names=names), choose)
-        for message in pipeline.messages:
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
-        fit = pipeline.fit(
-            FITTERS[self.method],
-            seed=int(check_random_state(self.random_state).randint(2**31)),
-            max_seconds=None if self.max_seconds is None else max(deadline.left, 1e-6),
-            progress=False,
-            **{name: getattr(self, name) for name in ("chains", "warmup", "draws", "target_ess")},
-        )
-        checks = replace(fit.diagnostics, messages=fit.diagnostics.messages + pipeline.messages)
-        # A refit has no tuning to share the time with.
-        limit = {"max_seconds": deadline.seconds} if fit.options.get("max_seconds") else {}
-        self.fit_ = replace(fit, diagnostics=checks, options=fit.options | limit)
+        self._fit(Data(rows[0], rows[1]), self.method, self.likelihood)
         return self
 
     def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
-        """The predictive mean; with `return_std`, also the deviation of a label, noise included."""
-        check_is_fitted(self, "fit_")
-        blocks = predictions_in_blocks(self.fit_, validate_data(self, X, reset=False))
-        means, deviations = zip(*((block.mean, block.label_sd) for block in blocks), strict=True)
-        mean = np.concatenate(means)
-        return (mean, np.concatenate(deviations)) if return_std else mean
+        """A label's mean; with `return_std`, also its deviation, noise included."""
+        blocks = ((block.label_mean, block.label_sd) for block in self._predictions(X))
+        mean, deviation = map(np.concatenate, zip(*blocks, strict=True))
+        return (mean, deviation) if return_std else mean
 
-    def _variances(self, problem: Problem, deadline: Deadline) -> Tuned:
-        given = {name: getattr(self, name) for name in tunable_variances(problem.net, problem.X)}
+    def _choose(self, problem: Problem, free: list[str], deadline: Deadline) -> Tuned:
+        """Outputs get a noise each, unless they are classes or the method cannot take that."""
         if self.method == "exact" and self.g_bias is None:
-            given["g_bias"] = 0.0
-        free = [name for name, value in given.items() if value is None]
-        net = problem.net.replace(**{name: given[name] for name in given if name not in free})
-        problem = replace(problem, net=net)
+            problem, free = replace(problem, net=problem.net.replace(g_bias=0.0)), free.copy()
+            free.remove("g_bias")
+        if "noise" not in free or problem.outputs == 1 or are_classes(problem.y):
+            return self._tuned(problem, free, deadline)
+        own = replace(problem, net=problem.net.replace(noise=[problem.net.noise] * problem.outputs))
+        if not (why := FITTERS[self.method].refusal(own)):
+            return self._tuned(own, free, deadline)
+        net, messages = self._tuned(problem, free, deadline)
+        own = replace(problem, net=net.replace(noise=[net.noise] * problem.outputs))
+        noises = maximise_evidence(own, ["noise"], LEAST_NOISE).net.noise
+        if max(noises) > UNEQUAL * min(noises):
+            messages += (
+                f"The outputs' noise differs {max(noises) / min(noises):,.0f}-fold, so their "
+                f'intervals are wrong under one noise: {why}. Use `method="sample"`.',
+            )
+        return Tuned(net, messages)
+
+    def _tuned(self, problem: Problem, free: list[str], deadline: Deadline) -> Tuned:
         if self.method == "sample":
             return default_variances(problem, free, infer_noise=True, deadline=deadline)
-        net.check_fixed("A theory")
+        problem.net.check_fixed("A theory")
         if self.method == "cavity":
             return default_variances(problem, free, infer_noise=False, deadline=deadline)
         limit = deadline if FITTERS[self.method].takes("max_seconds") else None

@@ -1,0 +1,76 @@
+"""What each description of the noise and the inputs is for, on data that need it."""
+
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+
+import bayesnet_fl as bfl
+from bayesnet_fl.estimators import BayesianNetworkRegressor
+
+pytestmark = pytest.mark.slow
+
+
+def rmse(predicted, y):
+    return np.sqrt(np.mean((predicted - y) ** 2))
+
+
+def test_one_mistyped_label_in_120_hardly_harms_students_t():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1120, 2))
+    y = 5 + np.sin(X[:, 0]) + X[:, 1] ** 2 / 2 + 0.2 * rng.normal(size=len(X))
+    mistyped = y[:120] * np.append(100, np.ones(119))
+
+    def error(labels, **options):
+        model = BayesianNetworkRegressor(20, max_seconds=None, **options).fit(X[:120], labels)
+        return rmse(model.predict(X[120:]), y[120:])
+
+    clean, robust = error(y[:120]), error(mistyped, likelihood="student_t")
+    print(f"RMSE {clean:.4f} clean, and {robust:.4f} with the outlier")
+    assert robust < 1.1 * clean
+    assert error(mistyped, method="nngp", g_in=1.0, g_out=1.0, g_bias=1.0) > y[120:].std()
+
+
+def test_intervals_follow_a_noise_that_varies_tenfold_across_the_inputs():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-2, 2, size=6400)
+    y = np.sin(1.5 * x) + 0.05 * 10 ** ((x + 2) / 4) * rng.normal(size=len(x))
+
+    def coverages(**options):
+        model = BayesianNetworkRegressor(20, max_seconds=None, **options)
+        fit, thirds = (
+            model.fit(x[:400, None], y[:400]).fit_,
+            400 + np.argsort(x[400:]).reshape(3, -1),
+        )
+        return np.array([fit.predict(x[rows, None]).coverage(y[rows]) for rows in thirds])
+
+    print(found := coverages(likelihood="heteroscedastic"))
+    assert np.all(np.abs(found - 0.9) < 0.05)
+    assert np.all(np.abs(coverages(method="nngp")[::2] - 0.9) > 0.05)
+
+
+@pytest.mark.parametrize("method", ["sample", "nngp"])
+def test_intervals_follow_a_noise_that_varies_fiftyfold_across_the_outputs(method):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3200, 2))
+    y = np.column_stack([np.sin(X[:, 0]), X[:, 1]]) + rng.normal(size=X.shape) * [0.02, 1.0]
+    model = BayesianNetworkRegressor(20, method=method, max_seconds=None).fit(X[:200], y[:200])
+    lower, upper = model.fit_.predict(X[200:]).interval(0.9)
+    print(found := np.mean((lower < y[200:]) & (y[200:] < upper), axis=0))
+    assert np.all(np.abs(found - 0.9) < 0.05)
+
+
+def test_an_inferred_g_in_finds_5_relevant_inputs_among_30():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1150, 30))
+    f = np.sin(1.5 * X[:, 0]) + X[:, 1] * X[:, 2] / 2 + np.tanh(X[:, 3]) + np.abs(X[:, 4])
+    data = bfl.data.Data(X, f + 0.3 * rng.normal(size=len(X))).split(150).standardized()
+    prior = dist.LogNormal(0.0, 2.0)
+    net = bfl.MLP(20, g_bias=1.0, g_out=2.0, noise=dist.LogNormal(-2.0, 1.0))
+    shared, own = (
+        bfl.sample(net.replace(g_in=g), data.X, data.y) for g in (prior, prior.expand([30]))
+    )
+    errors = [rmse(fit.predict(data.X_test).mean, data.y_test) for fit in (shared, own)]
+    medians = np.median(own.get_samples()["g_in"], axis=0)
+    print(errors, np.sort(medians)[-7:])
+    assert set(np.argsort(medians)[-5:]) == set(range(5))
+    assert errors[1] < 0.9 * errors[0]
