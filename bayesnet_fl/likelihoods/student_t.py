@@ -60,7 +60,8 @@ class NormalPlusT(dist.Distribution):
     support = dist.constraints.real
 
     def __init__(self, loc: Array, spread: Array, noise: Numbers, df: Numbers) -> None:
-        self.loc, self.spread, self.noise, self.df = jnp.broadcast_arrays(loc, spread, noise, df)
+        self.loc, self.spread = jnp.broadcast_arrays(loc, spread, noise, df)[0], spread
+        self.noise, self.df = jnp.asarray(noise), jnp.asarray(df)
         super().__init__(self.loc.shape, validate_args=False)
 
     @property
@@ -70,7 +71,8 @@ class NormalPlusT(dist.Distribution):
 
     @property
     def variance(self) -> Array:
-        return self.spread + jnp.where(self.df > 2, self.noise * self.df / (self.df - 2), jnp.inf)
+        noise = jnp.where(self.df > 2, self.noise * self.df / (self.df - 2), jnp.inf)
+        return jnp.broadcast_to(self.spread + noise, self.batch_shape)
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:  # type: ignore[override]
         keys, shape = jax.random.split(key), sample_shape + self.batch_shape
@@ -78,22 +80,28 @@ class NormalPlusT(dist.Distribution):
         return f + jnp.sqrt(self.noise) * jax.random.t(keys[1], self.df, shape)
 
     def log_prob(self, value: Array, intermediates: object = None) -> Array:  # type: ignore[override]
-        log_weights, variances = self._nodes(value)
-        terms = (value - self.loc) ** 2 / variances + jnp.log(2 * np.pi * variances)
+        # The nodes reach below the precision that suits a residual too large for f's own spread.
+        squares = (value - self.loc) ** 2
+        excess = jnp.maximum(squares - 50 * self.spread, 0) / self.noise
+        suited = jnp.minimum(jnp.log((self.df + 1) / (self.df + excess)), 0)
+        log_weights, variances = self._nodes(suited - _depth(self.df + 1))
+        terms = squares / variances + jnp.log(2 * np.pi * variances)
         return logsumexp(log_weights - terms / 2, axis=0)
 
     def cdf(self, value: Array) -> Array:  # type: ignore[override]
-        # Precisions below the nodes' leave half on either side, and so add nothing to this sum.
-        log_weights, variances = self._nodes(value)
-        excess = jnp.exp(log_weights) * erf((value - self.loc) / jnp.sqrt(2 * variances))
-        return (1 + jnp.sum(excess, axis=0)) / 2
+        log_weights, variances = self._nodes(-_depth(self.df))
+        signs = erf((value - self.loc) / jnp.sqrt(2 * variances))
+        return (1 + jnp.sum(jax.nn.softmax(log_weights, axis=0) * signs, axis=0)) / 2
 
-    def _nodes(self, value: Array) -> tuple[Array, Array]:
-        """They reach from the prior's upper end to below the precision that suits `value`."""
+    def _nodes(self, lowest: Array) -> tuple[Array, Array]:
+        """Their log weights and the labels' variances, from `lowest` to the prior's upper end."""
         half, width = self.df / 2, jnp.sqrt(2 / self.df)
-        suited = jnp.log((self.df + 1) / (self.df + (value - self.loc) ** 2 / self.noise))
-        lowest = jnp.minimum(suited, 0) - 4 * jnp.sqrt(2 / (self.df + 1)) - 16 / (self.df + 1)
         step = (jnp.log1p(5 * width + 8 * width**2) - lowest) / (NODES - 1)
-        u = lowest + step * jnp.arange(NODES).reshape(-1, *[1] * lowest.ndim)
+        u = lowest + step * jnp.arange(NODES).reshape(-1, *[1] * self.loc.ndim)
         constant = jnp.log(step) + half * jnp.log(half) - gammaln(half)
         return constant + half * (u - jnp.exp(u)), self.spread + self.noise * jnp.exp(-u)
+
+
+def _depth(df: Array) -> Array:
+    """How far below its peak the logarithm of a χ² variable still has any mass."""
+    return 4 * jnp.sqrt(2 / df) + 16 / df

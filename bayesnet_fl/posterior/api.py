@@ -104,6 +104,7 @@ def sample(
         seed=seed,
         progress=progress,
         step_size=step_size,
+        remedies=("raise the noise" if net.label_model.HAS_NOISE else "lower `g_out`",),
     )
     plan = replace(settings.warmup, adapt=chosen.ADAPTS_MASSES)
     allowance = replace(_checked_keep(keep, settings.chains), size=hidden_size(problem))

@@ -19,6 +19,9 @@ from bayesnet_fl.posterior.span import InputSpan
 from bayesnet_fl.posterior.target import NetworkTarget
 from bayesnet_fl.runtime import double_precision
 
+# A softmax or a rate has steep walls, at which a step that suits the average place diverges.
+CAREFUL_ACCEPTANCE = 0.88
+
 
 @dataclass(frozen=True)
 class Method:
@@ -33,6 +36,8 @@ class Method:
 
     def prepare(self, problem: Problem, target: NetworkTarget) -> tuple[Transition, np.ndarray]:
         """The transition, and each coordinate's first frequency."""
+        if self.kind is SplitTrajectory and not problem.net.label_model.COLLAPSES:
+            return SplitTrajectory(CAREFUL_ACCEPTANCE), np.ones(target.size)
         return TRANSITIONS[self.kind.NAME](), np.ones(target.size)
 
     def remarks(self, records: Mapping[str, np.ndarray]) -> list[str]:

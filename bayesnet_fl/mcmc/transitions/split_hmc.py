@@ -42,7 +42,12 @@ class SplitTrajectory(Transition):
     All draws of a trajectory share its Hamiltonian, which would divide BFMI by their number. So
     every second one reports its `energy` under a fresh momentum. Neighbours then always differ by
     one redraw of the momentum, as they do in plain HMC.
+
+    Attributes:
+        acceptance: The rate that the step is tuned to.
     """
+
+    acceptance: float = ACCEPTANCE
 
     NAME = "hmc"
     EVALUATES_AT_REST = HAS_LEGS = True
@@ -106,4 +111,4 @@ class SplitTrajectory(Transition):
             "n_steps": steps,
         }
         phase = phase._replace(state=end, momentum=momentum, legs_done=phase.legs_done + 1)
-        return phase, draw, Move(statistics, acceptance - ACCEPTANCE)
+        return phase, draw, Move(statistics, acceptance - self.acceptance)
