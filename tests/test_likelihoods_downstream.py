@@ -23,6 +23,7 @@ import bayesnet_fl as bfl
 from bayesnet_fl import plot
 from bayesnet_fl.cli import app
 from bayesnet_fl.data.scaling import Scaling
+from bayesnet_fl.estimators import BayesianNetworkClassifier, BayesianNetworkRegressor
 from bayesnet_fl.fit.table_view import TableView
 from bayesnet_fl.workflows.scores import plain_scores
 
@@ -237,3 +238,15 @@ def test_an_interrupted_run_resumes_to_the_same_draws(name, moves, monkeypatch, 
     for changes in others:
         with pytest.raises(ValueError, match="belongs to another run"):
             sample(name, **options, **changes)
+
+
+@pytest.mark.slow
+def test_the_estimators_fits_are_predicted_as_they_predict(tmp_path):
+    brief = {"chains": 2, "warmup": 40, "draws": 30}
+    classifier = BayesianNetworkClassifier(3, **brief).fit(X_NEW, np.array(NAMES)[CLASSES])
+    table = predicted(classifier.fit_, tmp_path)
+    assert list(table)[2:5] == [f"p({name})" for name in classifier.classes_]
+    np.testing.assert_allclose(table.iloc[:, 2:5], classifier.predict_proba(X_TEST), atol=1e-6)
+    regressor = BayesianNetworkRegressor(3, likelihood="poisson", **brief).fit(X_NEW, 3 * CLASSES)
+    table = predicted(regressor.fit_, tmp_path)
+    np.testing.assert_allclose(table[["mean", "sd"]].T, regressor.predict(X_TEST, return_std=True))

@@ -110,7 +110,16 @@ def test_classes_are_scored_as_scikit_learn_does(kind, tmp_path):
     errors = shares @ coding - coding[classes[40:]]
     assert row["rmse"] == pytest.approx(np.sqrt(np.mean(errors**2)))
     assert row[["coverage", "noise", "loss"]].isna().all()
+    assert row["g_out"] == np.median(fit.records["g_out"])
     assert (tmp_path / "figures" / "log_loss.png").exists()
+
+
+@pytest.mark.slow
+def test_a_named_class_that_no_training_row_has_is_scored(tmp_path):
+    y = np.append(CLASSES[1:], 3)
+    table, (fit,) = run(tmp_path, y, **like("categorical"), **{"data.classify": True})
+    shares = fit.predict(X[40:]).class_probabilities()
+    assert table["log_loss"][0] == pytest.approx(log_loss(y[40:], shares))
 
 
 @pytest.mark.slow

@@ -82,8 +82,10 @@ def _fit_and_measure(
         with without_reported_warnings():
             fit = pipeline.fit(fitter, **usual | options)
             measured = measure(fit, cell, reference)
-    if isinstance(fit, SampledFit) and fit.net.hyperpriors:
-        measured.row["noise"] = float(np.median(fit.records["noise"]))
+    if isinstance(fit, SampledFit):
+        measured.row.update(
+            {own: float(np.median(fit.records[own])) for own in fit.net.hyperpriors}
+        )
     return measured, [str(warning.message) for warning in caught]
 
 

@@ -67,9 +67,8 @@ def checked_problem(net: Network, data: Data) -> Problem:
         if not is_categorical(net):
             raise
         raise ValueError(f"the labels are not classes that count from 0. {CLASSIFY}") from None
-    if is_categorical(net) and (last := int(y_test.max())) > y.max():
-        unseen = data.classes[last] if data.classes else last
-        raise ValueError(f"the class {unseen!r} is in test rows only. Raise `data.train`.")
+    if is_categorical(net) and not data.classes and y_test.max() > y.max():
+        raise ValueError(f"the class {y_test.max():.0f} is in test rows only. {CLASSIFY}")
     return Problem(net, data.X, y)
 
 
