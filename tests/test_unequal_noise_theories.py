@@ -248,6 +248,13 @@ def test_tune_is_brief_on_many_entries_at_a_bound():
 
 
 @pytest.mark.slow
+def test_tune_warns_of_more_entries_than_labels():
+    with pytest.warns(bfl.ConvergenceWarning) as caught:
+        bfl.tune(LINEAR.replace(g_in=[1] * 8), X.T, Y[:3, 0], parameters="g_in")
+    assert "8 entries of `g_in` to 3 labels" in str(caught[-1].message)
+
+
+@pytest.mark.slow
 def test_tune_by_scalings_evidence_takes_weights():
     net, y = DEEP.replace(g_in=G_IN, noise=[0.3]), X[:, 0] + Y[:, 0] / 2
     tuned = bfl.tune(
@@ -309,10 +316,8 @@ def test_particle_theories_are_nearer_the_network_than_the_nngp(fitter, options)
         bfl.nngp(net, X, Y, sample_weight=WEIGHTS),
     )
     errors = [np.linalg.norm(moments(own) - moments(drawn), axis=(1, 2)) for own in (fit, wide)]
-    print(errors, np.linalg.norm(moments(drawn), axis=(1, 2)))
     assert errors[0][0] < errors[1][0] / 2
     assert errors[0][1] < 0.15 * np.linalg.norm(moments(drawn)[1])
     if fitter is bfl.cavity:
         ours, theirs = fit.log_evidence(), drawn.log_evidence()
-        print(ours, theirs, wide.log_evidence())
         assert abs(ours.value - theirs.value) < 4 * np.hypot(ours.se, theirs.se)

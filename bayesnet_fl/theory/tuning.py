@@ -38,6 +38,8 @@ RANGES = {
 }
 # The evidence often has one peak that calls the labels signal, and one that calls them noise.
 STARTING_NOISES = (0.03, 0.5)
+# From each start. A few variances need about 40, but with hundreds the evidence creeps up for ever.
+MOST_STEPS = 500
 
 # Each number that is tuned: its variance, and the entries of that which it sets, if it has several.
 Entries = tuple[tuple[str, tuple[int, ...]], ...]
@@ -155,6 +157,7 @@ def maximise_evidence(
             with clock.compiling():
                 with_prior(centres)
         options = {"jac": True, "bounds": bounds, "tol": 1e-10, "callback": clock.stop_search}
+        options["options"] = {"maxiter": MOST_STEPS}
         results = [minimize(with_prior, np.clip(start, *bounds.T), **options) for start in starts]
         return min(results, key=lambda result: result.fun)
 
@@ -178,6 +181,11 @@ def maximise_evidence(
     messages = _at_ends(names, values, at_low, at_high)
     if np.any(np.abs(best.jac[~(at_low | at_high)]) > 1e-3):
         messages.append("Tuning stopped short of a maximum of the evidence.")
+    if prior_sd is None and (inputs := names.count("g_in")) > problem.y.size:
+        messages.append(
+            f"Tuning fitted {inputs:,} entries of `g_in` to {problem.y.size:,} labels, so it fits "
+            "their noise too. Use one `g_in` for all inputs, or infer them with `bfl.sample`."
+        )
     net = problem.net.replace(**_variances(problem.net, entries, values))
     if "g_out" in names and net.parameterization == "mean_field":
         messages.append(
