@@ -112,7 +112,7 @@ def test_any_key_with_any_value_is_taken_or_refused_in_words(key, value):
 
 def test_the_schema_keeps_up_with_the_library():
     settings = {field.name for kind in ARCHITECTURES.values() for field in fields(kind)}
-    assert set(schema.NETWORK) == settings | {"architecture"}
+    assert set(schema.NETWORK) == settings | {"architecture", "df"}
     assert set(schema.DATA) == {field.name for field in fields(DataRequest)} | {"standardize"}
     ours = {"net", "X", "y", "X_test", "seed", "progress", "checkpoint"}
     for fitter in FITTERS.values():

@@ -131,7 +131,7 @@ def test_tune_turns_hyperpriors_into_numbers():
         (dist.Normal(1.0, 0.1), "above 0"),
         (dist.Uniform(-1.0, 1.0), "above 0"),
         (dist.Poisson(3.0), "continuous"),
-        (dist.LogNormal(np.zeros(2), 1.0), "has shape"),
+        (dist.LogNormal(np.zeros((2, 2)), 1.0), "has shape"),
     ],
 )
 def test_an_impossible_hyperprior_is_refused(prior, words):

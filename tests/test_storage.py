@@ -130,8 +130,9 @@ def test_no_field_is_left_out_of_the_stored_names():
 
     for kind in KINDS:
         assert set(kind.STORED.values()) == names(kind) - names(bfl.Fit)
+    # Only `sample_model`, which has no checkpoints, uses a window's `origin` and `diverging`.
     for kind, stored in checkpoint.LISTS.values():
-        assert set(stored.values()) == names(kind) - {"records"}
+        assert set(stored.values()) == names(kind) - {"records", "origin", "diverging"}
     assert set(checkpoint.RUN.values()) == names(RunState) - {"modes", *checkpoint.LISTS}
 
 

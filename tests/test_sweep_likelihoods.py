@@ -120,6 +120,7 @@ def test_a_named_class_that_no_training_row_has_is_scored(tmp_path):
     table, (fit,) = run(tmp_path, y, **like("categorical"), **{"data.classify": True})
     shares = fit.predict(X[40:]).class_probabilities()
     assert table["log_loss"][0] == pytest.approx(log_loss(y[40:], shares))
+    assert table["elpd"][0] == pytest.approx(fit.predict(X[40:]).log_density(y[40:]).sum())
 
 
 @pytest.mark.slow

@@ -7,11 +7,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import xarray as xr
 
 from bayesnet_fl.data.scaling import Scaling
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.fit.table_view import TableView
+from bayesnet_fl.likelihoods.categorical import Categorical
 from bayesnet_fl.mcmc.diagnostics import Diagnostics
 from bayesnet_fl.netcdf import (
     arrays_of,
@@ -48,6 +50,7 @@ def write(fit: "Fit", path: str | os.PathLike[str]) -> None:
     description = {
         "kind": fit.KIND,
         "net": describe(fit.net),
+        "outputs": fit.problem.outputs,
         "diagnostics": asdict(fit.diagnostics),
         "options": fit.options,
         "feature_names": fit.feature_names,
@@ -83,14 +86,12 @@ def read(path: Path, net: Network | None) -> tuple[str, dict[str, Any], dict[str
             classes=classes and tuple(classes),
             columns=columns and tuple(Column(c["name"], tuple(c["categories"])) for c in columns),
         )
+        network = rebuild(description["net"], net)
+        if isinstance(network.label_model, Categorical):
+            # The training rows may lack the last classes.
+            network = network.for_labels(np.arange(description["outputs"]))
         shared = {
-            "problem": Problem(
-                rebuild(description["net"], net),
-                data["X"],
-                data["y"],
-                (),
-                data.get("sample_weight"),
-            ),
+            "problem": Problem(network, data["X"], data["y"], (), data.get("sample_weight")),
             "diagnostics": Diagnostics(**{**checks, "messages": tuple(checks["messages"])}),
             "options": description["options"],
             "view": view,

@@ -75,12 +75,16 @@ class WeightedReadout(NamedTuple):
         return jax.tree.map(lambda values: values[None], alone)
 
 
+def _quickly(F: Array, y: Array, noise: Array) -> ReadoutPosterior:
+    return ReadoutPosterior.of(F, y, noise, noise.dtype)
+
+
 def conditioned(
     F: Array,
     y: Array,
     noise: ArrayLike,
     dtype: DTypeLike | None = None,
-    solve: Callable[..., ReadoutPosterior] = ReadoutPosterior.of,
+    solve: Callable[..., ReadoutPosterior] = _quickly,
 ) -> ReadoutPosterior | WeightedReadout:
     """The unit-normal readout of F, given labels whose noise broadcasts to (points, outputs).
 
