@@ -221,6 +221,23 @@ def test_what_does_not_suit_is_refused_before_any_work(changes, y, options, mess
         bfl.sample(NET.replace(**changes), X, y, **options)
 
 
+def test_traced_classes_are_not_guessed():
+    def density(y, **options):
+        sites = {
+            "w_1": np.ones((2, 2)),
+            "b_1": np.ones(2),
+            "w_out": np.ones((2, 3)),
+            "b_out": np.ones(3),
+        }
+        return log_density(CASES["categorical"].net.model, (X, y), options, sites)[1]["y"][
+            "fn"
+        ].base_dist.probs
+
+    assert jax.eval_shape(lambda y: density(y, outputs=3), CASES["categorical"].y).shape == (6, 3)
+    with pytest.raises(ValueError, match="Give their number as `outputs`"):
+        jax.eval_shape(density, CASES["categorical"].y)
+
+
 @pytest.mark.parametrize("fitter", [bfl.nngp, bfl.cavity, bfl.kernel_scaling])
 def test_a_theory_says_what_covers_another_likelihood(fitter):
     with pytest.raises(ValueError, match=r"poisson likelihood, use `bfl\.sample`"):

@@ -10,7 +10,8 @@ from jax.typing import ArrayLike
 
 from bayesnet_fl.checks import as_count, as_sample_weight
 from bayesnet_fl.gaussian.joint import JointLabels
-from bayesnet_fl.networks.base import Network, check_network, input_array
+from bayesnet_fl.networks.base import Network, check_network
+from bayesnet_fl.networks.inputs import input_array
 from bayesnet_fl.networks.settings import check_columns
 from bayesnet_fl.theory.scaling.mixture import label_noise
 

@@ -61,10 +61,6 @@ class HeldOut:
     n_draws: int = 1
 
     @classmethod
-    def of_process(cls, a: np.ndarray, precision: np.ndarray) -> "HeldOut":
-        return cls(held_out_log_density(a, precision), a / precision[:, None])
-
-    @classmethod
     def of_draws(
         cls, terms: np.ndarray, errors: np.ndarray, posterior: arviz_adapter.Group
     ) -> "HeldOut":

@@ -77,9 +77,13 @@ class Likelihood(ABC):
         """With its `noise` multiplied."""
         return self.given({"noise": self.noise * factor})
 
-    def for_labels(self, y: np.ndarray) -> Self:
-        """With whatever only the training labels settle. It refuses unsuitable ones."""
-        self.check_labels("y", y)
+    def for_labels(self, y: np.ndarray | None, outputs: int | None = None) -> Self:
+        """With whatever only the training labels settle. It refuses unsuitable ones.
+
+        `y` is None if they are traced, and `outputs` is what the user said of them.
+        """
+        if y is not None:
+            self.check_labels("y", y)
         return self
 
     def outputs(self, columns: int) -> int:

@@ -49,16 +49,22 @@ class Categorical(Likelihood):
                 + ("Leave that row out." if self.classes else RENUMBER)
             )
 
-    def for_labels(self, y: np.ndarray) -> Self:
+    def for_labels(self, y: np.ndarray | None, outputs: int | None = None) -> Self:
         """Classes that are settled stay, so that a fold may lack some."""
-        Categorical().check_labels("y", y)
-        if not self.classes and not np.ptp(y):
+        classes = max(self.classes, outputs or 0)
+        if y is None and not classes:
+            raise ValueError(
+                "Traced labels do not tell the classes. Give their number as `outputs`."
+            )
+        if y is not None:
+            Categorical().check_labels("y", y)
+        if y is not None and not classes and not np.ptp(y):
             raise ValueError(
                 f"`y` holds only the class {y.flat[0]:.0f}, so there is nothing to tell apart. "
                 "Add rows of another class."
             )
         settled = self.given({})
-        vars(settled)["_classes"] = max(self.classes, int(y.max()) + 1)
+        vars(settled)["_classes"] = classes if y is None else max(classes, int(y.max()) + 1)
         return settled
 
     def outputs(self, columns: int) -> int:

@@ -15,30 +15,31 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from bayesnet_fl.activations.base import Activation
-from bayesnet_fl.checks import as_count, as_positive, as_sample_weight, check_choice
-from bayesnet_fl.gaussian.likelihood import Readout
+from bayesnet_fl.checks import as_positive, check_choice
 from bayesnet_fl.gaussian.linalg import dense
 from bayesnet_fl.likelihoods import Likelihood
 from bayesnet_fl.likelihoods.normal import Normal
+from bayesnet_fl.networks import models
 from bayesnet_fl.networks.hyperpriors import BY_COLUMN, summary
+from bayesnet_fl.networks.inputs import input_pair
 from bayesnet_fl.networks.kernels import output_kernel
 from bayesnet_fl.networks.prior_average import mean_kernels
 from bayesnet_fl.networks.settings import (
+    as_leaf,
     check_columns,
     check_layers,
     checked_activation,
     checked_likelihood,
     checked_shape,
     checked_variance,
+    from_leaf,
     is_zero,
     shape_of,
 )
-from bayesnet_fl.networks.sites import to_uniform, unit_normal
+from bayesnet_fl.networks.sites import NOISE_LAYER, to_uniform, unit_normal
 from bayesnet_fl.networks.tangent import tangent_kernel
 
 VARIANCES = ("g_in", "g_hidden", "g_out", "g_bias", "noise")
-# The second readout has the sites w_noise and b_noise.
-NOISE_LAYER, PRECISION_SITE = "noise", "precision"
 # A number, a traced number, a NumPyro distribution, or a tuple of numbers.
 Variance = Any
 
@@ -189,7 +190,7 @@ class Network(ABC):
     @property
     def label_model(self) -> Likelihood:
         """The likelihood, with the noise as a number or as (1, outputs)."""
-        noise = _as_leaf(self.noise)
+        noise = as_leaf(self.noise)
         noise = noise[None] if getattr(noise, "ndim", 0) == 1 else noise
         return vars(self)["_likelihood"].given({"noise": noise})
 
@@ -333,13 +334,10 @@ class Network(ABC):
             X: Inputs, with one row per point.
             y: Labels, (points,) or (points, outputs), or None to sample them.
             outputs: The labels' columns when `y` is None; by default they are (points,). For
-                "categorical" it is the classes, if neither the labels nor a fit's network tell.
+                "categorical" it is the classes, if neither `y` nor a fit's network tells them.
             sample_weight: Row i has the variance noise/weight_i.
         """
-        net, last, likelihood, labels, shape = self._up_to_readout(X, y, outputs, sample_weight)
-        f = net.dense("out", last, likelihood.outputs(math.prod(shape[1:])), net.readout_gain)
-        distribution, observed = likelihood.site(f, labels, len(shape) == 1)
-        numpyro.sample("y", distribution, obs=observed)
+        models.full(self, X, y, outputs, sample_weight)
 
     def collapsed_model(
         self,
@@ -353,26 +351,7 @@ class Network(ABC):
 
         Under Student's t, each label then has a factor on its precision, at the site "precision".
         """
-        self.check_gaussian("`collapsed_model`")
-        if not self.collapses:
-            raise ValueError(
-                f"Under the {self.label_model.title} likelihood the readout does not integrate "
-                "out. Use `net.model`."
-            )
-        net, last, likelihood, labels, shape = self._up_to_readout(X, y, outputs, sample_weight)
-        noise = likelihood.noise
-        if jnp.ndim(noise) and len(shape) == 1:
-            noise = jnp.ravel(noise)
-        if (prior := likelihood.precision_prior()) is not None:
-            noise = noise / numpyro.sample(PRECISION_SITE, prior.expand(shape).to_event(len(shape)))
-        readout = Readout(
-            last,
-            net.readout_gain,
-            noise,
-            g_bias=net.readout_bias if net.has_bias else None,
-            outputs=shape[1] if len(shape) > 1 else None,
-        )
-        numpyro.sample("y", readout, obs=labels)
+        models.collapsed(self, X, y, outputs, sample_weight)
 
     def kernel(self, X1: ArrayLike, X2: ArrayLike | None = None) -> Array:
         """The NNGP kernel of the noiseless output, g_out·⟨φφᵀ⟩ + g_bias: (len(X1), len(X2)).
@@ -380,7 +359,7 @@ class Network(ABC):
         A pure JAX function in the caller's precision, differentiable in inputs and variances.
         """
         self.check_fixed("`kernel`")
-        return output_kernel(self, *_input_pair(self, X1, X2))
+        return output_kernel(self, *input_pair(self, X1, X2))
 
     def ntk(self, X1: ArrayLike, X2: ArrayLike | None = None) -> Array:
         """The tangent kernel ⟨∇f·∇f′⟩ in the unit-normal weights, shaped as `kernel` is.
@@ -388,7 +367,7 @@ class Network(ABC):
         For layers of your own, it is the mean over a fixed set of networks from the prior.
         """
         self.check_fixed("`ntk`")
-        return tangent_kernel(self, *_input_pair(self, X1, X2))
+        return tangent_kernel(self, *input_pair(self, X1, X2))
 
     def dense(
         self,
@@ -407,19 +386,7 @@ class Network(ABC):
         return dense(inputs, weights, factor, bias, phi)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self._settings_text(stated_settings(self))})"
-
-    def _settings_text(self, names: Iterable[str]) -> str:
-        texts = {name: repr(getattr(self, name)) for name in names}
-        priors = {name: summary(prior) for name, prior in self.hyperpriors.items()}
-        if own := self.label_model.parameters.keys() & priors.keys():
-            values = {
-                n: priors[n] if n in own else v for n, v in self.label_model.parameters.items()
-            }
-            listed = ", ".join(f"{name}={value}" for name, value in values.items())
-            texts["likelihood"] = f"{type(self.label_model).__name__}({listed})"
-        texts |= {name: text for name, text in priors.items() if name in texts}
-        return ", ".join(map("=".join, texts.items()))
+        return f"{type(self).__name__}({settings_text(self, stated_settings(self))})"
 
     def _later_variances(self) -> tuple[Array, Array]:
         """The gains and the biases' variances of the hidden layers after the first."""
@@ -433,28 +400,6 @@ class Network(ABC):
         marked = {"hyperprior": True}
         return self.given({n: numpyro.sample(n, p, infer=dict(marked)) for n, p in priors.items()})
 
-    def _up_to_readout(
-        self, X: ArrayLike, y: ArrayLike | None, outputs: int | None, weight: ArrayLike | None
-    ) -> tuple[Self, Array, Likelihood, Array | None, tuple[int, ...]]:
-        """The network, last layer and likelihood of one draw; and the labels, with their shape."""
-        inputs, labels, shape = _model_data(self, X, y, outputs)
-        net = self
-        # Labels that are traced or sampled can be neither checked nor counted.
-        if not (y is None or isinstance(y, jax.core.Tracer) or self.has_normal_labels):
-            net = self.for_labels(np.asarray(y, float))
-        check_columns("noise", self.noise, math.prod(shape[1:]), "outputs")
-        net = net._with_sampled_variances()
-        last, likelihood = net.hidden_layers(inputs)[-1], net.label_model
-        if weight is not None:
-            net.check_takes_weights()
-            if not isinstance(weight, jax.core.Tracer):
-                weight = as_sample_weight(weight, len(inputs))
-            likelihood = likelihood.scaled(1 / jnp.asarray(weight, last.dtype)[:, None])
-        if likelihood.HAS_NOISE_READOUT:
-            second = net.dense(NOISE_LAYER, last, math.prod(shape[1:]), net.readout_gain)
-            likelihood = likelihood.scaled(jnp.exp(second))
-        return net, last, likelihood, labels, shape
-
     def _weights(
         self, layer: object, shape: tuple[int, ...], gain: Variance
     ) -> tuple[Array, Array]:
@@ -463,7 +408,7 @@ class Network(ABC):
         A gain may have an entry for each input, along the site's last axis but one.
         """
         site, fan_in = f"w_{layer}", math.prod(shape[:-1])
-        gain = _as_leaf(gain)[:, None] if shape_of(gain) else gain
+        gain = as_leaf(gain)[:, None] if shape_of(gain) else gain
         weights = self._normals(site, shape, gain / fan_in)
         weights = to_uniform(weights) if self._is_uniform(site) else weights
         if shape_of(gain):
@@ -494,7 +439,7 @@ class Network(ABC):
     def _flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
         settings = dict(vars(self))
         variances = {name: settings.pop(name) for name in VARIANCES}
-        variances |= {name: _as_leaf(variances[name]) for name in BY_COLUMN}
+        variances |= {name: as_leaf(variances[name]) for name in BY_COLUMN}
         likelihood = settings.pop("_likelihood")
         if not isinstance(self.likelihood, str):
             del settings["likelihood"]
@@ -504,23 +449,11 @@ class Network(ABC):
     def _unflatten(cls, settings: tuple[Any, ...], leaves: Any) -> Self:
         net = object.__new__(cls)
         *variances, likelihood = leaves
-        own = dict(zip(VARIANCES, map(_from_leaf, variances), strict=True))
+        own = dict(zip(VARIANCES, map(from_leaf, variances), strict=True))
         vars(net).update(
             {"likelihood": likelihood, **dict(settings)}, _likelihood=likelihood, **own
         )
         return net
-
-
-def _as_leaf(variance: Variance) -> Variance:
-    """A tuple as one array, which is far quicker to pass and to compile than its numbers."""
-    if not isinstance(variance, tuple):
-        return variance
-    return (np if all(isinstance(entry, float) for entry in variance) else jnp).array(variance)
-
-
-def _from_leaf(leaf: Variance) -> Variance:
-    """Numbers are kept in a tuple, so that networks can be compared and hashed."""
-    return tuple(leaf.tolist()) if isinstance(leaf, np.ndarray) and leaf.ndim == 1 else leaf
 
 
 def stated_settings(net: Network) -> dict[str, Any]:
@@ -537,33 +470,10 @@ def check_network(net: Any) -> None:
         )
 
 
-def input_array(net: Network, name: str, X: Any) -> Array:
-    # While it traces, JAX remembers a NumPy array's earlier conversion, even to another precision.
-    inputs = jnp.asarray(X.copy() if isinstance(X, np.ndarray) else X)
-    net.check_inputs(name, inputs.shape)
-    check_columns("g_in", net.g_in, inputs.shape[-1], f"features in `{name}`")
-    return inputs if jnp.issubdtype(inputs.dtype, jnp.floating) else inputs.astype(float)
-
-
-def _input_pair(net: Network, X1: ArrayLike, X2: ArrayLike | None) -> tuple[Array, Array | None]:
-    first = input_array(net, "X1", X1)
-    second = None if X2 is None else input_array(net, "X2", X2)
-    if second is not None and first.shape[1:] != second.shape[1:]:
-        sizes = ["×".join(map(str, X.shape[1:])) for X in (first, second)]
-        raise ValueError(f"`X1` has {sizes[0]} features, but `X2` has {sizes[1]}.")
-    return first, second
-
-
-def _model_data(
-    net: Network, X: Any, y: Any, outputs: int | None
-) -> tuple[Array, Array | None, tuple[int, ...]]:
-    inputs = input_array(net, "X", X)
-    if y is None:
-        columns = shape_of(net.noise) if outputs is None else (as_count("outputs", outputs),)
-        return inputs, None, (len(inputs), *columns)
-    labels = jnp.asarray(y)
-    if labels.ndim not in (1, 2) or len(labels) != len(inputs):
-        raise ValueError(
-            f"`y` must have shape ({len(inputs)},) or ({len(inputs)}, outputs), not {labels.shape}."
-        )
-    return inputs, labels, labels.shape
+def settings_text(net: Network, names: Iterable[str]) -> str:
+    likelihood, priors = net.label_model, {n: summary(p) for n, p in net.hyperpriors.items()}
+    texts = {name: priors.get(name) or repr(getattr(net, name)) for name in names}
+    if priors.keys() & likelihood.parameters:
+        own = (f"{name}={priors.get(name, v)}" for name, v in likelihood.parameters.items())
+        texts["likelihood"] = f"{type(likelihood).__name__}({', '.join(own)})"
+    return ", ".join(map("=".join, texts.items()))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesnet_fl.networks.base import Network, Variance, stated_settings
+from bayesnet_fl.networks.base import Network, Variance, settings_text, stated_settings
 from bayesnet_fl.networks.parameters import Parameters, Site, times
 from bayesnet_fl.networks.prior_average import layer_sizes
 from bayesnet_fl.runtime import double_precision
@@ -128,7 +128,7 @@ class CustomNetwork(Network):
     def __repr__(self) -> str:
         count = sum(np.prod(site.shape, dtype=int) for site in self.sites)
         name = getattr(self.features, "__name__", type(self.features).__name__)
-        settings = self._settings_text(n for n in stated_settings(self) if n not in _Given.NAMES)
+        settings = settings_text(self, (n for n in stated_settings(self) if n not in _Given.NAMES))
         return f"CustomNetwork({name}, {count:,} weights, {settings})"
 
     def __eq__(self, other: object) -> bool:

@@ -11,9 +11,9 @@ from jax.typing import ArrayLike
 from numpyro import handlers
 
 from bayesnet_fl.gaussian.readout import scaled_features
-from bayesnet_fl.networks.base import PRECISION_SITE, VARIANCES, Network
+from bayesnet_fl.networks.base import VARIANCES, Network
 from bayesnet_fl.networks.prior_average import layer_sizes as layer_sizes
-from bayesnet_fl.networks.sites import HANDLER_LOCK, to_uniform
+from bayesnet_fl.networks.sites import HANDLER_LOCK, PRECISION_SITE, to_uniform
 
 READOUT_SITES = ("w_out", "b_out")
 Weights = Mapping[str, Any]

@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
@@ -119,3 +120,15 @@ def checked_activation(activation: Any) -> Activation:
         f"Unknown `activation` {activation!r}. Use one of {', '.join(NAMED)}, or in Python an "
         "elementwise JAX function."
     )
+
+
+def as_leaf(variance: Any) -> Any:
+    """A tuple as one array, which is far quicker to pass and to compile than its numbers."""
+    if not isinstance(variance, tuple):
+        return variance
+    return (np if all(isinstance(entry, float) for entry in variance) else jnp).array(variance)
+
+
+def from_leaf(leaf: Any) -> Any:
+    """Numbers are kept in a tuple, so that networks can be compared and hashed."""
+    return tuple(leaf.tolist()) if isinstance(leaf, np.ndarray) and leaf.ndim == 1 else leaf

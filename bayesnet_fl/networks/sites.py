@@ -9,6 +9,8 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 
+# The second readout has the sites w_noise and b_noise.
+NOISE_LAYER, PRECISION_SITE = "noise", "precision"
 # NumPyro keeps one stack of handlers for the whole process, so threads take turns to trace.
 HANDLER_LOCK = threading.RLock()
 

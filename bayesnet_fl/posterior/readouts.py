@@ -11,8 +11,8 @@ from bayesnet_fl.gaussian.readout import ReadoutPosterior
 from bayesnet_fl.gaussian.weighted_readout import WeightedReadout, conditioned
 from bayesnet_fl.likelihoods import Likelihood
 from bayesnet_fl.networks import Network
-from bayesnet_fl.networks.base import NOISE_LAYER, PRECISION_SITE
 from bayesnet_fl.networks.finite import Weights, readout_weights
+from bayesnet_fl.networks.sites import NOISE_LAYER, PRECISION_SITE
 
 AnyReadout = ReadoutPosterior | WeightedReadout | FixedReadout
 

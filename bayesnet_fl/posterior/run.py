@@ -117,14 +117,15 @@ def observed_target(
     observer = NetworkObserver(None if X_test is None else span.extended(X_test))
     can_integrate = net.collapses and (collapsed or not net.has_precisions)
     own_readout = method.REPORTS_READOUT or not can_integrate
-    return replace(target, in_span=span.is_reduced, own_readout=own_readout), observer
+    return replace(target, own_readout=own_readout), observer
 
 
 def _target(
     problem: Problem, span: InputSpan, *, collapsed: bool, weight: float = 1.0
 ) -> NetworkTarget:
     data = span.inputs, problem.label_matrix, problem.sample_weight
-    return NetworkTarget.of(problem.net, *data, collapsed=collapsed, weight=weight)
+    target = NetworkTarget.of(problem.net, *data, collapsed=collapsed, weight=weight)
+    return replace(target, in_span=span.is_reduced)
 
 
 def starting_scales(

@@ -26,12 +26,12 @@ from bayesnet_fl.mcmc.transitions.base import STATISTICS
 from bayesnet_fl.memory import check_memory
 from bayesnet_fl.netcdf import stored_names
 from bayesnet_fl.networks import Network
-from bayesnet_fl.networks.base import PRECISION_SITE
 from bayesnet_fl.networks.finite import (
     READOUT_SITES,
     Weights,
     layer_sizes,
 )
+from bayesnet_fl.networks.sites import PRECISION_SITE
 from bayesnet_fl.posterior import evidence, given_draw, kept_weights
 from bayesnet_fl.posterior.observables import LOG_NOISE, MONITORS
 from bayesnet_fl.posterior.prior import prior_records

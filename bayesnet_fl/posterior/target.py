@@ -13,7 +13,7 @@ from numpyro.distributions import biject_to
 from bayesnet_fl.likelihoods import Likelihood
 from bayesnet_fl.mcmc.target import STATIC, Evaluation, Target
 from bayesnet_fl.networks import Network
-from bayesnet_fl.networks.base import PRECISION_SITE, VARIANCES
+from bayesnet_fl.networks.base import VARIANCES
 from bayesnet_fl.networks.finite import (
     activity,
     readout_features,
@@ -22,7 +22,7 @@ from bayesnet_fl.networks.finite import (
 from bayesnet_fl.networks.hyperpriors import BY_COLUMN, prior_draws
 from bayesnet_fl.networks.mlp import is_gaussian_mlp
 from bayesnet_fl.networks.settings import shape_of
-from bayesnet_fl.networks.sites import unwrapped
+from bayesnet_fl.networks.sites import PRECISION_SITE, unwrapped
 from bayesnet_fl.posterior import precisions, readouts
 from bayesnet_fl.posterior.readouts import AnyReadout, Labels, can_integrate
 from bayesnet_fl.runtime import double_precision
@@ -153,7 +153,7 @@ class NetworkTarget(Target):
         An inferred noise starts near the labels' power. From far below it, the energy of the
         misfit would throw a chain so far into the prior's upper tail that it never came back.
         """
-        starts = self.prior_draws(count, rng, among=3)
+        starts = self._without_precisions(count, rng, among=3)
         y = np.asarray(self.y, float)
         usual = self.net.label_model.as_regression(y)
         if (prior := self.net.hyperpriors.get("noise")) is not None:
@@ -175,20 +175,21 @@ class NetworkTarget(Target):
         return starts
 
     @double_precision()
-    def prior_draws(self, count: int, rng: np.random.Generator, among: int = 1) -> np.ndarray:
-        """Each variance is the median of `among` draws."""
+    def prior_draws(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        draws = self._without_precisions(count, rng, among=1)
+        for draw in draws if self.has_precisions else ():
+            own, seed = self._likelihood(draw), int(rng.integers(2**32))
+            self.sites(draw)[PRECISION_SITE][:] = precisions.drawn(own, self.y, seed)
+        return draws
+
+    def _without_precisions(self, count: int, rng: np.random.Generator, among: int) -> np.ndarray:
+        """Draws from the prior, in which each variance is the median of `among` draws."""
         columns = [rng.standard_normal((count, self.normal_size))]
         for prior in self.net.hyperpriors.values():
             draws = prior_draws(prior, count * among, int(rng.integers(2**32)))
             values = np.median(draws.reshape(count, among, *prior.shape()), axis=1)
             columns.append(np.reshape(biject_to(unwrapped(prior).support).inv(values), (count, -1)))
-        draws = np.hstack([*columns, np.zeros((count, self.has_precisions * self.y.size))])
-        for draw in draws if self.has_precisions else ():
-            seed = int(rng.integers(2**32))
-            self.sites(draw)[PRECISION_SITE][:] = precisions.drawn(
-                self._likelihood(draw), self.y, seed
-            )
-        return draws
+        return np.hstack([*columns, np.zeros((count, self.has_precisions * self.y.size))])
 
     def _likelihood(self, position: np.ndarray | Array) -> Likelihood:
         return self.net.given(self._hyperparameters(position)).label_model

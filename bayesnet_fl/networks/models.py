@@ -1,0 +1,91 @@
+"""A network's two NumPyro models: over all weights, and with the readout integrated out."""
+
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from jax import Array
+from jax.typing import ArrayLike
+
+from bayesnet_fl.checks import as_count, as_sample_weight
+from bayesnet_fl.gaussian.likelihood import Readout
+from bayesnet_fl.likelihoods import Likelihood
+from bayesnet_fl.networks.inputs import input_array
+from bayesnet_fl.networks.settings import check_columns, shape_of
+from bayesnet_fl.networks.sites import NOISE_LAYER, PRECISION_SITE
+
+if TYPE_CHECKING:
+    from bayesnet_fl.networks.base import Network
+
+
+class _Draw(NamedTuple):
+    """All of one draw but its readout. `shape` is that of the labels, which may be None."""
+
+    net: "Network"
+    last_layer: Array
+    likelihood: Likelihood
+    labels: Array | None
+    shape: tuple[int, ...]
+
+
+def full(
+    net: "Network", X: ArrayLike, y: ArrayLike | None, outputs: int | None, weight: ArrayLike | None
+) -> None:
+    net, last, likelihood, labels, shape = _up_to_readout(net, X, y, outputs, weight)
+    f = net.dense("out", last, likelihood.outputs(math.prod(shape[1:])), net.readout_gain)
+    distribution, observed = likelihood.site(f, labels, len(shape) == 1)
+    numpyro.sample("y", distribution, obs=observed)
+
+
+def collapsed(
+    net: "Network", X: ArrayLike, y: ArrayLike | None, outputs: int | None, weight: ArrayLike | None
+) -> None:
+    net.check_gaussian("`collapsed_model`")
+    if not net.collapses:
+        raise ValueError(
+            f"Under the {net.label_model.title} likelihood the readout does not integrate out. "
+            "Use `net.model`."
+        )
+    net, last, likelihood, labels, shape = _up_to_readout(net, X, y, outputs, weight)
+    noise = likelihood.noise
+    if jnp.ndim(noise) and len(shape) == 1:
+        noise = jnp.ravel(noise)
+    if (prior := likelihood.precision_prior()) is not None:
+        noise = noise / numpyro.sample(PRECISION_SITE, prior.expand(shape).to_event(len(shape)))
+    bias, columns = net.readout_bias if net.has_bias else None, shape[1] if shape[1:] else None
+    readout = Readout(last, net.readout_gain, noise, g_bias=bias, outputs=columns)
+    numpyro.sample("y", readout, obs=labels)
+
+
+def _up_to_readout(
+    net: "Network", X: ArrayLike, y: ArrayLike | None, outputs: int | None, weight: ArrayLike | None
+) -> _Draw:
+    inputs = input_array(net, "X", X)
+    outputs = None if outputs is None else as_count("outputs", outputs)
+    labels = None if y is None else jnp.asarray(y)
+    if labels is None:
+        shape = (len(inputs), *((outputs,) if outputs else shape_of(net.noise)))
+    elif (shape := labels.shape)[:1] != inputs.shape[:1] or len(shape) > 2:
+        raise ValueError(
+            f"`y` must have shape ({len(inputs)},) or ({len(inputs)}, outputs), not {shape}."
+        )
+    check_columns("noise", net.noise, math.prod(shape[1:]), "outputs")
+
+    net = net._with_sampled_variances()
+    last, likelihood = net.hidden_layers(inputs)[-1], net.label_model
+    if y is not None and not net.has_normal_labels:
+        # Labels that are traced can be neither checked nor counted.
+        known = None if isinstance(y, jax.core.Tracer) else np.asarray(y, float)
+        likelihood = likelihood.for_labels(known, outputs)
+    if weight is not None:
+        net.check_takes_weights()
+        if not isinstance(weight, jax.core.Tracer):
+            weight = as_sample_weight(weight, len(inputs))
+        likelihood = likelihood.scaled(1 / jnp.asarray(weight, last.dtype)[:, None])
+    if likelihood.HAS_NOISE_READOUT:
+        second = net.dense(NOISE_LAYER, last, math.prod(shape[1:]), net.readout_gain)
+        likelihood = likelihood.scaled(jnp.exp(second))
+    return _Draw(net, last, likelihood, labels, shape)
