@@ -35,7 +35,7 @@ def load(name, folder):
 
 
 def models(X, y):
-    """The process tunes its kernel, but for many classes that would take an hour."""
+    """The process tunes its kernel, but for many classes that is too slow."""
     kernel, tuning = 100 * RBF(np.sqrt(X.shape[1])), {} if y.max() == 1 else {"optimizer": None}
     return {
         "network": bfl.estimators.BayesianNetworkClassifier(),

@@ -113,7 +113,7 @@ EXPECTED_6 = json.loads((VERSION_1.with_name("v6") / "expected.json").read_text(
 
 @pytest.mark.parametrize("name", EXPECTED_6)
 def test_files_of_format_version_6_still_open(name):
-    """It adds users' own networks, variances by layer and trained readouts. Written once, too."""
+    """It adds custom networks, tuples of variances, likelihoods and weights. Written once, too."""
     case, fit = EXPECTED_6[name], opened(VERSION_1.with_name("v6") / f"{name}.nc")
     prediction = fit.predict(case["inputs"])
     np.testing.assert_allclose(prediction.mean, case["mean"], rtol=1e-6)
