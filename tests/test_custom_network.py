@@ -161,6 +161,15 @@ def test_a_theory_that_cannot_take_it_says_what_can(fitter):
         fitter(plain(), X, Y)
 
 
+def test_a_g_in_by_input_leaves_a_skip_connection_as_it_is():
+    class Skip(bfl.Network):
+        def hidden_layers(self, X):
+            return [jnp.hstack([self.dense(1, X, self.widths[0], self.g_in, self.phi), X])]
+
+    kernels = [kernel_of(Skip(4096, g_in=g_in), X[:2]) for g_in in (9.0, (9.0,) * 3)]
+    np.testing.assert_allclose(*kernels)
+
+
 def test_a_subclass_without_kernels_gets_the_mean_over_its_prior():
     class Own(bfl.Network):
         def hidden_layers(self, X):

@@ -74,3 +74,10 @@ def test_an_inferred_g_in_finds_5_relevant_inputs_among_30():
     print(errors, np.sort(medians)[-7:])
     assert set(np.argsort(medians)[-5:]) == set(range(5))
     assert errors[1] < 0.9 * errors[0]
+
+
+def test_students_t_takes_a_rise_from_a_plateau_for_signal():
+    x = np.linspace(-1, 1, 60)[:, None]
+    y = 25 * np.maximum(x[:, 0] - 0.6, 0) + 0.2 * np.random.default_rng(0).normal(size=60)
+    model = BayesianNetworkRegressor(10, likelihood="student_t", activation="gelu", target_ess=100)
+    assert model.fit(x, y).score(x, y) > 0.95

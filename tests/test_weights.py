@@ -13,12 +13,12 @@ from bayesnet_fl.mcmc.convergence import mean_error
 NET, X, Y, X_TEST = sharp_problem()
 
 
-def assert_predictive_agrees(fit, samples, **options):
+def assert_predictive_agrees(fit, samples):
     """More features than rows, so the first layer is also needed outside the training span."""
     expected = fit.predict(X_TEST)
 
     def worst(samples):
-        labels = Predictive(fit.net.model, samples)(jax.random.key(0), X_TEST, **options)["y"]
+        labels = Predictive(fit.net.model, samples)(jax.random.key(0), X_TEST)["y"]
         labels = np.array(labels).reshape(4, -1, *expected.mean.shape)
         squares = (labels - expected.mean) ** 2
         return max(
@@ -52,7 +52,7 @@ def test_with_hyperpriors_biases_and_outputs():
     net = bfl.MLP(3, g_in=dist.LogNormal(), g_bias=(0.5, 2.0), noise=dist.LogNormal(-1, 0.5))
     fit = bfl.sample(net, X, np.column_stack([Y, Y[::-1] + 2]) / 2, X_test=X_TEST)
     unit, scaled = fit.get_samples(), fit.get_samples(scaled=True)
-    assert_predictive_agrees(fit, unit, outputs=2)
+    assert_predictive_agrees(fit, unit)
 
     np.testing.assert_allclose(
         scaled["w_1"], unit["w_1"] * np.sqrt(unit["g_in"] / 20)[:, None, None], 1e-5

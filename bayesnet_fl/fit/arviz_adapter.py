@@ -100,11 +100,11 @@ def rank_by_elpd(pointwise: Mapping[Any, np.ndarray]) -> pd.DataFrame:
 
 
 def with_tails(terms: np.ndarray) -> tuple[np.ndarray, str]:
-    """Log densities (chains, draws, points) that ArviZ can smooth, and the note on them."""
+    """Log densities (chains, draws, points) that ArviZ can smooth, and a note if they were spread."""
     if (varies := _varies(terms)).all():
-        return terms, INTEGRATED_NOTE
+        return terms, ""
     spread = EVEN_SPREAD * np.linspace(-1, 1, terms[..., 0].size).reshape(*terms.shape[:2], 1)
-    return terms + spread * ~varies, f"{INTEGRATED_NOTE} {SPREAD_NOTE}"
+    return terms + spread * ~varies, SPREAD_NOTE
 
 
 def _varies(terms: np.ndarray) -> np.ndarray:

@@ -217,8 +217,8 @@ class Fit(ABC):
     def loo(self) -> Any:
         """Leave-one-out cross-validation, as ArviZ's `ELPDData`.
 
-        Exact for `nngp`, `ntk` and `exact`. For `sample` it is PSIS with the readout integrated
-        out, and warns with `ConvergenceWarning` where Pareto k is high. Others raise `ValueError`.
+        Exact for `nngp`, `ntk` and `exact`. For `sample` it is PSIS over the sampled sites, and
+        warns with `ConvergenceWarning` where Pareto k is high. Others raise `ValueError`.
         `p_loo` is the labels' log predictive density less their elpd, so it counts every weight.
         """
         held_out = self._leave_one_out().rescaled(self._label_units()[1])
@@ -226,7 +226,7 @@ class Fit(ABC):
         if problem:
             warnings.warn(problem, ConvergenceWarning, stacklevel=2)
         labels, in_sample = self._as_labels(self.problem.label_matrix), np.array(np.inf)
-        if self.net.noise != 0:
+        if self.net.noise != 0 or not self.net.label_model.HAS_NOISE:
             training = self._prediction(self.problem.X, self.problem.sample_weight)
             in_sample = training.log_density(labels)
         return arviz_adapter.elpd_data(
@@ -334,6 +334,10 @@ class Fit(ABC):
         net, hidden = self._hidden_weights()
         weights.check_kept(hidden)
         return net, hidden
+
+    @property
+    def _integrates_readout(self) -> bool:
+        return True
 
     def _left_out(self, rng: np.random.Generator) -> LeftOut | None:
         return None

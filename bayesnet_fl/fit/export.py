@@ -27,7 +27,12 @@ def to_arviz(fit: "Fit") -> object:
         notes["posterior_predictive"] = LEFT_OUT_NOTE
         if fit._has_loo:
             terms = left_out.log_density - np.sum(np.log(fit._label_units()[1]))
-            terms, notes["log_likelihood"] = arviz_adapter.with_tails(terms)
+            terms, spread = arviz_adapter.with_tails(terms)
+            if (
+                note
+                := f"{arviz_adapter.INTEGRATED_NOTE * fit._integrates_readout} {spread}".strip()
+            ):
+                notes["log_likelihood"] = note
             groups["log_likelihood"] = {"y": (("chain", "draw", "train_point"), terms)}
     X = fit.view.original_inputs(fit.problem)
     y = _counted(fit, fit._as_labels(fit.problem.label_matrix))

@@ -8,13 +8,13 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 from jax.scipy.special import erf, gammaln, logsumexp
-from scipy.stats import iqr
 
 from bayesnet_fl.likelihoods.base import Likelihood, Numbers
 
 NODES = 32
-# A label so many robust deviations from the median is held there while variances are chosen.
-FARTHEST = 5.0
+# At most this share of the labels counts as wild on either side. The quartiles would not do: on a
+# plateau they measure the noise alone, and all the signal would be cut off.
+TAIL = 0.05
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,10 @@ class StudentT(Likelihood):
         return np.asarray(held.mean(axis=0)), np.where(np.ptp(held, axis=0) > 0, held.std(0), 1.0)
 
     def as_regression(self, y: np.ndarray) -> np.ndarray:
-        centre, spread = np.median(y, axis=0), iqr(y, axis=0, scale="normal")
-        reach = np.where(spread > 0, FARTHEST * spread, np.inf)
-        return np.clip(y, centre - reach, centre + reach)
+        """Labels are held within one more span of the central ones, 5 deviations if normal."""
+        low, high = np.quantile(y, [TAIL, 1 - TAIL], axis=0)
+        span = np.where(high > low, high - low, np.inf)
+        return np.clip(y, low - span, high + span)
 
     @property
     def _df(self) -> Numbers:

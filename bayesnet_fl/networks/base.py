@@ -157,8 +157,14 @@ class Network(ABC):
 
     def isotropic(self, *inputs: Array) -> tuple[Self, list[Array]]:
         """A network with one g_in for all features, and inputs on which it does as this one."""
-        if not shape_of(self.g_in):
+        # A mean over the prior runs the layers themselves, which take any g_in.
+        if not (shape_of(self.g_in) and self.has_kernel_formula):
             return self, list(inputs)
+        if not type(self).hidden_kernels.__module__.startswith(f"{__package__}."):
+            raise ValueError(
+                f"The `hidden_kernels` of {type(self).__name__} take one `g_in`. Scale each input "
+                "by the root of its own instead, or use `bfl.sample`."
+            )
         roots = jnp.sqrt(jnp.asarray(self.g_in, inputs[0].dtype))
         return self.given({"g_in": 1.0}), [X * jnp.broadcast_to(roots, X.shape) for X in inputs]
 
@@ -253,11 +259,11 @@ class Network(ABC):
         values = {name: getattr(self, name) for name in VARIANCES} | self.label_model.parameters
         return {name: v for name, v in values.items() if isinstance(v, dist.Distribution)}
 
-    def check_fixed(self, user: str) -> None:
-        """Refuse hyperpriors on behalf of a `user` that needs numbers."""
-        if self.hyperpriors:
+    def check_fixed(self, user: str, among: Iterable[str] | None = None) -> None:
+        """Refuse hyperpriors, by default any, on behalf of a `user` that needs numbers."""
+        if names := [name for name in among or self.hyperpriors if name in self.hyperpriors]:
             raise ValueError(
-                f"{user} needs fixed variances, but `{next(iter(self.hyperpriors))}` is a "
+                f"{user} needs fixed variances, but `{names[0]}` is a "
                 "distribution. Fit it with `bfl.tune`, or infer it with `bfl.sample`."
             )
 
@@ -301,7 +307,10 @@ class Network(ABC):
         return replace(self, **changes)
 
     def tempered(self, T: float) -> Self:
-        """Every variance times T, which raises the posterior's density to the power 1/T."""
+        """Every variance times T, which raises the posterior's density to the power 1/T.
+
+        A subclass whose layers have other gains must multiply those too.
+        """
         T = as_positive("T", T)
         self.check_fixed("`tempered`")
         if not self.is_gaussian:
@@ -358,7 +367,7 @@ class Network(ABC):
 
         A pure JAX function in the caller's precision, differentiable in inputs and variances.
         """
-        self.check_fixed("`kernel`")
+        self.check_fixed("`kernel`", VARIANCES)
         return output_kernel(self, *input_pair(self, X1, X2))
 
     def ntk(self, X1: ArrayLike, X2: ArrayLike | None = None) -> Array:
@@ -366,7 +375,7 @@ class Network(ABC):
 
         For layers of your own, it is the mean over a fixed set of networks from the prior.
         """
-        self.check_fixed("`ntk`")
+        self.check_fixed("`ntk`", VARIANCES)
         return tangent_kernel(self, *input_pair(self, X1, X2))
 
     def dense(

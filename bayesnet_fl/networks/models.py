@@ -36,7 +36,9 @@ def full(
 ) -> None:
     net, last, likelihood, labels, shape = _up_to_readout(net, X, y, outputs, weight)
     f = net.dense("out", last, likelihood.outputs(math.prod(shape[1:])), net.readout_gain)
-    distribution, observed = likelihood.site(f, labels, len(shape) == 1)
+    # Without labels, weights that `Predictive` supplies may have more outputs than were asked for.
+    is_flat = len(shape) == 1 and (labels is not None or f.shape[1] == 1)
+    distribution, observed = likelihood.site(f, labels, is_flat)
     numpyro.sample("y", distribution, obs=observed)
 
 

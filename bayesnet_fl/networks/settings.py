@@ -14,6 +14,7 @@ from bayesnet_fl.checks import as_count, as_number, as_positive
 from bayesnet_fl.likelihoods import Likelihood
 from bayesnet_fl.likelihoods.named import NAMED as LIKELIHOODS
 from bayesnet_fl.networks.hyperpriors import BY_COLUMN, check_hyperprior
+from bayesnet_fl.networks.sites import PRECISION_SITE
 
 
 def checked_shape(width: Any, depth: Any) -> tuple[int | tuple[int, ...], int]:
@@ -55,6 +56,10 @@ def checked_likelihood(likelihood: object) -> Likelihood:
         )
     values = {}
     for name, value in likelihood.parameters.items():
+        if name in ("y", "noise", PRECISION_SITE) or name.startswith(("g_", "w_", "b_")):
+            raise ValueError(
+                f"The network has a site `{name}`. Rename that field of the likelihood."
+            )
         if isinstance(value, dist.Distribution):
             check_hyperprior(name, value)
         elif not isinstance(value, jax.core.Tracer):

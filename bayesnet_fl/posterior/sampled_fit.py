@@ -140,6 +140,10 @@ class SampledFit(Fit):
         return float(mean_error(losses.reshape(len(self.records["readout_norm"]), -1)))
 
     @property
+    def _integrates_readout(self) -> bool:
+        return "w_out" not in self.weights
+
+    @property
     def _has_loo(self) -> bool:
         return math.prod(kept_shape(self.weights)) >= FEWEST_SMOOTHED_DRAWS
 

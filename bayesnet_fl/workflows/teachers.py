@@ -84,6 +84,11 @@ class Teacher:
         if net.hyperpriors:
             name = next(iter(net.hyperpriors))
             raise ValueError(f"A teacher needs fixed variances. Give `{name}` as a number.")
+        if not net.has_normal_labels:
+            raise ValueError(
+                "A teacher adds normal noise, so its network takes no `likelihood`. Leave that "
+                "out, and draw other labels from `teacher(X)` yourself."
+            )
         point, random = np.zeros((1, *_as_shape(dim))), _stream(seed, _TEACHER)
         try:
             net.check_inputs("dim", point.shape)
@@ -95,6 +100,8 @@ class Teacher:
         shapes = sorted(weight_shapes(net.model, point, np.zeros(1)))
         weights = {site: random.standard_normal(shape) for site, shape in shapes}
         first = weights.get(net.INPUT_SITE)
+        if first is not None and isinstance(net.g_in, tuple):
+            first = np.sqrt(net.g_in)[:, None] * first
         directions = None if first is None else first.reshape(-1, first.shape[-1])
         function = partial(_network_output, net, weights)
         return cls(function, dim, directions=directions, noise=net.noise)
