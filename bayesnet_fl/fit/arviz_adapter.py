@@ -100,7 +100,7 @@ def rank_by_elpd(pointwise: Mapping[Any, np.ndarray]) -> pd.DataFrame:
 
 
 def with_tails(terms: np.ndarray) -> tuple[np.ndarray, str]:
-    """Log densities (chains, draws, points) that ArviZ can smooth, and a note if they were spread."""
+    """Log densities (chains, draws, points) that ArviZ can smooth, and a note if they changed."""
     if (varies := _varies(terms)).all():
         return terms, ""
     spread = EVEN_SPREAD * np.linspace(-1, 1, terms[..., 0].size).reshape(*terms.shape[:2], 1)

@@ -14,12 +14,13 @@ from bayesnet_fl.mcmc.transitions.base import Algorithm, Transition
 from bayesnet_fl.mcmc.transitions.langevin import Langevin
 from bayesnet_fl.mcmc.transitions.split_hmc import SplitTrajectory
 from bayesnet_fl.networks.finite import weight_variances
+from bayesnet_fl.networks.settings import shape_of
 from bayesnet_fl.posterior.direct import Direct
 from bayesnet_fl.posterior.span import InputSpan
 from bayesnet_fl.posterior.target import NetworkTarget
 from bayesnet_fl.runtime import double_precision
 
-# A softmax or a rate has steep walls, at which a step that suits the average place diverges.
+# A softmax, a rate or the least of several noises has steep walls, where the usual step diverges.
 CAREFUL_ACCEPTANCE = 0.88
 
 
@@ -36,7 +37,9 @@ class Method:
 
     def prepare(self, problem: Problem, target: NetworkTarget) -> tuple[Transition, np.ndarray]:
         """The transition, and each coordinate's first frequency."""
-        if self.kind is SplitTrajectory and not problem.net.label_model.COLLAPSES:
+        likelihood = problem.net.label_model
+        has_noises = likelihood.HAS_NOISE_READOUT or shape_of(problem.net.noise)
+        if self.kind is SplitTrajectory and (has_noises or not likelihood.COLLAPSES):
             return SplitTrajectory(CAREFUL_ACCEPTANCE), np.ones(target.size)
         return TRANSITIONS[self.kind.NAME](), np.ones(target.size)
 
