@@ -65,7 +65,7 @@ def test_loo_the_export_and_a_saved_file_follow_the_likelihood(name, tmp_path):
     assert repr(loaded.net) == repr(fit.net)
     held_out, left_out = loaded._leave_one_out(), fit._left_out(np.random.default_rng(0))
     # Where Pareto k is high, neither estimate has an error to go by.
-    is_sound, weights = held_out.pareto_k < 0.5, np.exp(-left_out.log_density)
+    is_sound, weights = held_out.pareto_k < held_out.good_k, np.exp(-left_out.log_density)
     error = 1.5 * mean_error(weights) / weights.mean(axis=(0, 1))
     expected = by_importance(name).loo
     assert is_sound.sum() >= 3

@@ -64,11 +64,11 @@ def test_an_inferred_g_in_finds_5_relevant_inputs_among_30():
     X = rng.normal(size=(1150, 30))
     f = np.sin(1.5 * X[:, 0]) + X[:, 1] * X[:, 2] / 2 + np.tanh(X[:, 3]) + np.abs(X[:, 4])
     data = bfl.data.Data(X, f + 0.3 * rng.normal(size=len(X))).split(150).standardized()
-    prior = dist.LogNormal(0.0, 2.0)
-    net = bfl.MLP(20, g_bias=1.0, g_out=2.0, noise=dist.LogNormal(-2.0, 1.0))
-    shared, own = (
-        bfl.sample(net.replace(g_in=g), data.X, data.y) for g in (prior, prior.expand([30]))
-    )
+    net = bfl.MLP(20, g_bias=1.0, g_out=2.0)
+    by_input = {"g_in": dist.LogNormal(0.0, 2.0).expand([30]), "noise": dist.LogNormal(-2.0, 1.0)}
+    # With one g_in, an inferred noise has two modes. So it is held near the residuals' variance.
+    for_all = {"g_in": dist.LogNormal(0.0, 1.0), "noise": 0.5}
+    shared, own = (bfl.sample(net.replace(**v), data.X, data.y) for v in (for_all, by_input))
     errors = [rmse(fit.predict(data.X_test).mean, data.y_test) for fit in (shared, own)]
     medians = np.median(own.get_samples()["g_in"], axis=0)
     print(errors, np.sort(medians)[-7:])
