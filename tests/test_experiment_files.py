@@ -114,7 +114,7 @@ def test_the_schema_keeps_up_with_the_library():
     settings = {field.name for kind in ARCHITECTURES.values() for field in fields(kind)}
     assert set(schema.NETWORK) == settings | {"architecture", "df"}
     assert set(schema.DATA) == {field.name for field in fields(DataRequest)} | {"standardize"}
-    ours = {"net", "X", "y", "X_test", "seed", "progress", "checkpoint"}
+    ours = {"net", "X", "y", "sample_weight", "X_test", "seed", "progress", "checkpoint"}
     for fitter in FITTERS.values():
         assert set(fitter.options) == set(inspect.signature(fitter.function).parameters) - ours
 
