@@ -153,13 +153,8 @@ def test_its_errors_are_honest_over_seeds():
 
 
 @pytest.mark.filterwarnings("ignore:The cavity theory holds")
-@pytest.mark.parametrize(
-    "parameterization",
-    [
-        pytest.param("standard", marks=pytest.mark.slow),
-        pytest.param("mean_field", marks=pytest.mark.thorough),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("parameterization", ["standard", "mean_field"])
 def test_a_linear_network_has_the_exact_posterior_at_as_many_points_as_neurons(parameterization):
     for size in 12, 48:
         rng, noise = np.random.default_rng(0), 0.1 / size ** (parameterization == "mean_field")
@@ -180,7 +175,7 @@ def closest(net, X, y, X_test):
     return table.loc["cavity"] / table.loc["nngp"]
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_outputs_of_unequal_size_follow_the_sampled_network():
     labels = np.column_stack([1.5 * Y + X[:, 0], 0.5 * Y - X[:, 0]])
     assert closest(NET, X, labels, X_TEST).max() < 0.5

@@ -108,7 +108,7 @@ def test_a_class_that_the_split_leaves_out_of_training_is_named(stripes):
     assert "No training row" not in notes(24)
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_a_convnet_classifies_the_images_of_an_npz_file(tmp_path, stripes):
     network = ["--architecture", "convnet", "--input-shape", "3,3,1", "--set", "filter_size=2"]
     result = run(stripes, *network, "--train", 24, "--width", 4, "--noise", 0.2, "--out", tmp_path)
@@ -318,7 +318,7 @@ def test_the_cavity_theory_is_refused_up_front_where_it_does_not_apply(tmp_path)
     assert "one hidden layer" in result.stderr
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_the_cavity_theory_is_a_fifth_fit_within_its_range(tmp_path):
     run("diabetes", "--train", 12, "--test", 9, "--width", 20, "--out", tmp_path)
     summary = json.loads((tmp_path / "summary.json").read_text())

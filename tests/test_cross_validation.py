@@ -12,7 +12,6 @@ from bayesnet_fl.data.scaling import Scaling
 from bayesnet_fl.fit.arviz_adapter import _arviz
 from bayesnet_fl.fit.table_view import TableView
 from bayesnet_fl.mcmc.convergence import mean_error
-from bayesnet_fl.posterior import sampled_fit
 
 pytestmark = pytest.mark.arviz
 NET, X, Y, X_TEST = sharp_problem()
@@ -65,8 +64,7 @@ def test_the_networks_leave_one_out_matches_the_exact_one():
             "nngp": bfl.nngp(net, X, Y),
         }
         sampled, exact, nngp = (pointwise(fit.loo()) for fit in fits.values())
-        a, precision, _ = fits["network"]._for_each_draw(sampled_fit._held_out, X)
-        weights = np.exp(a[..., 0] ** 2 / precision / 2) / precision**0.5
+        weights = np.exp(-fits["network"]._left_out(np.random.default_rng(0)).log_density)
         errors = mean_error(weights) / weights.mean(axis=(0, 1))
         assert (
             np.max(np.abs(sampled - exact) / errors) < 4 < np.max(np.abs(sampled - nngp) / errors)

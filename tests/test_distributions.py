@@ -154,7 +154,7 @@ def test_nuts_finds_the_posterior_of_the_noise(name):
 
 
 @each_likelihood("adaptive")
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_svi_comes_close_to_it(name):
     svi = SVI(model, AutoNormal(model), numpyro.optim.Adam(lambda i: 5 / (50 + i)), Trace_ELBO())
     result = svi.run(jax.random.key(0), 800, name, Y, progress_bar=False)

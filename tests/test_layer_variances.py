@@ -23,7 +23,13 @@ def test_a_linear_networks_kernel_is_the_sum_over_its_layers(g, b):
     np.testing.assert_allclose(kernel_of(LINEAR.replace(g_hidden=g, g_bias=b), X), expected)
 
 
-@pytest.mark.parametrize("name", ["resnet", "conv_flatten", "rnn_first_step"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "resnet",
+        *(pytest.param(n, marks=pytest.mark.slow) for n in ("conv_flatten", "rnn_first_step")),
+    ],
+)
 def test_random_networks_have_the_kernel(name):
     net, inputs = ARCHITECTURES[name].net, ARCHITECTURES[name].X[:3]
     depth, is_rnn = len(net.widths), isinstance(net, bfl.RNN)

@@ -22,7 +22,7 @@ TIERS = {
     "heteroscedastic": "thorough",
     "weights": "slow",
     "by_column": "slow",
-    "all_inferred": "thorough",
+    "all_inferred": "slow",
 }
 EACH = [
     pytest.param(n, marks=[getattr(pytest.mark, TIERS[n])] if n in TIERS else []) for n in CASES

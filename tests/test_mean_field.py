@@ -51,7 +51,7 @@ def test_a_nonlinear_network_matches_quadrature_over_one_neuron():
     assert max(z_against(prediction, vars(nngp))) > 10
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("prior", "X", "y", "X_test"),
     [(NET, X, Y, X_TEST), (one_neuron.NET, one_neuron.X, one_neuron.Y, one_neuron.X_TEST)],

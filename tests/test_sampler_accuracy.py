@@ -52,7 +52,13 @@ def test_sample_matches_the_exact_posterior(method, name):
         assert may_fail
 
 
-@pytest.mark.parametrize("name", ["depth1_width4", "relu_depth2", "depth3_three_roots"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "relu_depth2",
+        *(pytest.param(n, marks=pytest.mark.slow) for n in ("depth1_width4", "depth3_three_roots")),
+    ],
+)
 @pytest.mark.thorough
 def test_mean_se_is_honest_over_many_seeds(name):
     case, seeds = POSTERIORS[name], 16 if name == FALSE_MODE.name else 32
