@@ -156,7 +156,9 @@ def elpd_data(
     def by_point(array: np.ndarray, name: str) -> xr.DataArray:
         return xr.DataArray(array, {"train_point": np.arange(len(array))}, name=name)
 
-    elpd, se = float(values.sum()), float(np.sqrt(len(values) * values.var()))
+    # Each generation's own estimate of the variance, so that `arviz.loo` gives the same.
+    variance = values.var(ddof=int(len(values) > 1 and not _is_legacy()))
+    elpd, se = float(values.sum()), float(np.sqrt(len(values) * variance))
     counts = {"n_samples": n_draws, "n_data_points": len(values), "warning": warning}
     rest: dict[str, Any] = {} if pareto_k is None else {"pareto_k": by_point(pareto_k, "pareto_k")}
     rest |= {"scale": "log", "good_k": good_k}
