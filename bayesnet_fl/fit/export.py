@@ -28,10 +28,8 @@ def to_arviz(fit: "Fit") -> object:
         if fit._has_loo:
             terms = left_out.log_density - np.sum(np.log(fit._label_units()[1]))
             terms, spread = arviz_adapter.with_tails(terms)
-            if (
-                note
-                := f"{arviz_adapter.INTEGRATED_NOTE * fit._integrates_readout} {spread}".strip()
-            ):
+            integrated = arviz_adapter.INTEGRATED_NOTE if fit._integrates_readout else ""
+            if note := f"{integrated} {spread}".strip():
                 notes["log_likelihood"] = note
             groups["log_likelihood"] = {"y": (("chain", "draw", "train_point"), terms)}
     X = fit.view.original_inputs(fit.problem)
@@ -63,9 +61,9 @@ def at_points(fit: "Fit", axis: str, **draws: np.ndarray) -> Group:
     group: Group = {}
     for name, values in draws.items():
         is_labels = values.shape[-1] == fit.problem.label_matrix.shape[1]
-        shaped = _counted(fit, fit._as_labels(values)) if name == "y" else fit._as_labels(values)
+        shaped = fit._as_labels(values)
         axes = "chain", "draw", axis, "output" if is_labels else "class"
-        group[name] = axes[: shaped.ndim], shaped
+        group[name] = axes[: shaped.ndim], _counted(fit, shaped) if name == "y" else shaped
     return group
 
 
