@@ -9,9 +9,14 @@ from typing import Any
 FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 
 
+def evened(text: str) -> str:
+    """One form for texts that differ only in spacing or encoding."""
+    return " ".join(unicodedata.normalize("NFC", text.translate(FULL_WIDTH)).split())
+
+
 def folded(text: str) -> str:
     """One form for names and categories that differ only in case, spacing or encoding."""
-    return " ".join(unicodedata.normalize("NFC", text.translate(FULL_WIDTH)).casefold().split())
+    return evened(text).casefold()
 
 
 def suggestion(wanted: str, names: Sequence[str]) -> str:

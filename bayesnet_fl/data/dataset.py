@@ -32,6 +32,8 @@ class Data:
         classes: For classification, the classes' names. The labels are then −1 and +1 for two of
             them, and one-hot rows for more.
         columns: The table's columns that the features come from, with their categories.
+        lines: Where each training row is in its file, or None.
+        line_word: What `lines` counts: "line" in text, and "row" in a sheet or Parquet.
     """
 
     X: np.ndarray
@@ -46,6 +48,8 @@ class Data:
     notes: tuple[str, ...] = ()
     classes: tuple[str, ...] | None = None
     columns: tuple[Column, ...] | None = None
+    lines: np.ndarray | None = None
+    line_word: str = "row"
 
     def __post_init__(self) -> None:
         X = as_inputs("X", self.X)
@@ -56,7 +60,9 @@ class Data:
         names = names or column_names(self.X) or tuple(f"x{i + 1}" for i in range(count))
         if len(names) != count:
             raise ValueError(f"`feature_names` has {len(names)} names for {count} columns.")
-        vars(self).update(X=X, y=y, feature_names=names)
+        # `dataclasses.replace` with other rows brings the lines of the old ones along.
+        lines = self.lines if self.lines is None or len(self.lines) == len(X) else None
+        vars(self).update(X=X, y=y, feature_names=names, lines=lines)
         if self.X_test is not None:
             X_test = as_inputs("X_test", self.X_test, like=X, names=names)
             y_test = as_labels("y_test", self.y_test, len(X_test), like=y)
@@ -83,7 +89,9 @@ class Data:
         # RandomState's stream is frozen, so a seed names the same split on every NumPy.
         order = np.random.RandomState(as_seed(seed)).permutation(len(X))
         train, test = order[:n_train], order[n_train : n_train + n_test]
-        return replace(self, X=X[train], y=y[train], X_test=X[test], y_test=y[test])
+        # Earlier test rows have no lines.
+        lines = None if self.lines is None or self.X_test is not None else self.lines[train]
+        return replace(self, X=X[train], y=y[train], X_test=X[test], y_test=y[test], lines=lines)
 
     def classified(self) -> "Data":
         """Take each value of the labels as a class, or each column if they are one-hot already."""

@@ -1,15 +1,16 @@
 """Reading new rows for a fit that knows its columns."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesnet_fl.data.arrays import read_input_array
-from bayesnet_fl.tables.columns import Column, match_columns, one_hot, read_values
+from bayesnet_fl.tables.columns import Column, match_columns, one_hot
 from bayesnet_fl.tables.sources import holds_arrays, opened, read_grid
+from bayesnet_fl.tables.values import ColumnReader
 
 
 class Inputs(NamedTuple):
@@ -44,11 +45,30 @@ def read_inputs(
             grid = replace(grid, names=names)
             notes.append("Its columns were taken to be the fit's inputs, in their order.")
         used = match_columns(grid, columns)
-        values = read_values(grid.columns(used), columns, drop_missing=drop_missing)
+        reader = ColumnReader(columns)
+        read = reader.read(grid.columns(used))
+        values = reader.usable(read, drop=drop_missing)
+        if not len(values.numbers):
+            raise reader.refusal(read, reader.faults(read))
     kept = np.flatnonzero(np.isin(grid.lines, values.grid.lines))
     others = [(n, grid.texts(i)[kept]) for i, n in enumerate(grid.names) if i not in used]
     X = one_hot(values.numbers, columns).reshape(-1, *shape)
-    return Inputs(X, kept + 1, others, notes + values.notes)
+    return Inputs(X, kept + 1, others, notes + reader.notes())
+
+
+def input_blocks(
+    path: str | os.PathLike[str],
+    columns: Sequence[Column],
+    shape: tuple[int, ...],
+    *,
+    drop_missing: bool = False,
+    sheet: str | None = None,
+) -> Iterator[Inputs]:
+    """The rows in blocks, none of them empty. Only the last block has notes, for the whole file.
+
+    A fault is raised when its block is reached, so earlier blocks may have been yielded.
+    """
+    yield read_inputs(path, columns, shape, drop_missing=drop_missing, sheet=sheet)
 
 
 def reshaped(X: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

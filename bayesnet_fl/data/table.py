@@ -2,17 +2,23 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
+
+import pandas as pd
 
 from bayesnet_fl.checks import as_count, as_flag
 from bayesnet_fl.data.arrays import read_arrays
 from bayesnet_fl.data.classes import as_class_labels
 from bayesnet_fl.data.dataset import Data
 from bayesnet_fl.names import listed
-from bayesnet_fl.tables.columns import Column, categories_of, one_hot, read_values
+from bayesnet_fl.tables.columns import Column, one_hot
+from bayesnet_fl.tables.gaps import FILLING, as_missing, kept_rows, with_fill
 from bayesnet_fl.tables.grid import Grid
 from bayesnet_fl.tables.kinds import Kind, kind_of
+from bayesnet_fl.tables.labels import categories_of, codes_of
 from bayesnet_fl.tables.sources import holds_arrays, opened, read_grid
+from bayesnet_fl.tables.values import ColumnReader, Values
 
 Columns = str | int | Iterable[str | int]
 
@@ -26,6 +32,7 @@ def read_table(
     drop_missing: bool = False,
     classify: bool = False,
     sheet: str | int | None = None,
+    missing: str | None = None,
 ) -> Data:
     """Read CSV or similar text, an Excel workbook, Parquet, or NumPy's .npz.
 
@@ -38,22 +45,26 @@ def read_table(
             dropped. Numbers count from 1, without empty columns and an index column.
         drop: Columns to leave out.
         categorical: Columns to encode one-hot, whatever they hold.
-        drop_missing: Whether to leave out rows with a missing or unreadable cell, or else refuse.
+        drop_missing: The same as `missing="drop"`.
         classify: Whether a target of numbers names classes. One of text always does.
         sheet: A workbook's sheet, by name or by number from 1; by default the first with data.
+        missing: What becomes of gaps, which are refused by default. "drop" leaves out rows with a
+            gap or an unreadable cell. "zero" makes a missing number 0, and "impute" its column's
+            median, with a feature that marks it. Both keep a missing word as a category, and
+            neither fills the target or an unreadable cell.
 
     Raises:
         ValueError: If the file is unreadable or ambiguous, or has no such column.
     """
     target, sheet = _name_or_number("target", target), _name_or_number("sheet", sheet)
     drop, categorical = _several("drop", drop), _several("categorical", categorical)
-    drop_missing, classify = as_flag("drop_missing", drop_missing), as_flag("classify", classify)
+    missing, classify = as_missing(missing, drop_missing), as_flag("classify", classify)
     with opened(path) as content:
         if not holds_arrays(content):
             grid = read_grid(content, sheet)
-            data = _as_data(grid, target, drop, categorical, drop_missing)
-        elif drop or categorical or drop_missing or sheet:
-            raise ValueError("`drop`, `categorical`, `drop_missing` and `sheet` are for tables.")
+            data = _as_data(grid, target, drop, categorical, missing)
+        elif drop or categorical or missing or sheet:
+            raise ValueError("`drop`, `categorical`, `missing` and `sheet` are for tables.")
         else:
             data = read_arrays(content, target)
         return data.classified() if classify else data
@@ -82,7 +93,7 @@ def _as_data(
     target: str | int | None,
     drop: list[str | int],
     categorical: list[str | int],
-    drop_missing: bool,
+    missing: str | None,
 ) -> Data:
     if len(grid.names) < 2:
         raise ValueError(
@@ -112,21 +123,12 @@ def _as_data(
     if not used:
         raise ValueError(" ".join(["no column is left as an input.", *notes]))
 
-    def columns_of(grid: Grid) -> list[Column]:
-        return [
-            Column(name, categories_of(grid.texts(own), literal=index in forced))
-            if kinds[index] is Kind.CATEGORIES
-            else Column(name)
-            for own, (index, name) in enumerate(zip([*used, label], grid.names, strict=True))
-        ]
-
-    chosen = grid.columns([*used, label])
-    values = read_values(chosen, columns_of(chosen), drop_missing=drop_missing)
-    notes += values.notes
-    if (remaining := columns_of(values.grid)) != values.columns:
-        # Dropped rows took a category with them.
-        values = read_values(values.grid, remaining, drop_missing=False)
-    *columns, labels = values.columns
+    is_literal = [index in forced for index in [*used, label]]
+    is_words = [kinds[index] is Kind.CATEGORIES for index in [*used, label]]
+    values, (*columns, labels), read = _read(
+        grid.columns([*used, label]), is_words, is_literal, missing
+    )
+    notes += read
     if encoded := [f"{c.name!r} ({len(c.categories)})" for c in columns if c.categories]:
         notes.append(f"One-hot encoded, with so many categories: {listed(encoded, 12)}.")
     y, classes = values.numbers[:, -1], labels.categories
@@ -138,4 +140,36 @@ def _as_data(
         notes=(*grid.notes, *notes),
         classes=classes or None,
         columns=tuple(columns),
+        lines=values.grid.lines,
+        line_word=grid.row_word,
     )
+
+
+def _read(
+    grid: Grid, is_words: list[bool], is_literal: list[bool], missing: str | None
+) -> tuple[Values, list[Column], list[str]]:
+    """The kept rows, what they teach of each column, and notes. The target is the last."""
+    inputs = range(len(grid.names) - 1)
+    columns = [
+        Column(
+            name,
+            categories_of(grid.texts(own), literal=is_literal[own]) if is_words[own] else (),
+            # The real one is known only when the rows are.
+            fill=0.0 if missing in FILLING and own in inputs else None,
+        )
+        for own, name in enumerate(grid.names)
+    ]
+    reader = ColumnReader(columns, training=True)
+    values = kept_rows(reader, reader.read(grid), missing)
+    for own, unit in zip(reader.numeric, reader.notation.units, strict=True):
+        columns[own] = replace(columns[own], unit=unit, decimal=reader.notation.decimal)
+    for own, column in enumerate(columns):
+        if column.categories and len(values.grid.lines) < len(grid.lines):
+            # Dropped rows may have taken a category with them.
+            cells = values.grid.texts(own)
+            if categories := categories_of(cells, literal=is_literal[own]):
+                codes, texts = pd.factorize(cells)
+                values.numbers[:, own] = codes_of(texts, categories)[codes]
+                column = replace(column, categories=categories)
+        columns[own] = with_fill(column, values.numbers[:, own], missing if own in inputs else None)
+    return values, columns, reader.notes()

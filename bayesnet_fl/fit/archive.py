@@ -33,7 +33,6 @@ if TYPE_CHECKING:
 
 FORMAT, FORMAT_VERSION = "bayesnet-fl fit", 6
 SCALING = stored_names("x_mean", "x_scale", "y_mean", "y_scale")
-COLUMN = stored_names("name", "categories")
 
 
 def write(fit: "Fit", path: str | os.PathLike[str]) -> None:
@@ -56,7 +55,7 @@ def write(fit: "Fit", path: str | os.PathLike[str]) -> None:
         "feature_names": fit.feature_names,
         "target_name": fit.target_name,
         "classes": fit.classes,
-        "columns": columns and [stored(COLUMN, column) for column in columns],
+        "columns": columns and [column.stored() for column in columns],
     }
     header = {"format": FORMAT, "format_version": FORMAT_VERSION, "fit": json.dumps(description)}
     write_groups(path, header, groups)
@@ -84,7 +83,7 @@ def read(path: Path, net: Network | None) -> tuple[str, dict[str, Any], dict[str
             feature_names=None if names is None else tuple(names),
             target_name=description["target_name"],
             classes=classes and tuple(classes),
-            columns=columns and tuple(Column(c["name"], tuple(c["categories"])) for c in columns),
+            columns=columns and tuple(map(Column.restored, columns)),
         )
         network = rebuild(description["net"], net)
         if isinstance(network.label_model, Categorical):

@@ -9,7 +9,8 @@ from bayesnet_fl.checks import as_inputs, column_names
 from bayesnet_fl.data.dataset import Data
 from bayesnet_fl.data.scaling import Scaling
 from bayesnet_fl.fit.problem import Problem
-from bayesnet_fl.tables.columns import Column, encode_frame
+from bayesnet_fl.tables.columns import Column
+from bayesnet_fl.tables.values import encode_frame
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -11,8 +11,18 @@ from bayesnet_fl.names import FULL_WIDTH
 
 GAPS = " '’\u00a0\u2009\u202f"
 MISSING = re.compile(r"|[-–—?.]|na|n/a|[-+]?(nan|inf|infinity)|null|none|<na>|#n/a|#\S+[!?]", re.I)
-# Among words, these are answers and not gaps.
-ANSWERS = ("none", "-", "inf", "infinity")
+# Of those, a formula's error and an infinity say more than that no value is known.
+ERROR = re.compile(r"#\S+[!?]")
+_INFINITY = re.compile(r"[-+]?inf(inity)?", re.I)
+# Among words, these are answers and not gaps. Na is sodium.
+_ANSWER = re.compile(r"(?i:none|-|inf|infinity)|Nan?")
+
+_DIGITS = r"[-+−]?[\d.,]*\d(?:[eE][-+−]?\d+)?"
+_UNIT = r"\s*(?:[^\d\s]{1,8}[23]?)?"
+BOUND = re.compile(rf"(?:[<>]=?|[≤≥])\s*{_DIGITS}{_UNIT}")
+UNCERTAIN = re.compile(rf"{_DIGITS}\s*(?:(?:±|\+/?-)\s*{_DIGITS}|\({_DIGITS}\)){_UNIT}")
+GRADE = re.compile(r"\d+-?[A-Za-z]+\d*|[A-Za-z]+-?\d+[A-Za-z]*")
+FORMULA = re.compile("=")
 
 _CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹]|USD|EUR|GBP|CHF|JPY)"
 _DRESSED = re.compile(
@@ -31,8 +41,10 @@ DATE = re.compile(rf"(?:[a-z]{{3,9}},? )?(?:{_DAY})(?:(?:t|,? +){_TIME})?|{_TIME
 
 
 def _pattern(decimal: str, thousands: str) -> re.Pattern[str]:
+    # Fortran writes 1.0D+03, while 1D3 may be a label.
+    exponent = r"(?:[eE][-+−]?|[dD][-+])\d+"
     whole = rf"(?:\d+|[1-9]\d{{0,2}}(?P<mark>[{thousands}{GAPS}])\d{{3}}(?:(?P=mark)\d{{3}})*)"
-    return re.compile(rf"[-+−]?(?:{whole}(?:[{decimal}]\d+|\.)?|[{decimal}]\d+)(?:[eE][-+−]?\d+)?")
+    return re.compile(rf"[-+−]?(?:{whole}(?:[{decimal}]\d+|\.)?|[{decimal}]\d+)(?:{exponent})?")
 
 
 POINT, COMMA = _pattern(".", ","), _pattern(",", ".")
@@ -103,5 +115,11 @@ def is_name(cell: str) -> bool:
     return not (is_number(cell) or MISSING.fullmatch(cell))
 
 
+def is_gap(cell: str) -> bool:
+    return bool(MISSING.fullmatch(cell)) and not (
+        ERROR.fullmatch(cell) or _INFINITY.fullmatch(cell)
+    )
+
+
 def is_gap_among_words(cell: str) -> bool:
-    return bool(MISSING.fullmatch(cell)) and cell.lower() not in ANSWERS
+    return bool(MISSING.fullmatch(cell)) and not _ANSWER.fullmatch(cell)

@@ -13,7 +13,7 @@ from bayesnet_fl.names import listed
 
 DEFAULT_TRAIN, DEFAULT_TEST = 300, 2000
 BUILT_IN = ("digits", "diabetes", "ising")
-TABLE_OPTIONS = ("target", "drop", "categorical", "drop_missing", "sheet")
+TABLE_OPTIONS = ("target", "drop", "categorical", "drop_missing", "missing", "sheet")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +28,7 @@ class DataRequest:
     drop: tuple[str | int, ...] = ()
     categorical: tuple[str | int, ...] = ()
     drop_missing: bool = False
+    missing: str | None = None
     sheet: str | int | None = None
     classify: bool = False
     input_shape: tuple[int, ...] | None = None
@@ -92,8 +93,12 @@ def _dealt(whole: Data, request: DataRequest, seed: int) -> Data:
     if not request.fixed_test:
         return whole.split(train, test, seed)
     # Training takes the start of the shuffle, as ever, and testing its end.
-    data = whole.split(rows - test, test, seed)
-    return replace(data, X=data.X[:train], y=data.y[:train])
+    return _training_rows(whole.split(rows - test, test, seed), np.arange(train))
+
+
+def _training_rows(data: Data, chosen: np.ndarray) -> Data:
+    lines = None if data.lines is None else data.lines[chosen]
+    return replace(data, X=data.X[chosen], y=data.y[chosen], lines=lines)
 
 
 def _subsets(whole: Data, request: DataRequest, seed: int) -> Data:
@@ -105,7 +110,7 @@ def _subsets(whole: Data, request: DataRequest, seed: int) -> Data:
             raise ValueError(f"{request.source} has too few rows. Lower --{flag} to {len(X):,}.")
     train = np.sort(np.random.RandomState(seed).permutation(len(whole.X))[: request.train])
     X_test, y_test = whole.X_test[: request.test], whole.y_test[: request.test]
-    return replace(whole, X=whole.X[train], y=whole.y[train], X_test=X_test, y_test=y_test)
+    return replace(_training_rows(whole, train), X_test=X_test, y_test=y_test)
 
 
 def _unseen_classes(data: Data) -> list[str]:
