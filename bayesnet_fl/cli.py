@@ -36,6 +36,14 @@ Sheet = Annotated[
 DropMissing = Annotated[
     bool, typer.Option("--drop-missing", help="Leave out rows with a missing or unreadable cell.")
 ]
+Missing = Annotated[
+    str | None,
+    typer.Option(
+        help="Gaps: drop their rows, make them zero, or impute the median.",
+        show_default="refuse them",
+        metavar="drop|zero|impute",
+    ),
+]
 
 
 @app.command()
@@ -50,6 +58,7 @@ def compare(
     drop: Annotated[list[str] | None, _columns("leave out")] = None,
     categorical: Annotated[list[str] | None, _columns("encode one-hot, whatever it holds")] = None,
     drop_missing: DropMissing = False,
+    missing: Missing = None,
     sheet: Sheet = None,
     classify: Annotated[
         bool, typer.Option("--classify", help="Take the target's numbers as classes.")
@@ -120,6 +129,7 @@ def compare(
             drop=tuple(drop or ()),
             categorical=tuple(categorical or ()),
             drop_missing=drop_missing,
+            missing=missing,
             sheet=sheet,
             classify=classify,
             input_shape=_shape(input_shape),

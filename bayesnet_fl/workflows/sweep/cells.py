@@ -19,7 +19,9 @@ from bayesnet_fl.workflows.sweep import likelihoods
 from bayesnet_fl.workflows.sweep.sources import Rows, Sources, digest
 from bayesnet_fl.workflows.sweep.spec import Experiment, Point, under
 
-_FLAG = re.compile(r"--(train|test|target|drop-missing|drop|categorical|sheet|input-shape)\b")
+_FLAG = re.compile(
+    r"--(train|test|target|drop-missing|missing|drop|categorical|sheet|input-shape)\b"
+)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

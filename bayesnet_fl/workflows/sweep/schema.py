@@ -52,6 +52,7 @@ DATA = {
     "drop": list_of(COLUMN),
     "categorical": list_of(COLUMN),
     "drop_missing": FLAG,
+    "missing": TEXT,
     "sheet": COLUMN,
     "classify": FLAG,
     "input_shape": list_of(COUNT),
