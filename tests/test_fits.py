@@ -9,6 +9,7 @@ from scipy.stats import norm
 
 import bayesnet_fl as bfl
 from bayesnet_fl.fit.arviz_adapter import _arviz
+from bayesnet_fl.fit.units import LabelUnits
 from bayesnet_fl.gaussian.mixture import Mixture
 from bayesnet_fl.likelihoods.normal import Normal
 
@@ -42,7 +43,10 @@ def test_intervals_and_densities_are_the_mixtures(seed, components, prob):
     weights, y = rng.dirichlet(np.ones(components)), 5 * rng.normal(size=(4, 2))
     shift, scale = np.array([1.0, -2.0]), np.array([2.0, 0.5])
     prediction = bfl.Prediction(
-        Normal().given({"noise": 0.1}), Mixture(means, variances, weights), shift, scale, True
+        Normal().given({"noise": 0.1}),
+        Mixture(means, variances, weights),
+        LabelUnits(shift, scale),
+        True,
     )
 
     parts = norm(shift + scale * means, scale * np.sqrt(variances + 0.1))

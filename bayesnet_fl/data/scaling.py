@@ -12,34 +12,55 @@ ROUNDING = 1e-13
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
-    """standardised = (original − mean) / scale, for each input column and each output."""
+    """standardised = (original − mean) / scale, for each input column and each output.
+
+    With `log_labels`, a label's natural logarithm stands for the original.
+    """
 
     x_mean: np.ndarray
     x_scale: np.ndarray
     y_mean: np.ndarray
     y_scale: np.ndarray
+    log_labels: bool = False
 
     @classmethod
     def of(
-        cls, X: np.ndarray, y: np.ndarray, *, shared_scale: bool, shared_label_scale: bool = False
+        cls,
+        X: np.ndarray,
+        y: np.ndarray,
+        *,
+        shared_scale: bool,
+        shared_label_scale: bool = False,
+        log_labels: bool = False,
     ) -> "Scaling":
         """All positions of an image or sequence get the same, since they share their weights."""
-        X = X.reshape(-1, X.shape[-1])
+        X, y = X.reshape(-1, X.shape[-1]), logarithms(y) if log_labels else y
         x_scale = _shared_spread(X) if shared_scale else _unless_rounding(_column_spread(X), X)
         y_scale = _shared_spread(y) if shared_label_scale else _unless_rounding(y.std(axis=0), y)
-        return cls(X.mean(axis=0), x_scale, np.asarray(y.mean(axis=0)), y_scale)
+        return cls(X.mean(axis=0), x_scale, np.asarray(y.mean(axis=0)), y_scale, log_labels)
 
     def scale_inputs(self, X: np.ndarray) -> np.ndarray:
         return (X - self.x_mean) / self.x_scale
 
     def scale_labels(self, y: np.ndarray) -> np.ndarray:
-        return (y - self.y_mean) / self.y_scale
+        return ((logarithms(y) if self.log_labels else y) - self.y_mean) / self.y_scale
 
     def restore_inputs(self, X: np.ndarray) -> np.ndarray:
         return X * self.x_scale + self.x_mean
 
     def restore_labels(self, y: np.ndarray) -> np.ndarray:
-        return y * self.y_scale + self.y_mean
+        values = y * self.y_scale + self.y_mean
+        return np.exp(values) if self.log_labels else values
+
+
+def logarithms(y: np.ndarray) -> np.ndarray:
+    if count := np.count_nonzero(np.less_equal(y, 0)):
+        raise ValueError(
+            f"A logarithmic target must be above 0, but {count:,} of its {np.size(y):,} values "
+            f"{'is' if count == 1 else 'are'} not, such as {np.min(y):g}. Correct or remove "
+            "those rows, or fit without --log-target (`log_target`)."
+        )
+    return np.log(y)
 
 
 def _shared_spread(values: np.ndarray) -> np.ndarray:

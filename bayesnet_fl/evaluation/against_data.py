@@ -50,7 +50,8 @@ def compare(
     if X_test is None and y_test is None and method != "test":
         method, results = cross_validate(fits, method, folds, seed)
         results = {
-            name: own.rescaled(fits[name]._label_units()[1]) for name, own in results.items()
+            name: own.restored(fits[name]._units, fits[name].problem.label_matrix)
+            for name, own in results.items()
         }
     elif method in ("auto", "test"):
         method, results = "test", _on_test_set(fits, X_test, y_test)

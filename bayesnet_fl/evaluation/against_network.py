@@ -90,7 +90,7 @@ def estimates(fit: Fit, X: ArrayLike, reference: Fit) -> Estimates:
     prediction = fit.predict(X)
     # The target's offset is arbitrary, and would make every relative distance look small. Each
     # likelihood finds its own, so all take the reference's.
-    offset = 0.0 if reference.scaling is None else reference.scaling.y_mean
+    offset = reference._units.restored(np.zeros(1))
     fit.problem.check_kernels_fit()
     return {
         "mean": (prediction.mean - offset, float(np.linalg.norm(prediction.mean_se))),

@@ -31,8 +31,8 @@ from bayesnet_fl.tables.columns import Column
 if TYPE_CHECKING:
     from bayesnet_fl.fit.base import Fit
 
-FORMAT, FORMAT_VERSION = "bayesnet-fl fit", 6
-SCALING = stored_names("x_mean", "x_scale", "y_mean", "y_scale")
+FORMAT, FORMAT_VERSION = "bayesnet-fl fit", 7
+SCALING = stored_names("x_mean", "x_scale", "y_mean", "y_scale", "log_labels")
 
 
 def write(fit: "Fit", path: str | os.PathLike[str]) -> None:
@@ -78,6 +78,8 @@ def read(path: Path, net: Network | None) -> tuple[str, dict[str, Any], dict[str
         data = arrays_of(tree["data"])
         classes, columns = description.get("classes"), description.get("columns")
         scaling = restored(SCALING, arrays_of(tree["scaling"])) if "scaling" in tree else None
+        if scaling:
+            scaling["log_labels"] = bool(scaling.get("log_labels"))
         view = TableView(
             scaling=Scaling(**scaling) if scaling else None,
             feature_names=None if names is None else tuple(names),

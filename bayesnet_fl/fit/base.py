@@ -23,6 +23,7 @@ from bayesnet_fl.data.scaling import Scaling
 from bayesnet_fl.fit import archive, arviz_adapter, display, export, weights
 from bayesnet_fl.fit.estimates import Effort, Estimate, KernelEstimate
 from bayesnet_fl.fit.held_out import EXPORTED_DRAWS, HeldOut, LeftOut
+from bayesnet_fl.fit.log_prediction import LogPrediction
 from bayesnet_fl.fit.prediction import Prediction
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.fit.summaries import (
@@ -32,6 +33,7 @@ from bayesnet_fl.fit.summaries import (
     covariance_of_means,
 )
 from bayesnet_fl.fit.table_view import TableView
+from bayesnet_fl.fit.units import LabelUnits
 from bayesnet_fl.gaussian.mixture import Mixture
 from bayesnet_fl.gaussian.process import covariance_root
 from bayesnet_fl.mcmc.diagnostics import ConvergenceWarning, Diagnostics
@@ -204,13 +206,18 @@ class Fit(ABC):
     def discrepancy(self) -> Discrepancy:
         """The mean and covariance of y − f on the training points, and the expected loss."""
         self._check_additive("`discrepancy`")
+        if self._units.is_logarithmic:
+            raise ValueError(
+                "`discrepancy` takes labels that are f plus noise, which a logarithmic target is "
+                "not. Use `predict`, or make a fit of ln y itself."
+            )
         self.problem.check_kernels_fit(copies=4 + 3 * self.problem.outputs)
-        prediction, (shift, scale) = self._prediction(self.problem.X), self._label_units()
+        prediction, scale = self._prediction(self.problem.X), self._units.scale
         mean = self._as_labels(self.problem.label_matrix) - prediction.mean
         covariance = self._training_covariance() + covariance_of_means(prediction._mixture)
         covariance *= scale.reshape(-1, 1, 1) ** 2
         loss = float(np.sum(mean**2) + np.einsum("kii->", covariance)) / 2
-        shaped = covariance.reshape(*shift.shape, *covariance.shape[1:])
+        shaped = covariance.reshape(*scale.shape, *covariance.shape[1:])
         error = self._loss_error(prediction._mixture, scale.reshape(-1))
         return Discrepancy(mean, prediction.mean_se, shaped, loss, error)
 
@@ -221,7 +228,7 @@ class Fit(ABC):
         warns with `ConvergenceWarning` where Pareto k is high. Others raise `ValueError`.
         `p_loo` is the labels' log predictive density less their elpd, so it counts every weight.
         """
-        held_out = self._leave_one_out().rescaled(self._label_units()[1])
+        held_out = self._leave_one_out().restored(self._units, self.problem.label_matrix)
         problem = held_out.problem if self.diagnostics.converged else "The fit has not converged."
         if problem:
             warnings.warn(problem, ConvergenceWarning, stacklevel=2)
@@ -256,8 +263,8 @@ class Fit(ABC):
         `ConvergenceWarning` if `max_seconds` or its limit on gradients comes first.
         """
         effort = Effort(as_positive("target_se", target_se), as_time_limit(max_seconds))
-        estimate, (_, scale) = self._log_evidence(effort), self._label_units()
-        change_of_units = len(self.problem.y) * float(np.sum(np.log(scale)))
+        estimate = self._log_evidence(effort)
+        change_of_units = float(self._units.log_jacobian(self.problem.label_matrix).sum())
         return replace(estimate, value=estimate.value - change_of_units)
 
     def to_arviz(self) -> Any:
@@ -291,7 +298,8 @@ class Fit(ABC):
             raise ValueError("The prediction overflows. Check the scale of `X`, or raise `noise`.")
         likelihood = self.net.label_model
         mixture = mixture.weighted(likelihood.noise, sample_weight)
-        return Prediction(likelihood, mixture, *self._label_units(), self.diagnostics.converged)
+        kind = LogPrediction if self._units.is_logarithmic else Prediction
+        return kind(likelihood, mixture, self._units, self.diagnostics.converged)
 
     def _check_additive(self, user: str) -> None:
         if not (likelihood := self.net.label_model).HAS_NOISE:
@@ -360,15 +368,16 @@ class Fit(ABC):
     def _inputs(self, X: ArrayLike, name: str = "X") -> np.ndarray:
         return self.view.inputs(name, X, self.problem)
 
-    def _label_units(self) -> tuple[np.ndarray, np.ndarray]:
+    @property
+    def _units(self) -> LabelUnits:
         return self.view.label_units(self.problem)
 
     def _as_labels(self, values: np.ndarray) -> np.ndarray:
         """Give (…, outputs) the labels' trailing shape and units. Logits stay as they are."""
-        shift, scale = self._label_units()
-        if values.shape[-1] != shift.size:
+        units = self._units
+        if values.shape[-1] != units.shift.size:
             return values
-        return shift + scale * values.reshape(*values.shape[:-1], *shift.shape)
+        return units.restored(values).reshape((*values.shape[:-1], *units.shift.shape))
 
     def __repr__(self) -> str:
         return display.as_text(self)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from bayesnet_fl.fit.base import Fit
 
 LAST_AXES = {"g_in": "feature", "noise": "output"}
+LARGEST_LABEL = 1e300
 LEFT_OUT_NOTE = (
     "Each label is drawn given the other labels and the sampled sites, as in `log_likelihood`, "
     "whose draws these share. So LOO-PIT does not use a label to predict itself."
@@ -26,7 +27,7 @@ def to_arviz(fit: "Fit") -> object:
         groups["posterior_predictive"] = at_points(fit, "train_point", y=left_out.labels)
         notes["posterior_predictive"] = LEFT_OUT_NOTE
         if fit._has_loo:
-            terms = left_out.log_density - np.sum(np.log(fit._label_units()[1]))
+            terms = left_out.log_density - fit._units.log_jacobian(fit.problem.label_matrix)
             terms, spread = arviz_adapter.with_tails(terms)
             integrated = arviz_adapter.INTEGRATED_NOTE if fit._integrates_readout else ""
             if note := f"{integrated} {spread}".strip():
@@ -61,10 +62,17 @@ def at_points(fit: "Fit", axis: str, **draws: np.ndarray) -> Group:
     group: Group = {}
     for name, values in draws.items():
         is_labels = values.shape[-1] == fit.problem.label_matrix.shape[1]
-        shaped = fit._as_labels(values)
+        shaped = fit._as_labels(_within_range(fit, values))
         axes = "chain", "draw", axis, "output" if is_labels else "class"
         group[name] = axes[: shaped.ndim], _counted(fit, shaped) if name == "y" else shaped
     return group
+
+
+def _within_range(fit: "Fit", values: np.ndarray) -> np.ndarray:
+    """Among millions of draws from a heavy tail, the exponential of one may be no float."""
+    if not fit._units.is_logarithmic:
+        return values
+    return np.minimum(values, fit._units.standardised(np.array(LARGEST_LABEL)))
 
 
 def _counted(fit: "Fit", labels: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import softmax
 
 from bayesnet_fl.fit import arviz_adapter
+from bayesnet_fl.fit.units import LabelUnits
 from bayesnet_fl.gaussian.process import held_out_log_density
 
 # Pareto smoothing fits a fifth of the draws.
@@ -90,7 +91,10 @@ class HeldOut:
             'leave-one-out is unreliable. Use `bfl.compare` with `method="kfold"`.'
         )
 
-    def rescaled(self, scale: np.ndarray) -> "HeldOut":
-        """For labels that are `scale` times as large."""
-        log_density = self.log_density - np.sum(np.log(scale))
-        return replace(self, log_density=log_density, errors=self.errors * scale.ravel())
+    def restored(self, units: LabelUnits, labels: np.ndarray) -> "HeldOut":
+        """In the user's units. A logarithmic target's errors are from its predicted median."""
+        errors = self.errors * units.scale.ravel()
+        if units.is_logarithmic:
+            errors = units.restored(labels) - units.restored(labels - self.errors)
+        log_density = self.log_density - units.log_jacobian(labels)
+        return replace(self, log_density=log_density, errors=errors)

@@ -6,8 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bayesnet_fl.checks import as_labels, as_number
+from bayesnet_fl.fit.units import LabelUnits
 from bayesnet_fl.gaussian.mixture import Mixture
 from bayesnet_fl.likelihoods import Likelihood
+from bayesnet_fl.mcmc.convergence import mean_error
 
 
 class Prediction:
@@ -19,42 +21,42 @@ class Prediction:
         mean: Mean of the noiseless output f, which for counts is the log rate, and for classes
             the logits.
         var: Variance of f.
-        mean_se: Monte Carlo standard error of `mean`; zero for a closed form.
-        var_se: The same for `var`.
         n_draws: The Monte Carlo draws behind it; zero for a closed form.
         converged: Whether the fit converged.
     """
 
     def __init__(
-        self,
-        likelihood: Likelihood,
-        mixture: Mixture,
-        shift: np.ndarray,
-        scale: np.ndarray,
-        converged: bool,
+        self, likelihood: Likelihood, mixture: Mixture, units: LabelUnits, converged: bool
     ) -> None:
-        """The user's labels are shift + scale·labels. `shift` has the shape of one."""
-        self._likelihood, self._mixture = likelihood, mixture
+        self._likelihood, self._mixture, self._units = likelihood, mixture, units
         self._labels, (mean, within, between) = likelihood.predictive(mixture), mixture.moments
-        self._label_shape = (len(mean), *shift.shape)
-        self._shape = self._label_shape if mean.shape[1] == shift.size else mean.shape
-        self._shift, self._scale = shift.ravel(), scale.ravel()
-        self.mean = self._shaped(self._shift + self._scale * mean)
-        self.var = self._shaped(self._scale**2 * (within + between))
-        self.mean_se = self._shaped(self._scale * mixture.mean_se + np.zeros_like(mean))
-        self.var_se = self._shaped(self._scale**2 * mixture.var_se + np.zeros_like(mean))
+        self._label_shape = (len(mean), *units.shift.shape)
+        self._shape = self._label_shape if mean.shape[1] == units.shift.size else mean.shape
+        self._shift, self._scale = units.shift.ravel(), units.scale.ravel()
+        self._quantiles: dict[float, np.ndarray] = {}
+        self.mean, self.var = map(self._shaped, self._restored_moments(mean, within + between))
         self.n_draws = mixture.n_draws
         self.converged = converged
 
     @cached_property
+    def mean_se(self) -> np.ndarray:
+        """Monte Carlo standard error of `mean`; zero for a closed form."""
+        return self._shaped(self._monte_carlo_errors[0])
+
+    @cached_property
+    def var_se(self) -> np.ndarray:
+        """The same for `var`."""
+        return self._shaped(self._monte_carlo_errors[1])
+
+    @cached_property
     def label_mean(self) -> np.ndarray:
         """The mean of a label: `mean` under additive noise, else a rate or a class's share."""
-        return self._shaped(self._shift + self._scale * self._moments[0])
+        return self._shaped(self._restored_moments(*self._moments)[0])
 
     @cached_property
     def label_sd(self) -> np.ndarray:
         """The standard deviation of a label, noise included."""
-        return self._shaped(self._scale * np.sqrt(self._moments[1]))
+        return self._shaped(np.sqrt(self._restored_moments(*self._moments)[1]))
 
     def interval(self, prob: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
         """The (lower, upper) ends of the central interval that holds the noisy label.
@@ -66,7 +68,8 @@ class Prediction:
 
     def log_density(self, y: ArrayLike) -> np.ndarray:
         """ln p(y) of noisy labels, one value per row: several outputs count jointly."""
-        return self._labels.log_density(self._standardised(y)) - np.sum(np.log(self._scale))
+        labels = self._standardised(y)
+        return self._labels.log_density(labels) - self._units.log_jacobian(labels)
 
     def pit(self, y: ArrayLike) -> np.ndarray:
         """The probability of a noisy label below each of `y`: uniform if the fit is calibrated.
@@ -101,25 +104,50 @@ class Prediction:
     def _moments(self) -> tuple[np.ndarray, np.ndarray]:
         return self._labels.moments()
 
+    def _restored_moments(
+        self, mean: np.ndarray, variance: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return self._shift + self._scale * mean, self._scale**2 * variance
+
+    @cached_property
+    def _monte_carlo_errors(self) -> tuple[np.ndarray, np.ndarray]:
+        """For chains they take longer than the prediction itself, so they wait until wanted."""
+        mixture, mean = self._mixture, self._mixture.moments[0]
+        of_mean, of_variance = mixture.mean_se, mixture.var_se
+        if mixture.chains:
+            squares = mixture.variances + (mixture.means - mean.astype(mixture.means.dtype)) ** 2
+            of_mean, of_variance = (
+                mean_error(draws.reshape(mixture.chains, -1, *mean.shape))
+                for draws in (mixture.means, squares)
+            )
+        zeros = np.zeros_like(mean)
+        return self._scale * of_mean + zeros, self._scale**2 * of_variance + zeros
+
     @property
     def _parts(self) -> list[np.ndarray]:
         """A label's variance from the noise, and within and between the components."""
-        _, within, between = self._mixture.moments
-        noise = np.maximum(self._moments[1] - (within + between), 0)
-        return [self._shaped(self._scale**2 * part) for part in (noise, within, between)]
+        within, between = (part.reshape(self._shape) for part in self._mixture.moments[1:])
+        gain = self.var / np.where(within + between > 0, within + between, 1)
+        noise = np.maximum(self.label_sd**2 - self.var, 0)
+        return [self._shaped(part) for part in (noise, gain * within, gain * between)]
 
     def _errors(self, y: ArrayLike) -> np.ndarray:
         """Labels less their mean, (rows, outputs)."""
-        labels = self._likelihood.like_outputs(self._standardised(y))
-        return self._scale * (np.asarray(labels) - self._moments[0])
+        labels = np.asarray(self._likelihood.like_outputs(self._standardised(y)))
+        return self._units.restored(labels) - self.label_mean.reshape(labels.shape)
 
     def _quantile(self, level: float) -> np.ndarray:
-        return (self._shift + self._scale * self._labels.quantile(level)).reshape(self._shape)
+        return self._units.restored(self._standard_quantile(level)).reshape(self._shape)
+
+    def _standard_quantile(self, level: float) -> np.ndarray:
+        if level not in self._quantiles:
+            self._quantiles[level] = self._labels.quantile(level)
+        return self._quantiles[level]
 
     def _standardised(self, y: ArrayLike) -> np.ndarray:
         labels = as_labels("y", y, self._shape[0], like=np.empty(self._label_shape))
         self._likelihood.check_labels("y", labels)
-        return (labels.reshape(len(labels), -1) - self._shift) / self._scale
+        return self._units.standardised(labels.reshape(len(labels), -1))
 
     def _shaped(self, values: np.ndarray) -> np.ndarray:
         shaped = values.reshape(self._shape)

@@ -9,6 +9,7 @@ from bayesnet_fl.checks import as_inputs, column_names
 from bayesnet_fl.data.dataset import Data
 from bayesnet_fl.data.scaling import Scaling
 from bayesnet_fl.fit.problem import Problem
+from bayesnet_fl.fit.units import LabelUnits
 from bayesnet_fl.tables.columns import Column
 from bayesnet_fl.tables.values import encode_frame
 
@@ -37,8 +38,8 @@ class TableView:
     def original_inputs(self, problem: Problem) -> np.ndarray:
         return problem.X if self.scaling is None else self.scaling.restore_inputs(problem.X)
 
-    def label_units(self, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
-        """The shift and scale that restore a label."""
+    def label_units(self, problem: Problem) -> LabelUnits:
         if self.scaling is None:
-            return np.zeros(problem.y.shape[1:]), np.ones(problem.y.shape[1:])
-        return self.scaling.y_mean, self.scaling.y_scale
+            return LabelUnits(np.zeros(problem.y.shape[1:]), np.ones(problem.y.shape[1:]))
+        shift, scale = np.asarray(self.scaling.y_mean), np.asarray(self.scaling.y_scale)
+        return LabelUnits(shift, scale, self.scaling.log_labels)

@@ -25,6 +25,8 @@ class Mixture:
         noise: The label noise, broadcasting to the means, if it is not the network's own number.
         parameters: Likewise, those of the likelihood that were inferred.
         axes: For correlated outputs, the orthogonal columns along which they are independent.
+        chains: If the components are the draws of Markov chains, one after the other, their
+            number. The Monte Carlo errors then follow from the draws, and are not given.
     """
 
     means: np.ndarray
@@ -36,6 +38,7 @@ class Mixture:
     noise: np.ndarray | None = None
     axes: np.ndarray | None = None
     parameters: Mapping[str, np.ndarray] = field(default_factory=dict)
+    chains: int = 0
 
     @classmethod
     def gaussian(cls, mean: np.ndarray, variance: np.ndarray) -> "Mixture":

@@ -189,7 +189,7 @@ class SampledFit(Fit):
     def _without_each_label(self) -> Predictive:
         """Each kept draw's distribution of each training label, given the other labels."""
         found = self._for_each_draw(given_draw.held_out, self.problem.X)
-        mixture = _as_mixture(self.net, found, self.weights, errors=False)
+        mixture = _as_mixture(self.net, found, self.weights)
         return self.net.label_model.predictive(
             mixture.weighted(self.net.label_model.noise, self.problem.sample_weight)
         )
@@ -247,7 +247,7 @@ class SampledFit(Fit):
         return groups
 
 
-def _as_mixture(net: Network, moments: Weights, sites: Weights, *, errors: bool = True) -> Mixture:
+def _as_mixture(net: Network, moments: Weights, sites: Weights) -> Mixture:
     """From `f_mean`, `f_var` and any `LOG_NOISE`, and the inferred `sites` of the same draws."""
     means = moments["f_mean"]
     variances, total = moments["f_var"].reshape(*means.shape[:3], -1), math.prod(means.shape[:2])
@@ -258,10 +258,7 @@ def _as_mixture(net: Network, moments: Weights, sites: Weights, *, errors: bool 
         factors = np.exp(moments[LOG_NOISE].reshape(total, *means.shape[2:]), dtype=float)
         noise = factors * np.asarray(net.label_model.noise if noise is None else noise)
     flat = [values.reshape(total, *values.shape[2:]) for values in (means, variances)]
-    mixture = Mixture(
-        flat[0], flat[1], np.full(total, 1 / total), n_draws=total, noise=noise, parameters=inferred
+    shares, chains = np.full(total, 1 / total), len(means)
+    return Mixture(
+        flat[0], flat[1], shares, n_draws=total, noise=noise, parameters=inferred, chains=chains
     )
-    if not errors:
-        return mixture
-    deviations = means - means.mean(axis=(0, 1), dtype=float).astype(means.dtype)
-    return replace(mixture, mean_se=mean_error(means), var_se=mean_error(variances + deviations**2))
