@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,6 +12,8 @@ import pytest
 from scipy.stats import multivariate_normal
 
 import bayesnet_fl as bfl
+from bayesnet_fl.data.scaling import Scaling
+from bayesnet_fl.fit.table_view import TableView
 
 
 def reference(*files):
@@ -158,3 +161,13 @@ def reduced(name):
 
 def reduced_flags(name):
     return [f"--set={key}={json.dumps(value)}" for key, value in reduced(name).items()]
+
+
+def linear_fit(X, y, data=None, *, log_labels=False):
+    """All but least squares. Given their `data`, it is standardised and knows their columns."""
+    net = bfl.MLP(1, activation="linear", g_out=10, g_bias=1, noise=1e-6)
+    if data is None:
+        return bfl.nngp(net, X, y)
+    scaling = Scaling.of(X, y, shared_scale=False, log_labels=log_labels)
+    fit = bfl.nngp(net, scaling.scale_inputs(X), scaling.scale_labels(y))
+    return replace(fit, view=replace(TableView.of(data), scaling=scaling))

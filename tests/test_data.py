@@ -56,3 +56,42 @@ def test_ising_spins_agree_with_the_label_with_probability_p():
     data = bfl.data.ising(100, 20, 300, 0.6, 0)
     assert (data.X.shape, data.X_test.shape, data.y.sum()) == ((100, 300), (20, 300), 0)
     assert abs(np.mean(data.y[:, None] == data.X) - 0.6) < 4 * np.sqrt(0.24 / 30_000)
+
+
+def neighbours(value, kind):
+    return np.nextafter(kind(value), np.array([-np.inf, value, np.inf], kind))
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [0.3, 0.1 + 0.2],
+        [0.333333333333333, 0.333333333333334],
+        *(neighbours(value, np.float32) for value in (0.3, -1.0, 1234.5, 2.1e11)),
+        *(neighbours(value, np.float16) for value in (0.3, 1.0, 25.0)),
+        neighbours(0.3, np.float32).astype(str).astype(float),
+    ],
+)
+@pytest.mark.parametrize("shared", [False, True])
+def test_rounding_error_is_not_blown_up(values, shared):
+    column = np.resize(values, 12)
+    data = bfl.data.Data(column[:, None], column, shared_scale=shared).standardized()
+    assert np.abs([data.X[:, 0], data.y]).max() <= 1e-3
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [1e9 - 1, 1e9, 1e9 + 1],
+        [2020, 2021],
+        [20240102, 20240104],
+        [1000, 1000.5],
+        [10000.001, 10000.002],
+        1.7e9 + np.sqrt([1, 2, 3]),
+        1 + 1e-9 * np.arange(3),
+        np.float32([1e-20, 2e-20]),
+    ],
+)
+def test_a_small_variation_on_a_large_offset_is_kept(values):
+    column = np.resize(values, 12)
+    assert bfl.data.Data(column[:, None], column).standardized().X.std() == pytest.approx(1)

@@ -8,6 +8,7 @@ from scipy import stats
 from scipy.integrate import quad
 
 import bayesnet_fl as bfl
+from bayesnet_fl.fit.units import LabelUnits
 from bayesnet_fl.gaussian.mixture import Mixture
 from bayesnet_fl.likelihoods.poisson import Poisson
 
@@ -15,7 +16,7 @@ from bayesnet_fl.likelihoods.poisson import Poisson
 def prediction(likelihood, means, variance=0.0):
     means = np.reshape(means, (2, 1, 1))
     mixture = Mixture(means, np.full_like(means, variance), np.full(2, 0.5))
-    return bfl.Prediction(likelihood, mixture, np.zeros(()), np.ones(()), True)
+    return bfl.Prediction(likelihood, mixture, LabelUnits(np.zeros(()), np.ones(())), True)
 
 
 @given(st.floats(1, 200), st.floats(-3, 3), st.floats(-6, 6))
@@ -65,7 +66,7 @@ def test_the_pit_of_calibrated_counts_is_uniform():
     rng = np.random.default_rng(1)
     f = rng.normal(-0.5, 0.5, size=(1, 3000, 1))
     found = bfl.Prediction(
-        Poisson(), Mixture(f, 0 * f, np.ones(1)), np.zeros(()), np.ones(()), True
+        Poisson(), Mixture(f, 0 * f, np.ones(1)), LabelUnits(np.zeros(()), np.ones(())), True
     )
     assert stats.kstest(found.pit(rng.poisson(np.exp(f.ravel()))), "uniform").pvalue > 0.001
     assert stats.kstest(found.pit(rng.poisson(1.3 * np.exp(f.ravel()))), "uniform").pvalue < 0.001

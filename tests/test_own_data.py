@@ -10,6 +10,7 @@ from scipy.stats import multivariate_normal
 import bayesnet_fl as bfl
 from bayesnet_fl.fit.prediction import Prediction
 from bayesnet_fl.fit.table_view import TableView
+from bayesnet_fl.fit.units import LabelUnits
 from bayesnet_fl.gaussian.mixture import Mixture
 from bayesnet_fl.likelihoods.normal import Normal
 
@@ -65,7 +66,7 @@ def test_class_probabilities_are_the_mixtures_orthant_probabilities(correlated):
         orthant = multivariate_normal(leads @ (shift + 2 * means[component, row]), covariance)
         expected[row, winner] += mixture.weights[component] * orthant.cdf([0, 0])
     shares = Prediction(
-        Normal().given({"noise": 0.3}), mixture, shift, np.full(3, 2.0), True
+        Normal().given({"noise": 0.3}), mixture, LabelUnits(shift, np.full(3, 2.0)), True
     ).class_probabilities()
     np.testing.assert_allclose(shares, expected, atol=3.5 * 0.5 / 4096**0.5)
     np.testing.assert_allclose(shares.sum(axis=1), 1)

@@ -9,6 +9,7 @@ from scipy.integrate import quad
 from scipy.stats import kstest, norm
 
 import bayesnet_fl as bfl
+from bayesnet_fl.fit.units import LabelUnits
 from bayesnet_fl.gaussian.mixture import Mixture
 from bayesnet_fl.likelihoods.normal import Normal
 
@@ -22,7 +23,10 @@ def test_pit_and_crps_follow_their_definitions(seed, components):
     weights, y = rng.dirichlet(np.ones(components)), 3 * rng.normal(size=(1, 2))
     shift, scale = np.array([1.0, -2.0]), np.array([2.0, 0.5])
     prediction = bfl.Prediction(
-        Normal().given({"noise": 0.3}), Mixture(means, variances, weights), shift, scale, True
+        Normal().given({"noise": 0.3}),
+        Mixture(means, variances, weights),
+        LabelUnits(shift, scale),
+        True,
     )
 
     parts = norm(shift[1] + 0.5 * means[:, 0, 1], 0.5 * np.sqrt(variances[:, 0, 0] + 0.3))
@@ -54,7 +58,7 @@ def test_a_true_model_is_calibrated_and_an_overconfident_one_is_not():
 def test_a_label_that_is_known_exactly_scores_its_distance():
     certain = Mixture.gaussian(np.array([[1.0], [1.0]]), np.zeros(2))
     prediction = bfl.Prediction(
-        Normal().given({"noise": 0.0}), certain, np.zeros(()), np.ones(()), True
+        Normal().given({"noise": 0.0}), certain, LabelUnits(np.zeros(()), np.ones(())), True
     )
     np.testing.assert_allclose(prediction.crps([1.0, -2.0]), [0, 3], atol=1e-12)
     np.testing.assert_allclose(prediction.pit([1.0, -2.0]), [0.5, 0])

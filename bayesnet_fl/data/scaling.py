@@ -6,8 +6,14 @@ import numpy as np
 
 # A column is nearly constant if fewer than this share of its rows leave its usual value.
 RARE_SHARE = 0.05
-# Variation below this share of a column's size is rounding error.
+# Variation below this share of a column's size is rounding error, as of 15 digits in a spreadsheet.
 ROUNDING = 1e-13
+# So are this many last places, in numbers that were once float32 or float16.
+LAST_PLACES = 4
+# Beyond this, whole numbers do not land on float32's by chance, as dates and counts may.
+LARGEST_COUNT = 2**32
+# A constant column's rounding error is shrunk to this at least.
+NEGLIGIBLE = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,9 +69,37 @@ def logarithms(y: np.ndarray) -> np.ndarray:
     return np.log(y)
 
 
+def is_constant(values: np.ndarray) -> np.ndarray:
+    """Whether each column is, but for rounding."""
+    columns = values.reshape(len(values), -1).astype(float, copy=False)
+    span, size = np.ptp(columns, axis=0), np.abs(columns).max(axis=0)
+    found = span <= ROUNDING * size
+    for place in np.flatnonzero(~found & (span <= LAST_PLACES * 2.0**-10 * size)):
+        found[place] = _is_narrow_rounding(np.unique(columns[:, place]))
+    return found.reshape(values.shape[1:])
+
+
+def _is_narrow_rounding(distinct: np.ndarray) -> bool:
+    """Whether these are neighbours in a narrower type, whose name was lost on the way here."""
+    size = np.abs(distinct).max()
+    if len(distinct) > 2 * LAST_PLACES + 1 or size > np.finfo(np.float32).max:
+        return False
+    # Years and readings such as 1000.5 are neighbours in float16 too, but people write them so.
+    is_written = np.array_equal(distinct, distinct.round(3))
+    single = distinct.astype(np.float32)
+    if np.ptp(distinct) <= LAST_PLACES * np.spacing(np.float32(size)):
+        if np.array_equal(single, distinct):
+            return bool(not is_written or size > LARGEST_COUNT)
+        # A text file has the shortest digits that tell them apart, or else nine.
+        texts = [single.astype(str), np.char.mod("%.9g", single)]
+        return not is_written and any(np.array_equal(own.astype(float), distinct) for own in texts)
+    return not is_written and size < 2**15 and np.array_equal(distinct.astype(np.float16), distinct)
+
+
 def _shared_spread(values: np.ndarray) -> np.ndarray:
     overall = np.sqrt(np.mean(values.var(axis=0)))
-    return np.full(values.shape[1:], _unless_rounding(overall, values.ravel()))
+    spread = _unless_rounding(overall, values).max() if is_constant(values).all() else overall
+    return np.full(values.shape[1:], spread)
 
 
 def _column_spread(X: np.ndarray) -> np.ndarray:
@@ -75,9 +109,9 @@ def _column_spread(X: np.ndarray) -> np.ndarray:
     small. Dividing by it would make those rows outliers.
     """
     excursions = np.abs(X - np.median(X, axis=0))
-    nearly_constant = np.mean(excursions > 0, axis=0) < RARE_SHARE
+    nearly_constant = np.mean(excursions > ROUNDING * np.abs(X), axis=0) < RARE_SHARE
     return np.where(nearly_constant, excursions.max(axis=0), X.std(axis=0))
 
 
 def _unless_rounding(spread: np.ndarray, values: np.ndarray) -> np.ndarray:
-    return np.where(spread > ROUNDING * np.abs(values).max(axis=0), spread, 1.0)
+    return np.where(is_constant(values), np.maximum(np.ptp(values, axis=0) / NEGLIGIBLE, 1), spread)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayesnet_fl.checks import (
@@ -23,6 +24,8 @@ from bayesnet_fl.data.scaling import Scaling
 from bayesnet_fl.fit import archive, arviz_adapter, display, export, weights
 from bayesnet_fl.fit.estimates import Effort, Estimate, KernelEstimate
 from bayesnet_fl.fit.held_out import EXPORTED_DRAWS, HeldOut, LeftOut
+from bayesnet_fl.fit.importance import importance
+from bayesnet_fl.fit.inputs import far_outside, inputs_of, names_of
 from bayesnet_fl.fit.log_prediction import LogPrediction
 from bayesnet_fl.fit.prediction import Prediction
 from bayesnet_fl.fit.problem import Problem
@@ -42,7 +45,7 @@ from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.finite import Weights
 from bayesnet_fl.runtime import double_precision
 
-BLOCK_LABELS = 2500
+BLOCK_LABELS = 2048
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -67,6 +70,8 @@ class Fit(ABC):
     # Identifies the subclass in saved files, so it must never change.
     KIND: ClassVar[str]
     STORED: ClassVar[Mapping[str, str]] = {}
+    # Inputs at which `_draw` is still quick. A theory's takes the root of their covariance.
+    MOST_JOINT_ROWS: ClassVar[int] = 1250
 
     @abstractmethod
     def _mixture(self, X: np.ndarray) -> Mixture: ...
@@ -146,6 +151,37 @@ class Fit(ABC):
             "Use fewer inputs or draws.",
         )
         return self._as_labels(self._draw(inputs, n, np.random.default_rng(as_seed(seed))))
+
+    def outside(self, X: ArrayLike) -> pd.DataFrame:
+        """For each row and input, whether it is far outside the training rows.
+
+        A number is, if it lies beyond their range by more than a quarter of that range. So is a
+        category that none of them has. Predictions there rest on the prior.
+        """
+        is_far = far_outside(self, self._inputs(X))
+        index = X.index if isinstance(X, pd.DataFrame) else None
+        return pd.DataFrame(is_far, index, names_of(inputs_of(self)))
+
+    def importance(
+        self, X: ArrayLike, y: ArrayLike | None = None, *, seed: int = 0
+    ) -> pd.DataFrame:
+        """How much each input matters among the rows `X`, the most important first.
+
+        An input is shuffled among at most 2,048 of the rows. A categorical column counts once.
+        Classes are measured in their probabilities, and a logarithmic target in its logarithm.
+
+        Returns:
+            By input, its `importance`, and the standard error `se` that the choice of rows gives.
+            Without `y` it is the share of the predicted mean's variance that involves the input,
+            its total Sobol index. With `y` it is the rise of the mean squared error, over twice
+            the labels' variance. The two are equal for a fit that predicts the labels exactly.
+        """
+        inputs, labels = self._inputs(X), None
+        if y is not None:
+            labels = as_labels("y", y, len(inputs), like=self.problem.y)
+            self.net.label_model.check_labels("y", labels)
+            labels = self._units.standardised(labels.reshape(len(labels), -1))
+        return importance(self, inputs, labels, np.random.default_rng(as_seed(seed)))
 
     def get_samples(
         self, *, scaled: bool = False, group_by_chain: bool = False
@@ -301,6 +337,17 @@ class Fit(ABC):
         kind = LogPrediction if self._units.is_logarithmic else Prediction
         return kind(likelihood, mixture, self._units, self.diagnostics.converged)
 
+    def _predictions(self, inputs: np.ndarray) -> Iterator[Prediction]:
+        """A mixture holds numbers for every draw and row, so many rows go a few at a time."""
+        rows = max(BLOCK_LABELS // self.problem.outputs, 128)
+        for start in range(0, len(inputs), rows):
+            yield self._prediction(inputs[start : start + rows])
+
+    @property
+    def _thinned(self) -> "Fit":
+        """One that predicts nearly as this does, and sooner if it can."""
+        return self
+
     def _check_additive(self, user: str) -> None:
         if not (likelihood := self.net.label_model).HAS_NOISE:
             raise ValueError(
@@ -387,7 +434,4 @@ class Fit(ABC):
 
 
 def predictions_in_blocks(fit: Fit, X: np.ndarray) -> Iterator[Prediction]:
-    """A mixture holds numbers for every draw and row, so many rows go through a few at a time."""
-    rows = max(BLOCK_LABELS // fit.problem.outputs, 100)
-    for start in range(0, len(X), rows):
-        yield fit._prediction(fit._inputs(X[start : start + rows]))
+    return fit._predictions(fit._inputs(X))

@@ -71,3 +71,18 @@ class Mixture:
             if self.axes is not None:
                 variances = variances @ self.axes.T**2
             yield block, self.means[:, block].astype(float), variances
+
+
+def block_size(count: int, most: int) -> int:
+    """One of 8, 32, 128, …, or `most`. Compiled programs then meet few shapes."""
+    size = 8
+    while size < min(count, most):
+        size *= 4
+    return min(size, most)
+
+
+def filled_blocks(indices: np.ndarray, size: int) -> Iterator[tuple[slice, np.ndarray]]:
+    """Each block's place among the `indices`, and its own. The last is filled up to `size`."""
+    for start in range(0, len(indices), size):
+        places = np.minimum(np.arange(start, start + size), len(indices) - 1)
+        yield slice(start, start + size), indices[places]

@@ -10,19 +10,23 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
+from scipy.special import ndtri
 
-from bayesnet_fl.gaussian.mixture import Mixture
+from bayesnet_fl.gaussian.mixture import Mixture, block_size, filled_blocks
 from bayesnet_fl.likelihoods.predictive import Predictive
+from bayesnet_fl.likelihoods.quantiles import invert
 from bayesnet_fl.runtime import double_precision
 
 if TYPE_CHECKING:
     from bayesnet_fl.likelihoods.base import Likelihood
 
-BLOCK_NUMBERS = 2**17
+BLOCK_NUMBERS, MOST_ROWS = 2**15, 512
 # Intervals, PIT and CRPS take many passes over the draws, and so take at most this many of them.
 MOST_DRAWS = 1000
 # Searches and integrals run over t, for x = centre + spread·sinh t, which reaches any tail.
 REACH, HALVINGS = 24.0, 36
+# Of a quantile, in deviations.
+TOLERANCE = 1e-8
 CRPS_REACH, CRPS_NODES, CRPS_COUNTS = 7.0, 32, 128
 
 
@@ -87,34 +91,49 @@ class DrawnPredictive(Predictive):
         return below + np.random.default_rng(0).random(labels.shape) * (self.cdf(labels) - below)
 
     def quantile(self, level: float) -> np.ndarray:
-        levels = np.full(self.outputs.means.shape[1:], level)
-        return self._by_block(_quantile, levels, most=MOST_DRAWS)
+        if self.is_discrete:
+            levels = np.full(self.outputs.means.shape[1:], level)
+            return self._by_block(_count_quantile, levels, most=MOST_DRAWS)
+        # One component with the mixture's moments gives a close guess, at little cost.
+        mean, within, between = self.outputs.moments
+        pooled = jax.tree.map(lambda v: by_component(v).mean(0, float)[None], self._likelihood)
+        one = DrawnPredictive(pooled, Mixture(mean[None], (within + between)[None], np.ones(1)))
+        scale = np.sqrt(within + between + pooled.noise[0])
+        return self._inverted(level, *one._inverted(level, mean + ndtri(level) * scale, scale))[0]
 
     def crps(self, labels: np.ndarray) -> np.ndarray:
         function = _ranked_score if self.is_discrete else _crps
         return self._by_block(function, labels, most=MOST_DRAWS)
+
+    def _inverted(
+        self, level: float, start: np.ndarray, scale: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        def cdf(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            return self._by_block(_cdf, x, rows=rows, most=MOST_DRAWS)
+
+        return invert(cdf, level, start, scale, TOLERANCE)
 
     @double_precision()
     def _by_block(
         self,
         function: Callable[..., Array],
         *by_row: np.ndarray,
+        rows: np.ndarray | None = None,
         axis: int = 0,
         most: float = math.inf,
     ) -> np.ndarray:
         """A compiled function of the draws, at most `most` of them. Its rows are along `axis`."""
         mixture = self.outputs
-        count, rows, outputs = mixture.means.shape
+        count, all_rows, outputs = mixture.means.shape
+        rows = np.arange(all_rows) if rows is None else rows
         chosen = np.linspace(0, count - 1, int(min(most, count))).round().astype(int)
-        size = min(max(BLOCK_NUMBERS // (len(chosen) * outputs), 1), rows)
+        size = block_size(all_rows, np.clip(BLOCK_NUMBERS // (len(chosen) * outputs), 1, MOST_ROWS))
         whole, results = Draws(self._likelihood, mixture.means, mixture.variances), []  # type: ignore[arg-type]
-        for start in range(0, rows, size):
-            # The last block is filled up, so that it compiles nothing anew.
-            block = np.minimum(np.arange(start, start + size), rows - 1)
+        for _, block in filled_blocks(np.arange(len(rows)), size):
 
-            def part(values: np.ndarray, block: np.ndarray = block) -> np.ndarray:
+            def part(values: np.ndarray, block: np.ndarray = rows[block]) -> np.ndarray:
                 values = by_component(values)
-                values = values[:, block] if values.shape[1] > 1 else values
+                values = values[:, block] if values.shape[1] == all_rows else values
                 return np.asarray(values[chosen] if len(values) > 1 else values, float)
 
             try:
@@ -125,7 +144,7 @@ class DrawnPredictive(Predictive):
                     "`variance` that this needs. Give it those, or use `log_density`."
                 ) from None
             results.append(np.asarray(found))
-        return np.concatenate(results, axis).take(range(rows), axis)
+        return np.concatenate(results, axis).take(range(len(rows)), axis)
 
 
 def by_component(values: object) -> np.ndarray:
@@ -167,17 +186,16 @@ def _cdf(draws: Draws, y: Array) -> Array:
 
 
 @jax.jit
-def _quantile(draws: Draws, level: Array) -> Array:
-    """By bisection: the least x that has this much at or below it."""
-    (centre, spread), is_discrete = draws.centre_and_spread(), draws.labels.is_discrete
+def _count_quantile(draws: Draws, level: Array) -> Array:
+    """By bisection: the least count that has this much at or below it."""
+    centre, spread = draws.centre_and_spread()
 
     def at(t: Array) -> Array:
-        x = centre + spread * jnp.sinh(t)
-        return jnp.floor(jnp.maximum(x, -1)) if is_discrete else x
+        return jnp.floor(jnp.maximum(centre + spread * jnp.sinh(t), -1))
 
     def is_open(loop: tuple[int, Array, Array]) -> Array:
         halvings, low, high = loop
-        return (halvings < HALVINGS) & jnp.any(at(high) - at(low) > is_discrete)
+        return (halvings < HALVINGS) & jnp.any(at(high) - at(low) > 1)
 
     def halve(loop: tuple[int, Array, Array]) -> tuple[int, Array, Array]:
         halvings, low, high = loop
@@ -209,7 +227,7 @@ def _crps(draws: Draws, y: Array) -> Array:
 @jax.jit
 def _ranked_score(draws: Draws, y: Array) -> Array:
     """The same for counts: a sum, in which each term stands for several if they are many."""
-    low, high = (_quantile(draws, jnp.full_like(y, level)) for level in (1e-4, 1 - 1e-4))
+    low, high = (_count_quantile(draws, jnp.full_like(y, level)) for level in (1e-4, 1 - 1e-4))
     stride = jnp.ceil((high - low + 1) / CRPS_COUNTS)
     terms = jnp.ceil(jnp.max((high - low + 1) / stride))
 

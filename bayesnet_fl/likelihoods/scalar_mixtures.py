@@ -1,8 +1,9 @@
 """Scalar mixtures of Gaussians, one in each column of `means` and `deviations`."""
 
 import numpy as np
-from scipy.optimize.elementwise import find_root
 from scipy.special import erf, ndtr, ndtri
+
+from bayesnet_fl.likelihoods.quantiles import invert
 
 # A component's tail is cut at this many standard deviations.
 REACH = 7.0
@@ -19,19 +20,17 @@ def distribution(
 def quantile(
     level: float, weights: np.ndarray, means: np.ndarray, deviations: np.ndarray
 ) -> np.ndarray:
-    """The answer lies between the components' own quantiles."""
-    own = means + ndtri(level) * deviations
+    """The search starts from the normal with the same mean and variance."""
     if len(weights) == 1:
-        return own[0]
-    margin = 1e-9 * (np.abs(own).max(axis=0) + deviations.max(axis=0)) + 1e-150
-    deviations = np.maximum(deviations, 1e-3 * margin)  # A point mass has no slope to follow.
+        return means[0] + ndtri(level) * deviations[0]
+    mean = weights @ means
+    scale = np.sqrt(weights @ ((means - mean) ** 2 + deviations**2)) + 1e-12 * np.abs(mean) + 1e-150
 
-    def excess(x: np.ndarray, column: np.ndarray) -> np.ndarray:
-        return distribution(x, weights, means[:, column], deviations[:, column]) - level
+    def cdf(x: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        own = slice(None) if len(columns) == len(mean) else columns
+        return distribution(x, weights, means[:, own], deviations[:, own])
 
-    bracket = own.min(axis=0) - margin, own.max(axis=0) + margin
-    columns = np.arange(means.shape[1])
-    return find_root(excess, bracket, args=(columns,), tolerances={"fatol": 1e-13}).x
+    return invert(cdf, level, mean + ndtri(level) * scale, scale, 1e-11)[0]
 
 
 def crps(

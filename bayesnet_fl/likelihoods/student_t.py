@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
-from jax.scipy.special import erf, gammaln, logsumexp
+from jax.scipy.special import erfc, gammaln, logsumexp
 
 from bayesnet_fl.likelihoods.base import Likelihood, Numbers
 
@@ -91,8 +91,9 @@ class NormalPlusT(dist.Distribution):
 
     def cdf(self, value: Array) -> Array:  # type: ignore[override]
         log_weights, variances = self._nodes(-_depth(self.df))
-        signs = erf((value - self.loc) / jnp.sqrt(2 * variances))
-        return (1 + jnp.sum(jax.nn.softmax(log_weights, axis=0) * signs, axis=0)) / 2
+        # XLA vectorises erfc in float64, but not erf.
+        tails = erfc((self.loc - value) / jnp.sqrt(2 * variances))
+        return jnp.sum(jax.nn.softmax(log_weights, axis=0) * tails, axis=0) / 2
 
     def _nodes(self, lowest: Array) -> tuple[Array, Array]:
         """Their log weights and the labels' variances, from `lowest` to the prior's upper end."""

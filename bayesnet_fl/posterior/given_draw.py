@@ -1,6 +1,7 @@
-"""What follows from one kept draw of the weights, in float64.
+"""What follows from kept draws of the weights, in float64.
 
-Each function takes the network, the draw, the training inputs and their labels.
+A function of `draws` goes through them one by one in a single program, so that its memory is that
+of one draw.
 """
 
 import jax
@@ -9,26 +10,57 @@ from jax import Array
 
 from bayesnet_fl.fit.weights import realised
 from bayesnet_fl.gaussian.fixed_readout import FixedReadout
+from bayesnet_fl.gaussian.solved_readout import SolvedReadout
 from bayesnet_fl.networks import Network
-from bayesnet_fl.networks.finite import Weights, features
+from bayesnet_fl.networks.finite import Weights, features, readout_weights
 from bayesnet_fl.posterior import readouts
 from bayesnet_fl.posterior.observables import LOG_NOISE
 from bayesnet_fl.posterior.readouts import AnyReadout, Labels
 
 
 @jax.jit
-def moments(
-    net: Network, draw: Weights, X: Array, labels: Labels, X_new: Array
-) -> dict[str, Array]:
-    """As the observer records them."""
-    net, draw = realised(net, draw)
-    posterior, F = _readout(net, draw, X, labels), features(net, draw, X_new)
-    return {"f_mean": F @ posterior.mean, "f_var": posterior.variance(F), **_noise(net, draw, F)}
+def solved(net: Network, draws: Weights, X: Array, labels: Labels) -> SolvedReadout:
+    def of_draw(draw: Weights) -> SolvedReadout:
+        own, draw = realised(net, draw)
+        return SolvedReadout.of(readouts.integrated(own, draw, features(own, draw, X), labels))
+
+    return jax.lax.map(of_draw, draws)
 
 
 @jax.jit
-def held_out(net: Network, draw: Weights, X: Array, labels: Labels, _: Array) -> dict[str, Array]:
-    """The same at each training point, given the other labels."""
+def moments(
+    net: Network, draws: Weights, posteriors: SolvedReadout | None, X_new: Array
+) -> dict[str, Array]:
+    """As the observer records them. Without `posteriors`, the readout is among the weights."""
+
+    def of_draw(draw: Weights, posterior: SolvedReadout | None) -> dict[str, Array]:
+        own, draw = realised(net, draw)
+        F = features(own, draw, X_new)
+        w = readout_weights(own, draw) if posterior is None else posterior.mean
+        variance = jnp.zeros((len(F), 1)) if posterior is None else posterior.variance(F)
+        return {"f_mean": (w.T @ F.T).T, "f_var": variance, **_noise(own, draw, F)}
+
+    return jax.lax.map(lambda pair: of_draw(*pair), (draws, posteriors))
+
+
+@jax.jit
+def outputs(net: Network, draws: Weights, w: Array | None, X_new: Array) -> dict[str, Array]:
+    """Under the readout weights `w`, or else those among the draws."""
+
+    def of_draw(draw: Weights, w: Array | None) -> dict[str, Array]:
+        own, draw = realised(net, draw)
+        w = readout_weights(own, draw) if w is None else w
+        return {"f": (w.T @ features(own, draw, X_new).T).T}
+
+    return jax.lax.map(lambda pair: of_draw(*pair), (draws, w))
+
+
+readout = jax.jit(jax.vmap(SolvedReadout.draw))
+
+
+@jax.jit
+def held_out(net: Network, draw: Weights, X: Array, labels: Labels) -> dict[str, Array]:
+    """`moments` of one draw at each training point, given the other labels."""
     net, draw = realised(net, draw)
     posterior = _readout(net, draw, X, labels)
     F = posterior.F
@@ -43,21 +75,8 @@ def held_out(net: Network, draw: Weights, X: Array, labels: Labels, _: Array) ->
 
 
 @jax.jit
-def readout(net: Network, draw: Weights, X: Array, labels: Labels, normals: Array) -> Array:
-    posterior = _readout(*realised(net, draw), X, labels)
-    return posterior.draw(normals[: posterior.normals_shape[0]])
-
-
-@jax.jit
 def covariance(net: Network, draw: Weights, X: Array, labels: Labels) -> Array:
     return _readout(*realised(net, draw), X, labels).training_covariance()
-
-
-@jax.jit
-def function(
-    net: Network, draw: Weights, X: Array, labels: Labels, X_new: Array, normals: Array
-) -> Array:
-    return features(*realised(net, draw), X_new) @ readout(net, draw, X, labels, normals)
 
 
 def _readout(net: Network, draw: Weights, X: Array, labels: Labels) -> AnyReadout:

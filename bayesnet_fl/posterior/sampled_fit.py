@@ -1,14 +1,14 @@
 """The fit that `sample` returns."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import compress
 from typing import Any
 
 import jax
 import numpy as np
-from jax import Array
 from numpy.typing import ArrayLike
 
 from bayesnet_fl.checks import as_inputs
@@ -18,7 +18,7 @@ from bayesnet_fl.fit.estimates import Effort, Estimate, KernelEstimate
 from bayesnet_fl.fit.export import at_points, series
 from bayesnet_fl.fit.held_out import FEWEST_SMOOTHED_DRAWS, HeldOut, LeftOut
 from bayesnet_fl.fit.summaries import VarianceSplit
-from bayesnet_fl.fit.weights import kept_shape, one_by_one
+from bayesnet_fl.fit.weights import check_kept, kept_shape, one_by_one
 from bayesnet_fl.gaussian.mixture import Mixture
 from bayesnet_fl.likelihoods.predictive import Predictive
 from bayesnet_fl.mcmc.convergence import mean_error
@@ -26,19 +26,17 @@ from bayesnet_fl.mcmc.transitions.base import STATISTICS
 from bayesnet_fl.memory import check_memory
 from bayesnet_fl.netcdf import stored_names
 from bayesnet_fl.networks import Network
-from bayesnet_fl.networks.finite import (
-    READOUT_SITES,
-    Weights,
-    layer_sizes,
-)
+from bayesnet_fl.networks.finite import READOUT_SITES, Weights
 from bayesnet_fl.networks.sites import PRECISION_SITE
 from bayesnet_fl.posterior import evidence, given_draw, kept_weights
+from bayesnet_fl.posterior.kept_draws import KeptDraws
 from bayesnet_fl.posterior.observables import LOG_NOISE, MONITORS
 from bayesnet_fl.posterior.prior import prior_records
 from bayesnet_fl.posterior.readouts import Labels, can_integrate
 from bayesnet_fl.runtime import double_precision, one_blas_thread
 
 AUTOMATIC_OPTIONS = ("method", "dtype", "step_size", "layer_dtype")
+THINNED_DRAWS = 64
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -50,16 +48,37 @@ class SampledFit(Fit):
         weights: The kept draws, (chains, kept, …), by site of `net.model`.
         X_test: The inputs whose predictions are in `records`; it has no rows if there are none.
         automatic: Whether each of the `AUTOMATIC_OPTIONS` was left to the sampler.
+        readouts: What a file holds of the solved readouts.
     """
 
     KIND = "sample"
-    STORED = stored_names("records", "weights", "X_test", "automatic")
+    STORED = stored_names("records", "weights", "X_test", "automatic", "readouts")
+    MOST_JOINT_ROWS = 5120
 
     records: dict[str, np.ndarray]
     weights: Weights
     X_test: np.ndarray
     # Files before format version 3 do not tell.
     automatic: np.ndarray = field(default_factory=lambda: np.array([False, True, False]))
+    readouts: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        # A copy of this fit shares the solved readouts, unless its weights or its data differ.
+        kept = self.readouts
+        if not isinstance(kept, KeptDraws):
+            vars(self)["readouts"] = KeptDraws(self.problem, self.weights, kept)
+        elif kept.problem is not self.problem or kept.weights is not self.weights:
+            vars(self)["readouts"] = KeptDraws(self.problem, self.weights, {})
+
+    @property
+    def _kept(self) -> KeptDraws:
+        assert isinstance(self.readouts, KeptDraws)
+        return self.readouts
+
+    @cached_property
+    def _thinned(self) -> "SampledFit":
+        fewer = self._kept.thinned(THINNED_DRAWS)
+        return replace(self, weights=fewer.weights, readouts=fewer, X_test=self.X_test[:0])
 
     @property
     def readout_norm(self) -> float:
@@ -99,31 +118,18 @@ class SampledFit(Fit):
     def _hidden_weights(self) -> tuple[Network, Weights]:
         return self.net, self.weights
 
-    @double_precision()
     def _samples(self) -> tuple[Network, Weights]:
         """A readout that was integrated out is drawn given the rest, the same on every call."""
-        draws, rng = one_by_one(self.weights), np.random.default_rng([self.options["seed"], 4])
+        check_kept(self.weights)
         if "w_out" in self.weights:
             return self.net, self.weights
-        data, shape = self._training, self._normals_shape()
-        with one_blas_thread:
-            w = np.array(
-                [
-                    given_draw.readout(self.net, own, *data, rng.standard_normal(shape))
-                    for own in draws
-                ]
-            )
-        w = self._by_chain(w)
+        rng = np.random.default_rng([self.options["seed"], 4])
+        w = self._by_chain(self._kept.readout_weights(rng))
         readout = (
             {"w_out": w[:, :, :-1], "b_out": w[:, :, -1]} if self.net.has_bias else {"w_out": w}
         )
         hidden = {site: values for site, values in self.weights.items() if site != PRECISION_SITE}
         return self.net, hidden | readout
-
-    def _normals_shape(self) -> tuple[int, int]:
-        """Enough for a draw of the readout, whichever way it is made."""
-        neurons = layer_sizes(self.net, self.problem.X)[-1]
-        return neurons + self.net.has_bias + len(self.problem.X), self.problem.outputs
 
     @double_precision()
     def _training_covariance(self) -> np.ndarray:
@@ -184,12 +190,11 @@ class SampledFit(Fit):
     def _mixture(self, X: np.ndarray) -> Mixture:
         if np.array_equal(X, self.X_test):
             return _as_mixture(self.net, self.records, self.records)
-        return _as_mixture(self.net, self._for_each_draw(given_draw.moments, X), self.weights)
+        return _as_mixture(self.net, self._kept.moments(X), self.weights)
 
     def _without_each_label(self) -> Predictive:
         """Each kept draw's distribution of each training label, given the other labels."""
-        found = self._for_each_draw(given_draw.held_out, self.problem.X)
-        mixture = _as_mixture(self.net, found, self.weights)
+        mixture = _as_mixture(self.net, self._held_out_moments(), self.weights)
         return self.net.label_model.predictive(
             mixture.weighted(self.net.label_model.noise, self.problem.sample_weight)
         )
@@ -200,33 +205,25 @@ class SampledFit(Fit):
         return problem.X, Labels(problem.label_matrix, problem.sample_weight)  # type: ignore[arg-type]
 
     @double_precision()
-    def _for_each_draw(
-        self, function: Callable[..., dict[str, Array]], X: np.ndarray
-    ) -> dict[str, np.ndarray]:
-        """The results of `function` at the rows of X for all kept weights, (chains, kept, …)."""
-        draws = one_by_one(self.weights)
+    def _held_out_moments(self) -> dict[str, np.ndarray]:
+        draws, (X, labels) = one_by_one(self.weights), jax.device_put(self._training)
         check_memory(
             32 * len(draws) * len(X) * (self.problem.outputs + 1),
-            f"Predicting {len(X):,} rows from {len(draws):,} draws",
-            "Predict fewer rows at a time, or keep fewer draws.",
+            f"Leaving out each of {len(X):,} rows in {len(draws):,} draws",
+            "Keep fewer draws.",
         )
+        found: dict[str, np.ndarray] = {}
         with one_blas_thread:
-            each = [jax.device_get(function(self.net, own, *self._training, X)) for own in draws]
-        shapes = {name: kept_shape(self.weights) + v.shape for name, v in each[0].items()}
-        return {name: np.reshape([own[name] for own in each], shapes[name]) for name in shapes}
+            for index, draw in enumerate(draws):
+                for name, values in given_draw.held_out(self.net, draw, X, labels).items():
+                    if name not in found:
+                        found[name] = np.empty((len(draws), *values.shape))
+                    found[name][index] = values
+        return {name: self._by_chain(values) for name, values in found.items()}
 
-    @double_precision()
     def _draw(self, X: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
-        draws, data, shape = one_by_one(self.weights), (*self._training, X), self._normals_shape()
         # Hidden weights repeat only once all have been used.
-        chosen = np.resize(rng.permutation(len(draws)), n)
-        with one_blas_thread:
-            return np.array(
-                [
-                    given_draw.function(self.net, draws[i], *data, rng.standard_normal(shape))
-                    for i in chosen
-                ]
-            )
+        return self._kept.function(X, np.resize(rng.permutation(self._kept.count), n), rng)
 
     def _posterior_group(self) -> Group:
         return series(self.records, "readout_norm", *self.net.hyperpriors, *MONITORS)
