@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from bayesnet_fl.names import listed, match_names, suggestion
+
 
 def as_finite_array(name: str, values: Any) -> np.ndarray:
     """Return a float64 copy, so that later edits by the caller cannot change a fit."""
@@ -59,16 +61,38 @@ def column_names(X: Any) -> tuple[str, ...]:
     return names if all(isinstance(name, str) for name in names) else ()
 
 
+def goes_by_name(X: object, names: Sequence[str]) -> bool:
+    """Whether a DataFrame has half of `names`, or has one of them in another place."""
+    own = [str(column) for column in getattr(X, "columns", ())]
+    found = {index: at for index, at in enumerate(match_names(names, own)) if at is not None}
+    return 2 * len(found) >= len(names) or any(index != at for index, at in found.items())
+
+
+def _by_name(name: str, frame: Any, names: Sequence[str]) -> Any:
+    own = [str(column) for column in frame.columns]
+    found = match_names(names, own)
+    taken = set(found)
+    others = [column for at, column in enumerate(own) if at not in taken]
+    if missing := [wanted for wanted, at in zip(names, found, strict=True) if at is None]:
+        raise ValueError(
+            f"`{name}` has some of the training inputs' columns, but not "
+            f"{listed(list(map(repr, missing)), 10)}.{suggestion(missing[0], others)} Rename its "
+            f"columns, or pass `{name}.to_numpy()` to go by position."
+        )
+    if twice := sorted(set(others) & set(names)):
+        raise ValueError(f"`{name}` has the column {twice[0]!r} twice. Keep one.")
+    return frame.iloc[:, found] if _is_pandas(frame) else frame[[own[at or 0] for at in found]]
+
+
 def as_inputs(
     name: str, X: Any, *, like: np.ndarray | None = None, names: Sequence[str] | None = None
 ) -> np.ndarray:
     """Return inputs of shape (points, …, features), each point shaped like those of `like`.
 
-    A DataFrame that has all the columns `names` is read by name, and any other by position.
+    A DataFrame is read by the `names`, unless they are strange to it; see `goes_by_name`.
     """
-    own = column_names(X)
-    if names and len(set(own)) == len(own) and len(set(names) & set(own)) == len(names):
-        X = X[list(names)]
+    if names and goes_by_name(X, names):
+        X = _by_name(name, X, names)
     array = as_finite_array(name, X.to_frame() if _is_pandas(X) and X.ndim == 1 else X)
     if array.ndim < 2:
         raise ValueError(

@@ -2,6 +2,7 @@
 
 import difflib
 import unicodedata
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +20,20 @@ def folded(text: str) -> str:
     return evened(text).casefold()
 
 
+def match_names(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:
+    """Where each of `wanted` is: spelt alike, or else `folded` alike. Twins keep their order."""
+    found: list[int | None] = [None] * len(wanted)
+    for form in str, folded:
+        taken = set(found)
+        free: dict[str, list[int]] = defaultdict(list)
+        for place in reversed(range(len(names))):
+            free[form(names[place])] += [place] * (place not in taken)
+        for index, name in enumerate(wanted):
+            if found[index] is None and free[form(name)]:
+                found[index] = free[form(name)].pop()
+    return found
+
+
 def suggestion(wanted: str, names: Sequence[str]) -> str:
     by_form = {folded(name): name for name in names}
     nearest = difflib.get_close_matches(folded(wanted), by_form, n=1)
@@ -28,3 +43,9 @@ def suggestion(wanted: str, names: Sequence[str]) -> str:
 def listed(items: Sequence[Any], most: int = 30) -> str:
     shown = items if len(items) <= most else [*items[: most - 2], "…", items[-1]]
     return ", ".join(map(str, shown))
+
+
+def few(notes: list[str], most: int = 12) -> list[str]:
+    """Of notes that each concern one column."""
+    rest = f"The like holds for {len(notes) - most + 1:,} more columns."
+    return notes if len(notes) <= most else [*notes[: most - 1], rest]

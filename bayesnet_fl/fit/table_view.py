@@ -3,9 +3,10 @@
 from dataclasses import dataclass, fields
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
-from bayesnet_fl.checks import as_inputs, column_names
+from bayesnet_fl.checks import as_inputs, column_names, goes_by_name
 from bayesnet_fl.data.dataset import Data
 from bayesnet_fl.data.scaling import Scaling
 from bayesnet_fl.fit.problem import Problem
@@ -30,10 +31,16 @@ class TableView:
 
     def inputs(self, name: str, X: ArrayLike, problem: Problem) -> np.ndarray:
         """A user's rows, encoded, ordered and scaled as the training inputs were."""
-        if self.columns and {column.name for column in self.columns} <= set(column_names(X)):
+        if self.columns and self._is_table(X, self.columns):
             X = encode_frame(X, self.columns).reshape(-1, *problem.X.shape[1:])
         inputs = as_inputs(name, X, like=problem.X, names=self.feature_names or problem.names)
         return inputs if self.scaling is None else self.scaling.scale_inputs(inputs)
+
+    def _is_table(self, X: ArrayLike, columns: tuple[Column, ...]) -> bool:
+        """Whether `X` has the table's columns, and not the features that were made of them."""
+        names, own = [column.name for column in columns], set(column_names(X))
+        made = set(self.feature_names or ()) - set(names)
+        return isinstance(X, pd.DataFrame) and goes_by_name(X, names) and not made & own
 
     def original_inputs(self, problem: Problem) -> np.ndarray:
         return problem.X if self.scaling is None else self.scaling.restore_inputs(problem.X)
