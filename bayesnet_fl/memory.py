@@ -8,10 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 
 OWN_GROUPS, GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+OWN_PAGES = Path("/proc/self/statm")
 
 
-def check_memory(needed_bytes: float, work: str, remedy: str) -> None:
-    allowed, source = min(_limits(), default=(math.inf, ""))
+def check_memory(needed_bytes: float, work: str, remedy: str, *, on_top: bool = False) -> None:
+    """With `on_top`, the address space that the process has taken counts against `ulimit`."""
+    allowed, source = min(_limits(_address_space() if on_top else 0), default=(math.inf, ""))
     if needed_bytes > allowed:
         raise ValueError(
             f"{work} needs about {_gigabytes(needed_bytes)} GB of memory, and {source} "
@@ -23,7 +25,14 @@ def _gigabytes(size: float) -> str:
     return f"{size / 1e9:,.{int(size < 1e10)}f}"
 
 
-def _limits() -> Iterator[tuple[int, str]]:
+def _address_space() -> int:
+    try:
+        return int(OWN_PAGES.read_text().split()[0]) * os.sysconf("SC_PAGE_SIZE")
+    except OSError:
+        return 0
+
+
+def _limits(taken: int) -> Iterator[tuple[int, str]]:
     if sys.platform == "win32":
         return
     import resource
@@ -32,6 +41,8 @@ def _limits() -> Iterator[tuple[int, str]]:
     for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA):
         if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
             yield limit, "`ulimit` allows"
+            if taken and kind == resource.RLIMIT_AS:
+                yield max(limit - taken, 0), "`ulimit` leaves"
     for path in _group_limit_files():
         # A group without a limit has no such file, or says "max".
         with suppress(OSError, ValueError):

@@ -1,8 +1,8 @@
 """Reading NumPy's .npz files, which hold images and sequences."""
 
-import io
 import zipfile
 import zlib
+from typing import IO
 
 import numpy as np
 
@@ -10,15 +10,17 @@ from bayesnet_fl.checks import as_inputs
 from bayesnet_fl.data.classes import as_class_labels
 from bayesnet_fl.data.dataset import Data
 from bayesnet_fl.names import listed, suggestion
+from bayesnet_fl.tables.limits import check_room, megabytes
+from bayesnet_fl.tables.unpacking import members
 
 INPUT_NAMES = ("x", "inputs", "images", "data", "features", "arr_0")
 LABEL_NAMES = ("y", "labels", "targets", "target", "label", "arr_1")
 PARTS = ("", "_train", "_test")
 
 
-def read_arrays(content: bytes, target: str | int | None) -> Data:
+def read_arrays(file: IO[bytes], target: str | int | None) -> Data:
     """Pairs such as x_train, y_train and x_test, y_test are joined, in that order."""
-    arrays = _arrays(content)
+    arrays = _arrays(file)
     if target is not None and str(target).lower() not in arrays:
         raise ValueError(
             f"`target` {target!r} is not an array.{suggestion(str(target), list(arrays))} The "
@@ -40,17 +42,19 @@ def read_arrays(content: bytes, target: str | int | None) -> Data:
     return Data(X, y, target_name=labels[0], notes=notes, classes=classes)
 
 
-def read_input_array(content: bytes) -> np.ndarray:
-    arrays = _arrays(content)
+def read_input_array(file: IO[bytes]) -> np.ndarray:
+    arrays = _arrays(file)
     return _inputs(
         arrays, list(arrays) if len(arrays) == 1 else _parts(arrays, INPUT_NAMES, "inputs")
     )
 
 
-def _arrays(content: bytes) -> dict[str, np.ndarray]:
+def _arrays(file: IO[bytes]) -> dict[str, np.ndarray]:
+    size = sum(member.file_size for member in members(file))
+    check_room(4 * size, f"{megabytes(size)} of arrays")
     try:
-        with np.load(io.BytesIO(content), allow_pickle=False) as file:
-            return {name.lower(): np.asarray(file[name]) for name in file.files}
+        with np.load(file, allow_pickle=False) as archive:
+            return {name.lower(): np.asarray(archive[name]) for name in archive.files}
     except ValueError as error:
         raise ValueError(f"{error}. Save arrays of numbers or of `str`.") from None
     except (zipfile.BadZipFile, zlib.error, EOFError):
@@ -71,4 +75,6 @@ def _inputs(arrays: dict[str, np.ndarray], names: list[str]) -> np.ndarray:
     X = np.concatenate([arrays[name] for name in names])
     if X.dtype.kind not in "biuf":
         raise ValueError(f"{names[0]} must hold real numbers, not {X.dtype}.")
+    # As float64, with the copy that `Data` makes.
+    check_room(18 * X.size, f"{X.size:,} numbers")
     return as_inputs(names[0], X[:, None] if X.ndim == 1 else X)

@@ -1,7 +1,8 @@
 """Reading new rows for a fit that knows its columns."""
 
+import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,8 +10,13 @@ import numpy as np
 
 from bayesnet_fl.data.arrays import read_input_array
 from bayesnet_fl.tables.columns import Column, match_columns, one_hot
-from bayesnet_fl.tables.sources import holds_arrays, opened, read_grid
+from bayesnet_fl.tables.grid import Grid
+from bayesnet_fl.tables.sources import read_grids
+from bayesnet_fl.tables.unpacking import holds_arrays, opened
 from bayesnet_fl.tables.values import ColumnReader
+
+# About so many bytes of a file are read at once, and at most so many numbers are handed on.
+BLOCK = 2**20
 
 
 class Inputs(NamedTuple):
@@ -26,36 +32,6 @@ class Inputs(NamedTuple):
     notes: list[str]
 
 
-def read_inputs(
-    path: str | os.PathLike[str],
-    columns: Sequence[Column],
-    shape: tuple[int, ...],
-    *,
-    drop_missing: bool = False,
-    sheet: str | None = None,
-) -> Inputs:
-    """`shape` is that of one point."""
-    with opened(path) as content:
-        if holds_arrays(content):
-            X = read_input_array(content)
-            return Inputs(reshaped(X, shape), np.arange(1, len(X) + 1), [], [])
-        grid = read_grid(content, sheet)
-        notes, names = list(grid.notes), [column.name for column in columns]
-        if not grid.has_header and len(grid.names) == len(names) and grid.names != names:
-            grid = replace(grid, names=names)
-            notes.append("Its columns were taken to be the fit's inputs, in their order.")
-        used = match_columns(grid, columns)
-        reader = ColumnReader(columns)
-        read = reader.read(grid.columns(used))
-        values = reader.usable(read, drop=drop_missing)
-        if not len(values.numbers):
-            raise reader.refusal(read, reader.faults(read))
-    kept = np.flatnonzero(np.isin(grid.lines, values.grid.lines))
-    others = [(n, grid.texts(i)[kept]) for i, n in enumerate(grid.names) if i not in used]
-    X = one_hot(values.numbers, columns).reshape(-1, *shape)
-    return Inputs(X, kept + 1, others, notes + reader.notes())
-
-
 def input_blocks(
     path: str | os.PathLike[str],
     columns: Sequence[Column],
@@ -66,9 +42,67 @@ def input_blocks(
 ) -> Iterator[Inputs]:
     """The rows in blocks, none of them empty. Only the last block has notes, for the whole file.
 
-    A fault is raised when its block is reached, so earlier blocks may have been yielded.
+    `shape` is that of one point. A fault is raised when its block is reached, so earlier blocks
+    may have been yielded.
     """
-    yield read_inputs(path, columns, shape, drop_missing=drop_missing, sheet=sheet)
+    with opened(path) as file:
+        if holds_arrays(file):
+            X = read_input_array(file)
+            yield Inputs(reshaped(X, shape), np.arange(1, len(X) + 1), [], [])
+        else:
+            yield from _encoded(read_grids(file, sheet, BLOCK), columns, shape, drop_missing)
+
+
+def read_inputs(
+    path: str | os.PathLike[str],
+    columns: Sequence[Column],
+    shape: tuple[int, ...],
+    *,
+    drop_missing: bool = False,
+    sheet: str | None = None,
+) -> Inputs:
+    """All of `input_blocks` at once."""
+    blocks = input_blocks(path, columns, shape, drop_missing=drop_missing, sheet=sheet)
+    X, rows, others, notes = zip(*blocks, strict=True)
+    joined = [
+        (parts[0][0], np.concatenate([cells for _, cells in parts]))
+        for parts in zip(*others, strict=True)
+    ]
+    return Inputs(np.concatenate(X), np.concatenate(rows), joined, notes[-1])
+
+
+def _encoded(
+    grids: Iterable[Grid], columns: Sequence[Column], shape: tuple[int, ...], drop_missing: bool
+) -> Iterator[Inputs]:
+    reader, names = ColumnReader(columns), [column.name for column in columns]
+    notes: list[str] = []
+    held, refusal, before = None, None, 0
+    for grid in grids:
+        notes += grid.notes
+        if not grid.has_header and len(grid.names) == len(names) and grid.names != names:
+            grid = replace(grid, names=names)
+            if not before:
+                notes.append("Its columns were taken to be the fit's inputs, in their order.")
+        used = match_columns(grid, columns)
+        unused = sorted(set(range(len(grid.names))) - set(used))
+        read = reader.read(grid.columns(used))
+        values = reader.usable(read, drop=drop_missing)
+        kept = np.flatnonzero(np.isin(grid.lines, values.grid.lines))
+        if not (kept.size or refusal):
+            refusal = reader.refusal(read, reader.faults(read))
+        # Categories can make a block's features far larger than its text.
+        step = max(BLOCK // math.prod(shape), 1)
+        for start in range(0, len(kept), step):
+            if held:
+                yield held
+            rows, numbers = kept[start : start + step], values.numbers[start : start + step]
+            others = [(grid.names[own], grid.columns([own]).rows(rows).texts(0)) for own in unused]
+            X = one_hot(numbers, columns).reshape(-1, *shape)
+            held = Inputs(X, before + rows + 1, others, [])
+        before += len(grid.lines)
+    if held is None:
+        raise refusal or ValueError("it has no rows.")
+    yield held._replace(notes=notes + reader.notes())
 
 
 def reshaped(X: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -2,23 +2,25 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import replace
+from itertools import islice
 from typing import Any
 
-import pandas as pd
+import numpy as np
 
 from bayesnet_fl.checks import as_count, as_flag
 from bayesnet_fl.data.arrays import read_arrays
 from bayesnet_fl.data.classes import as_class_labels
 from bayesnet_fl.data.dataset import Data
+from bayesnet_fl.data.scaling import is_constant
 from bayesnet_fl.names import listed
-from bayesnet_fl.tables.columns import Column, one_hot
-from bayesnet_fl.tables.gaps import FILLING, as_missing, kept_rows, with_fill
+from bayesnet_fl.tables.columns import one_hot
+from bayesnet_fl.tables.gaps import as_missing
 from bayesnet_fl.tables.grid import Grid
 from bayesnet_fl.tables.kinds import Kind, kind_of
-from bayesnet_fl.tables.labels import categories_of, codes_of
-from bayesnet_fl.tables.sources import holds_arrays, opened, read_grid
-from bayesnet_fl.tables.values import ColumnReader, Values
+from bayesnet_fl.tables.limits import check_columns
+from bayesnet_fl.tables.sources import read_grids
+from bayesnet_fl.tables.training import read_training
+from bayesnet_fl.tables.unpacking import holds_arrays, opened
 
 Columns = str | int | Iterable[str | int]
 
@@ -59,14 +61,14 @@ def read_table(
     target, sheet = _name_or_number("target", target), _name_or_number("sheet", sheet)
     drop, categorical = _several("drop", drop), _several("categorical", categorical)
     missing, classify = as_missing(missing, drop_missing), as_flag("classify", classify)
-    with opened(path) as content:
-        if not holds_arrays(content):
-            grid = read_grid(content, sheet)
+    with opened(path) as file:
+        if not holds_arrays(file):
+            (grid,) = read_grids(file, sheet)
             data = _as_data(grid, target, drop, categorical, missing)
         elif drop or categorical or missing or sheet:
             raise ValueError("`drop`, `categorical`, `missing` and `sheet` are for tables.")
         else:
-            data = read_arrays(content, target)
+            data = read_arrays(file, target)
         return data.classified() if classify else data
 
 
@@ -88,6 +90,26 @@ def _find_all(grid: Grid, argument: str, wanted: list[str | int]) -> set[int]:
     return {grid.find(argument, part) for own in parts for part in own}
 
 
+def _check_target(grid: Grid, kinds: dict[int, Kind], label: int, *, is_default: bool) -> None:
+    def is_remarks(index: int) -> bool:
+        return kinds[index] is Kind.CATEGORIES and np.mean(grid.texts(index) == "") > 0.5
+
+    if kinds[label].is_usable and not (is_default and is_remarks(label)):
+        return
+    why = "is mostly empty" if kinds[label].is_usable else kinds[label].value
+    usable = (own for own in reversed(kinds) if kinds[own].is_usable and not is_remarks(own))
+    hint = "".join(f" Did you mean --target {grid.names[own]!r}?" for own in islice(usable, 1))
+    raise ValueError(
+        f"the target, {grid.names[label]!r}, {why}.{hint} Choose it with --target, among: "
+        f"{listed(grid.names)}."
+    )
+
+
+def _constant_but_for_rounding(numbers: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return np.flatnonzero(is_constant(numbers) & (np.ptp(numbers, axis=0) > 0))
+
+
 def _as_data(
     grid: Grid,
     target: str | int | None,
@@ -100,6 +122,7 @@ def _as_data(
             "found only one column, but inputs and a target need two. Separate the columns by "
             "commas, semicolons, tabs, pipes or spaces."
         )
+    check_columns(len(grid.names))
     dropped, forced = _find_all(grid, "drop", drop), _find_all(grid, "categorical", categorical)
     kinds = {
         index: Kind.CATEGORIES if index in forced else kind_of(grid, index)
@@ -109,11 +132,7 @@ def _as_data(
     label = max(kinds, default=0) if target is None else grid.find("target", target)
     if label in dropped:
         raise ValueError(f"{grid.names[label]!r} is the target, so it cannot be dropped.")
-    if not kinds[label].is_usable:
-        raise ValueError(
-            f"the target, {grid.names[label]!r}, {kinds[label].value}. Choose another with "
-            f"--target, among: {listed(grid.names)}."
-        )
+    _check_target(grid, kinds, label, is_default=target is None)
     used = [index for index, kind in kinds.items() if kind.is_usable and index != label]
     notes = [
         f"Column {grid.names[index]!r} was left out, as it {kind.value}."
@@ -125,15 +144,18 @@ def _as_data(
 
     is_literal = [index in forced for index in [*used, label]]
     is_words = [kinds[index] is Kind.CATEGORIES for index in [*used, label]]
-    values, (*columns, labels), read = _read(
+    values, (*columns, labels), read = read_training(
         grid.columns([*used, label]), is_words, is_literal, missing
     )
     notes += read
+    inputs = values.numbers[:, :-1]
+    if rounded := [repr(columns[own].name) for own in _constant_but_for_rounding(inputs)]:
+        notes.append(f"Constant but for rounding, so of no use as an input: {listed(rounded, 12)}.")
     if encoded := [f"{c.name!r} ({len(c.categories)})" for c in columns if c.categories]:
         notes.append(f"One-hot encoded, with so many categories: {listed(encoded, 12)}.")
     y, classes = values.numbers[:, -1], labels.categories
     return Data(
-        one_hot(values.numbers[:, :-1], columns),
+        one_hot(inputs, columns),
         as_class_labels(y, len(classes)) if classes else y,
         feature_names=tuple(name for column in columns for name in column.feature_names),
         target_name=labels.name,
@@ -143,33 +165,3 @@ def _as_data(
         lines=values.grid.lines,
         line_word=grid.row_word,
     )
-
-
-def _read(
-    grid: Grid, is_words: list[bool], is_literal: list[bool], missing: str | None
-) -> tuple[Values, list[Column], list[str]]:
-    """The kept rows, what they teach of each column, and notes. The target is the last."""
-    inputs = range(len(grid.names) - 1)
-    columns = [
-        Column(
-            name,
-            categories_of(grid.texts(own), literal=is_literal[own]) if is_words[own] else (),
-            # The real one is known only when the rows are.
-            fill=0.0 if missing in FILLING and own in inputs else None,
-        )
-        for own, name in enumerate(grid.names)
-    ]
-    reader = ColumnReader(columns, training=True)
-    values = kept_rows(reader, reader.read(grid), missing)
-    for own, unit in zip(reader.numeric, reader.notation.units, strict=True):
-        columns[own] = replace(columns[own], unit=unit, decimal=reader.notation.decimal)
-    for own, column in enumerate(columns):
-        if column.categories and len(values.grid.lines) < len(grid.lines):
-            # Dropped rows may have taken a category with them.
-            cells = values.grid.texts(own)
-            if categories := categories_of(cells, literal=is_literal[own]):
-                codes, texts = pd.factorize(cells)
-                values.numbers[:, own] = codes_of(texts, categories)[codes]
-                column = replace(column, categories=categories)
-        columns[own] = with_fill(column, values.numbers[:, own], missing if own in inputs else None)
-    return values, columns, reader.notes()

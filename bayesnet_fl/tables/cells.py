@@ -12,10 +12,16 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayesnet_fl.tables.spellings import plain_numbers
+from bayesnet_fl.tables.spellings import is_name, is_number, plain_numbers
 
 # The place of an empty cell, with which short rows are padded.
 PADDING = -1
+# Rows that are looked at to tell what a column holds.
+SAMPLE = 50
+
+
+class Percentage(float):
+    """A workbook's number that is shown in per cent."""
 
 
 class Cells:
@@ -56,6 +62,16 @@ class Cells:
         is_stored = np.isfinite(self.stored)
         return np.where(is_stored, self.stored, values), np.where(is_stored, 0, spellings)
 
+    @cached_property
+    def is_percentage(self) -> np.ndarray | None:
+        """Which stored numbers are a `Percentage`, if any is."""
+        if self.stored is None:
+            return None
+        shown = np.asarray(pc.ends_with(self.texts, "%").fill_null(False)) & np.isfinite(
+            self.stored
+        )
+        return shown if shown.any() else None
+
 
 class Row(NamedTuple):
     line: int
@@ -69,6 +85,23 @@ class Row(NamedTuple):
     def extent(self) -> int:
         """The number of cells, without empty ones at the end."""
         return next(end for end in range(len(self.cells), 0, -1) if self.cells[end - 1])
+
+    @property
+    def is_all_names(self) -> bool:
+        return all(map(is_name, self.filled))
+
+    def over_numbers(self, others: Sequence["Row"]) -> list[str]:
+        """Its cells in the columns where `others` have numbers."""
+        return [
+            cell
+            for cell, column in zip(self.cells, columns_of(others), strict=False)
+            if sum(map(is_number, column)) > sum(map(is_name, column))
+        ]
+
+
+def columns_of(rows: Sequence[Row]) -> list[list[str]]:
+    count = max(len(row.cells) for row in rows)
+    return [[row.cells[c] for row in rows if c < len(row.cells)] for c in range(count)]
 
 
 @dataclass(frozen=True)
@@ -116,6 +149,14 @@ class Rows(Sequence[Row]):
         return self._made[index]
 
 
+class Block(NamedTuple):
+    """Some of a file's rows. `separator` is None if the file is not text."""
+
+    rows: Rows
+    separator: str | None
+    is_last: bool
+
+
 def _typed_cells(column: pd.Series) -> tuple[pa.Array, np.ndarray]:
     if column.dtype.kind not in "fiu" or not isinstance(column.dtype, np.dtype):
         return _as_cells(column.to_numpy(dtype=object).tolist())
@@ -135,6 +176,8 @@ def _as_cell(value: object) -> tuple[str, float]:
     """A value's text, and the number that it is stored as."""
     if isinstance(value, str | bool | np.bool_):
         return str(value).strip(), np.nan
+    if isinstance(value, Percentage):
+        return f"{100 * value:.12g}%", value
     if isinstance(value, float):
         return repr(float(value)).removesuffix(".0") if value == value else "", value
     if value is None or value is pd.NA or value is pd.NaT:

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from bayesnet_fl.names import listed, suggestion
+from bayesnet_fl.names import listed, match_names, suggestion
 from bayesnet_fl.netcdf import restored, stored, stored_names
 from bayesnet_fl.tables.grid import Grid
+from bayesnet_fl.tables.limits import check_cells
 
 # The category of a column's gaps, and the end of an indicator's name.
 GAP = "(missing)"
@@ -50,6 +51,9 @@ class Column:
 
 def one_hot(numbers: np.ndarray, columns: Sequence[Column]) -> np.ndarray:
     """From (rows, columns), with a category as its index and a gap as NaN, to (rows, features)."""
+    count = sum(len(column.categories) or 1 + column.indicator for column in columns)
+    # `Data` makes a copy.
+    check_cells(len(numbers), count, 18, "Keep fewer rows, or fewer categories and columns.")
     blocks = []
     for own, column in zip(numbers.T[..., None], columns, strict=True):
         filled = own if column.fill is None else np.where(np.isnan(own), column.fill, own)
@@ -61,17 +65,13 @@ def one_hot(numbers: np.ndarray, columns: Sequence[Column]) -> np.ndarray:
 
 def match_columns(grid: Grid, columns: Sequence[Column]) -> list[int]:
     """Where each of `columns` is, by name. Columns that share a name keep their order."""
-    found: dict[int, None] = {}
-    missing = []
-    for column in columns:
-        free = [match for match in grid.matches(column.name) if match not in found]
-        found |= dict.fromkeys(free[:1])
-        missing += [] if free else [column.name]
-    if missing:
-        others = [name for index, name in enumerate(grid.names) if index not in found]
+    found = match_names([column.name for column in columns], grid.names)
+    if missing := [column.name for column, at in zip(columns, found, strict=True) if at is None]:
+        taken = set(found)
+        others = [name for index, name in enumerate(grid.names) if index not in taken]
         raise ValueError(
             f"the fit needs the column{'s' * (len(missing) > 1)} "
             f"{listed(list(map(repr, missing)), 10)}.{suggestion(missing[0], others)} The table "
             f"has: {listed(grid.names)}."
         )
-    return list(found)
+    return [at for at in found if at is not None]

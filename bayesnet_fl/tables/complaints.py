@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesnet_fl.names import listed, suggestion
 from bayesnet_fl.tables.grid import Grid
-from bayesnet_fl.tables.spellings import BOUND, ERROR, FORMULA, GRADE, UNCERTAIN
+from bayesnet_fl.tables.spellings import BOUND, ERROR, GRADE, UNCERTAIN, UNSAVED
 
 
 def complaint(
@@ -19,34 +19,58 @@ def complaint(
 ) -> str:
     """Name one faulty cell and its remedies. A gap comes last, since a flag can settle those."""
     whole, odd = np.flatnonzero(faults.all(axis=0)), faults & ~is_gap
-    row, index = np.argwhere(odd if odd.any() else faults)[0]
+    row, index = divmod(int((odd if odd.any() else faults).argmax()), len(categories))
     if whole.size:
-        row, index = int(odd[:, whole[0]].argmax()), whole[0]
-    cell, known = grid.texts(index)[row], categories[index]
+        row, index = int(odd[:, whole[0]].argmax()), int(whole[0])
     count, rows = faults.any(axis=1).sum(), len(faults)
-    is_target = training and index == len(categories) - 1
-    if is_gap[row, index]:
-        reason = ", which marks a missing value" * bool(cell)
-        remedies = [label_advice(grid, index)] * bool(training and known and cell)
-        remedies.append(_gap_advice(training=training, is_target=is_target))
-    elif known:
-        reason = ", a category that the fit has not seen"
-        remedies = [f"{suggestion(cell, known)} It knows: {listed(known)}. Correct it.".strip()]
-    else:
-        reason, remedy = _diagnosis(cell)
-        remedies = [remedy]
-        if training and not (ERROR.fullmatch(cell) or FORMULA.match(cell)):
-            remedies.insert(not GRADE.fullmatch(cell), label_advice(grid, index))
-        if whole.size and rows > 1 and training and not is_target:
-            remedies.append("The column holds no plain numbers; --drop leaves it out.")
-    if count < rows and not (training and GRADE.fullmatch(cell) and odd[:, index].sum() > 1):
-        remedies.append(
+    is_target, gap = training and index == len(categories) - 1, bool(is_gap[row, index])
+    reason, advice = remedies(grid, row, index, categories[index], gap, training=training)
+    if gap:
+        advice.append(_gap_advice(training=training, is_target=is_target))
+    if training and not is_target and faults[:, index].sum() > max(rows / 2, 1):
+        amount = "no" if whole.size else "few"
+        what = "values" if categories[index] or gap else "plain numbers"
+        advice.append(f"The column holds {amount} {what}; --drop leaves it out.")
+    # Dropping the rows of 316L would keep 304 and 316 as amounts.
+    has_grades = GRADE.fullmatch(grid.cell(row, index)) and odd[:, index].sum() > 1
+    if count < rows and not (training and has_grades):
+        advice.append(
             "Or leave such rows out with --drop-missing (`drop_missing=True`); that is "
             f"{count:,} of {rows:,}."
         )
     elif count == rows and training and not whole.size:
-        remedies.append(f"Dropping rows would leave none. {sparse_advice(grid, faults)}")
-    return " ".join([f"{grid.quote(row, index)}{reason}.", *remedies])
+        advice.append(f"Dropping rows would leave none. {sparse_advice(grid, faults)}")
+    if training and not gap and (only_gaps := count - odd.any(axis=1).sum()):
+        advice.append(f"--missing impute or zero keeps the {only_gaps:,} that only have gaps.")
+    return " ".join([f"{grid.quote(row, index)}{reason}.", *advice])
+
+
+def remedies(
+    grid: Grid, row: int, index: int, known: Sequence[str], is_gap: bool, *, training: bool
+) -> tuple[str, list[str]]:
+    """Why a cell cannot be used, to follow `Grid.quote`, and what would make it usable."""
+    cell = grid.cell(row, index)
+    if is_gap:
+        label = f"If {cell!r} is a label, --categorical {grid.names[index]!r} keeps it."
+        return ", which marks a missing value" * bool(cell), [label] * bool(
+            training and known and cell
+        )
+    if cell == UNSAVED:
+        return "", ["Open the file in a spreadsheet program, and save it again."]
+    if ERROR.fullmatch(cell):
+        return ", a formula's error", ["Mend the formula, or empty the cell to make it a gap."]
+    if known:
+        hint = f"{suggestion(cell, known)} It knows: {listed(known)}.".strip()
+        return ", a category that the fit has not seen", [hint, "Correct it."]
+    reason, remedy = ", which is not a finite number", "Write it as a plain number."
+    if BOUND.fullmatch(cell):
+        reason = ", a limit and not a value"
+        remedy = "Write a number for it, such as the limit, and mark such rows in another column."
+    elif UNCERTAIN.fullmatch(cell):
+        return ", a value with its uncertainty", ["Write the value alone."]
+    if training and GRADE.fullmatch(cell):
+        return reason, [label_advice(grid, index), "Otherwise write it as a plain number."]
+    return reason, [remedy, *[label_advice(grid, index)] * training]
 
 
 def label_advice(grid: Grid, index: int) -> str:
@@ -70,22 +94,3 @@ def _gap_advice(*, training: bool, is_target: bool) -> str:
             "--missing zero where a gap means none."
         )
     return "Fill it in, or fit again with --missing impute or zero, which fills new rows too."
-
-
-def _diagnosis(cell: str) -> tuple[str, str]:
-    """Why a cell among numbers is none, and how to mend it."""
-    if ERROR.fullmatch(cell):
-        return ", a formula's error", "Mend the formula, or empty the cell to make it a gap."
-    if FORMULA.match(cell):
-        return (
-            ", a formula whose result was not saved",
-            "Open the file in a spreadsheet program, and save it again.",
-        )
-    if BOUND.fullmatch(cell):
-        return (
-            ", a limit and not a value",
-            "Write a number for it, such as the limit, and mark such rows in another column.",
-        )
-    if UNCERTAIN.fullmatch(cell):
-        return ", a value with its uncertainty", "Write the value alone."
-    return ", which is not a finite number", "Write it as a plain number."

@@ -8,6 +8,7 @@ import pandas as pd
 
 from bayesnet_fl.names import folded, listed, suggestion
 from bayesnet_fl.tables.cells import Cells
+from bayesnet_fl.tables.spellings import UNSAVED
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +49,7 @@ class Grid:
             positions=[self.positions[column] for column in chosen],
         )
 
-    def rows(self, chosen: np.ndarray) -> "Grid":
+    def rows(self, chosen: np.ndarray | slice) -> "Grid":
         return replace(self, places=self.places[chosen], lines=self.lines[chosen])
 
     def texts(self, column: int) -> np.ndarray:
@@ -62,8 +63,12 @@ class Grid:
         name = f" ({self.names[column]!r})" if self.has_header else ""
         return f"{self.row_word} {self.lines[row]}, column {self.positions[column]}{name}"
 
+    def cell(self, row: int, column: int) -> str:
+        return self.source.at(self.places[[row], column])[0].as_py()
+
     def quote(self, row: int, column: int) -> str:
-        cell = self.source.at(self.places[[row], column])[0].as_py()
+        if (cell := self.cell(row, column)) == UNSAVED:
+            return f"{self.place(row, column)} has a formula whose result was not saved"
         return f"{self.place(row, column)} {f'has {cell[:40]!r}' if cell else 'is empty'}"
 
     def matches(self, name: str) -> list[int]:
@@ -87,3 +92,10 @@ class Grid:
             f"`{argument}` {wanted!r} is not a column.{suggestion(text, self.names)} Give a number "
             f"from 1 to {len(self.names)}, or one of: {listed(self.names)}."
         )
+
+
+def skipped(word: str, lines: Sequence[int], what: str) -> list[str]:
+    """The note on these lines or rows, if there are any."""
+    if len(lines) > 1:
+        return [f"{word.title()}s {lines[0]} to {lines[-1]} were skipped as {what}."]
+    return [f"{word.title()} {line} was skipped as {what}." for line in lines]

@@ -9,7 +9,15 @@ import pandas as pd
 
 from bayesnet_fl.names import folded
 from bayesnet_fl.tables.grid import Grid
-from bayesnet_fl.tables.spellings import DATE, MISSING, is_number
+from bayesnet_fl.tables.spellings import (
+    BOUND,
+    DATE,
+    ERROR,
+    MISSING,
+    UNCERTAIN,
+    is_gap_among_words,
+    is_number,
+)
 
 MOST_CATEGORIES = 100
 # Fewer rows than this cannot show whether words repeat.
@@ -18,12 +26,18 @@ _ID_NAME = re.compile(
     r"(?i:(.*[\W_])?(id|uuid)|index|idx|no\.?|nr\.?|#|row|(row|serial|sr|sl|s)\W*_?(no|number)\.?)"
     r"|.*[a-z]I[dD]"
 )
+# These may also name a measurement, so they must count the rows.
+_COUNTER_NAME = re.compile(
+    r"(run|sample|specimen|trial|test|obs(ervation)?|case|item|record|entry|exp(eriment)?|line"
+    r"|num(ber)?)\W*_?(no|nr|num(ber)?)?\W*",
+    re.I,
+)
 _COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(T?\d{6})?")
 _DATE_NAME = re.compile(r"(?i:(?<![a-z])dat(e|um))|(?<=[a-z])Date")
 # Spreadsheets count days from 1900.
 _NUMERIC_DATE = re.compile(rf"{_COMPACT_DATE.pattern}|[2-5]\d{{4}}(\.\d+)?")
 _WHOLE = re.compile(r"\d+([.,]0+)?")
-_WITH_UNIT = re.compile(r"[<>≤≥~]?\s*[-+−]?[\d.,]+\s*[^\d\s]{0,8}[23]?")
+WITH_UNIT = re.compile(r"[<>≤≥~]?\s*[-+−]?[\d.,]+\s*[^\d\s]{0,8}[23]?")
 
 
 class Kind(Enum):
@@ -32,6 +46,7 @@ class Kind(Enum):
     NUMBERS = "holds numbers"
     CATEGORIES = "holds categories"
     IDENTIFIERS = "looks like identifiers or free text"
+    ROW_NUMBERS = "only counts the rows"
     DATES = "holds dates or times"
     MANY_CATEGORIES = f"has over {MOST_CATEGORIES} categories"
     ONE_CATEGORY = "has the same text in every row"
@@ -43,35 +58,57 @@ class Kind(Enum):
 
 
 def kind_of(grid: Grid, column: int) -> Kind:
-    """By what most cells hold, so that a stray word among numbers is an error and no category."""
-    name, (plain, _) = grid.names[column], grid.source.plain
+    """A column with measurements holds numbers, so that a word among them is an error."""
+    name, plain = grid.names[column], grid.source.plain[0][grid.places[:, column]]
+    if _COUNTER_NAME.fullmatch(name) and counts_rows(plain[np.isfinite(plain)]):
+        return Kind.ROW_NUMBERS
     is_telling = _DATE_NAME.search(name) or _ID_NAME.fullmatch(name)
-    if not is_telling and 2 * np.isfinite(plain[grid.places[:, column]]).sum() >= len(grid.lines):
+    if not is_telling and 2 * np.isfinite(plain).sum() >= len(plain):
         return Kind.NUMBERS
-    codes, texts = pd.factorize(cells := grid.texts(column))
-    present = np.array([not MISSING.fullmatch(text) for text in texts])
-    texts, counts = texts[present], np.bincount(codes)[present]
-    if not (filled := counts.sum()):
-        return Kind.EMPTY
-
-    def most(test: Callable[[str], object]) -> bool:
-        return 2 * counts[[bool(test(text)) for text in texts]].sum() >= filled
-
-    if most(is_number):
+    codes, cells = pd.factorize(grid.texts(column))
+    tally = dict(zip(cells, np.bincount(codes).tolist(), strict=True))
+    if not (texts := {text: count for text, count in tally.items() if not MISSING.fullmatch(text)}):
+        return Kind.NUMBERS if any(map(ERROR.fullmatch, tally)) else Kind.EMPTY
+    if _most(texts, is_number):
         if _DATE_NAME.search(name) and all(map(_NUMERIC_DATE.fullmatch, texts)):
             return Kind.DATES
-        is_distinct = len(texts) > max(0.9 * filled, 2) and all(map(_WHOLE.fullmatch, texts))
-        return Kind.IDENTIFIERS if is_distinct and _ID_NAME.fullmatch(name) else Kind.NUMBERS
-    if most(DATE.fullmatch) or most(_COMPACT_DATE.fullmatch):
+        is_distinct = len(texts) > max(0.9 * sum(texts.values()), 2)
+        is_identifier = is_distinct and all(map(_WHOLE.fullmatch, texts))
+        return Kind.IDENTIFIERS if is_identifier and _ID_NAME.fullmatch(name) else Kind.NUMBERS
+    if _most(texts, DATE.fullmatch) or _most(texts, _COMPACT_DATE.fullmatch):
         return Kind.DATES
-    distinct = len(set(map(folded, texts)))
-    if distinct == 1 and filled == len(codes) > 1:
+    if not is_telling and _holds_measurements(texts):
+        return Kind.NUMBERS
+    if not any(" " in text for text in texts):
+        # Beside labels "None" is one too, but beside remarks it says that there is none.
+        texts |= {own: tally[own] for own in tally if own.isalpha() and not is_gap_among_words(own)}
+    return _kind_of_words(texts, tally.get("", 0), len(codes))
+
+
+def counts_rows(numbers: np.ndarray) -> bool:
+    return len(numbers) >= FEW_ROWS / 2 and bool((np.diff(numbers) == 1).all())
+
+
+def _most(texts: dict[str, int], test: Callable[[str], object]) -> bool:
+    return 2 * sum(count for text, count in texts.items() if test(text)) >= sum(texts.values())
+
+
+def _holds_measurements(texts: dict[str, int]) -> bool:
+    """However many cells say RT or <0.01, categories would lose the order of the others."""
+    numbers = sum(map(is_number, texts))
+    words = sum(not BOUND.fullmatch(text) for text in texts) - numbers
+    has_bounds = numbers + words < len(texts)
+    return numbers >= max(words, 1 if has_bounds else 2) or _most(texts, UNCERTAIN.fullmatch)
+
+
+def _kind_of_words(texts: dict[str, int], blanks: int, rows: int) -> Kind:
+    filled, distinct = sum(texts.values()), len(set(map(folded, texts)))
+    if len(texts) == 1 and filled == rows > 1:
         return Kind.ONE_CATEGORY
-    is_sparse = filled < len(codes) / 2 and (cells == "").mean() > 0.5
     is_varied = distinct == filled if filled < FEW_ROWS else distinct > filled / 2
-    if (is_varied or distinct > FEW_ROWS) and most(_WITH_UNIT.fullmatch):
+    if (is_varied or distinct > FEW_ROWS) and _most(texts, WITH_UNIT.fullmatch):
         # "5 kg" is a measurement. Leaving it out, or calling it a category, would hide that.
         return Kind.NUMBERS
-    if (is_varied and filled > 1) or (is_sparse and any(" " in text for text in texts)):
+    if (is_varied and filled > 1) or (blanks > rows / 2 and any(" " in text for text in texts)):
         return Kind.IDENTIFIERS
     return Kind.CATEGORIES if distinct <= MOST_CATEGORIES else Kind.MANY_CATEGORIES

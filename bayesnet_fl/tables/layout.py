@@ -2,73 +2,90 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import takewhile
 
 import numpy as np
 
 from bayesnet_fl.names import folded
-from bayesnet_fl.tables.cells import Row, Rows
-from bayesnet_fl.tables.grid import Grid
-from bayesnet_fl.tables.spellings import DATE, is_name, is_number
-
-# Rows that are looked at to tell what a column holds.
-SAMPLE = 50
-TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt)\s*:?", re.I)
-# These may also be categories.
-STATISTIC = re.compile(r"(mean|average|avg|median|min|max|count|sd|std)\s*:?", re.I)
+from bayesnet_fl.tables.cells import SAMPLE, Block, Row, Rows, columns_of
+from bayesnet_fl.tables.footers import footer_start
+from bayesnet_fl.tables.grid import Grid, skipped
+from bayesnet_fl.tables.limits import PER_CELL, check_cells
+from bayesnet_fl.tables.spellings import is_name, is_number
 
 
-def find_table(rows: Rows, separator: str | None) -> Grid:
+def find_table(blocks: Iterable[Block]) -> Iterator[Grid]:
+    """A grid for each block. The first decides the header and columns, and the last the footer."""
+    first = None
+    for rows, separator, is_last in blocks:
+        word = "line" if separator else "row"
+        if first is None:
+            width, start = _titles(rows)
+            notes = skipped(word, rows.lines[:start].tolist(), "a title")
+        else:
+            start, notes = 0, []
+        stop, doubtful = footer_start(rows, start, width) if is_last else (len(rows), None)
+        notes += skipped(word, rows.lines[stop:].tolist(), "a footer")
+        if doubtful:
+            notes.append(
+                f"{word.title()} {doubtful.line} was read as data. If {doubtful.filled[0]!r} names "
+                "a statistic, delete it."
+            )
+        rows = rows.only(slice(start, stop))
+        if first is None:
+            first, model = _first_grid(rows, separator, width, notes)
+            yield first
+        else:
+            yield _later_grid(rows, first, model, notes)
+
+
+def _titles(rows: Rows) -> tuple[int, int]:
+    """The usual number of filled cells in a row, and the number of rows of titles."""
     if not any(re.search(r"\w", cell) for row in rows for cell in row.cells):
         raise ValueError("the file is empty. Give a table with one row per point.")
-    word = "Line" if separator else "Row"
     width = Counter(len(row.filled) for row in reversed(rows[-SAMPLE:])).most_common(1)[0][0]
-    start, stop = 0, len(rows)
-    while start + 1 < stop and _is_title(rows[start], rows[start + 1 : start + SAMPLE], width):
+    start = 0
+    while start + 1 < len(rows) and _is_title(rows[start], rows[start + 1 : start + SAMPLE], width):
         start += 1
-    while stop > start + 2 and _is_footer(
-        rows[stop - 1], rows[max(start, stop - 1 - SAMPLE) : stop - 1], width
-    ):
-        stop -= 1
-    notes = _skipped(word, rows[:start], "a title") + _skipped(word, rows[stop:], "a footer")
+    return width, start
 
-    top, body = rows[start], rows.only(slice(start + 1, stop))
-    if not body and all(map(is_name, top.filled)):
+
+def _first_grid(
+    rows: Rows, separator: str | None, width: int, notes: list[str]
+) -> tuple[Grid, Row]:
+    """Also the row whose length all others must have."""
+    word = "Line" if separator else "Row"
+    top, body = rows[0], rows.only(slice(1, None))
+    if not body and top.is_all_names:
         raise ValueError(f"no rows of numbers follow {word.lower()} {top.line}. Add one per point.")
     if not (body and _is_header(top, body[:SAMPLE])):
         notes.append("The file has no header, so its columns are named x1, x2, …")
-        return _grid(None, rows.only(slice(start, stop)), separator, notes)
+        return _grid(None, rows, separator, notes)
     if any(map(is_number, top.cells)):
         notes.append(f"{word} {top.line} was read as the header, although it holds numbers.")
     if len(body) > 1 and _holds_units(body[0], body[1:SAMPLE]):
-        notes += _skipped(word, body[:1], "units")
+        notes += skipped(word, [body[0].line], "units")
         body = body.only(slice(1, None))
     # NumPy writes its header as a comment. A lone "#" may also be a column's name.
     first, *others = top.cells
     is_comment = first == "#" and len(top.filled) > width and separator == " "
     header = Row(top.line, others if is_comment else [first.removeprefix("# ").strip(), *others])
-    return _without_index(_grid(header, body, separator, notes), header)
+    grid, model = _grid(header, body, separator, notes)
+    return _without_index(grid, header), model
 
 
-def _skipped(word: str, rows: list[Row], what: str) -> list[str]:
-    if len(rows) > 1:
-        return [f"{word}s {rows[0].line} to {rows[-1].line} were skipped as {what}."]
-    return [f"{word} {row.line} was skipped as {what}." for row in rows]
-
-
-def _columns(rows: list[Row]) -> list[list[str]]:
-    count = max(len(row.cells) for row in rows)
-    return [[row.cells[c] for row in rows if c < len(row.cells)] for c in range(count)]
-
-
-def _over_numbers(row: Row, below: list[Row]) -> list[str]:
-    """The cells of `row` that stand over columns of numbers."""
-    return [
-        cell
-        for cell, column in zip(row.cells, _columns(below), strict=False)
-        if sum(map(is_number, column)) > sum(map(is_name, column))
-    ]
+def _later_grid(body: Rows, first: Grid, model: Row, notes: list[str]) -> Grid:
+    places, columns = _places(body, model), np.array(first.positions) - 1
+    is_new = np.delete(body.source.is_filled[places], columns[columns < places.shape[1]], axis=1)
+    if not first.has_header and is_new.any():
+        raise ValueError(
+            f"line {body.lines[is_new.any(axis=1)][0]} has a value in a column that is empty at "
+            "the start of the file. Give the file a header."
+        )
+    places = body.places(columns.max() + 1)[:, columns]
+    return replace(first, source=body.source, places=places, lines=body.lines, notes=tuple(notes))
 
 
 def _is_title(row: Row, below: list[Row], width: int) -> bool:
@@ -81,7 +98,7 @@ def _is_title(row: Row, below: list[Row], width: int) -> bool:
         return size < width - 1 or (size == 1 < width)
     worded = takewhile(lambda other: any(map(is_name, other.cells)), below)
     apart = below[0].line > row.line + 1
-    headers = [other for other in worded if len(other.filled) > 1 and _is_all_names(other)]
+    headers = [other for other in worded if len(other.filled) > 1 and other.is_all_names]
     if any(len(other.filled) >= min(size, width) or size > width for other in headers):
         # A header is still to come. A row that could be one itself must be set off from it.
         return size != width or remark or apart or ":" in row.cells[0]
@@ -91,23 +108,6 @@ def _is_title(row: Row, below: list[Row], width: int) -> bool:
     return size == 1 < width and (apart or width > 2)
 
 
-def _is_all_names(row: Row) -> bool:
-    return all(map(is_name, row.filled))
-
-
-def _is_footer(row: Row, above: list[Row], width: int) -> bool:
-    first = row.filled[0]
-    is_misfit = len(row.filled) < width or first in _over_numbers(row, above)
-    is_summary = TOTAL.fullmatch(first) or (STATISTIC.fullmatch(first) and is_misfit)
-    if is_summary and not any(first in other.cells for other in above):
-        return True
-    is_lone = len(row.filled) == 1 < width and is_name(first) and not DATE.fullmatch(first)
-    is_apart = row.line > above[-1].line + 1 and above[-1].line == above[0].line + len(above) - 1
-    # One word may be the start of a row that was cut off.
-    is_prose = " " in first or first.startswith("#")
-    return (is_lone and is_prose) or (is_apart and _is_all_names(row) and len(row.filled) < width)
-
-
 def _is_header(row: Row, below: list[Row]) -> bool:
     if not any(map(is_name, row.cells)):
         # pandas numbers unnamed columns from 0.
@@ -115,10 +115,10 @@ def _is_header(row: Row, below: list[Row]) -> bool:
         indexed = not row.cells[0] and bool(below[0].cells[0])
         decimals = len(row.filled) > 2 and not all(cell.isdecimal() for cell in below[0].filled)
         return counting and (indexed or decimals)
-    tops = list(filter(None, _over_numbers(row, below)))
+    tops = list(filter(None, row.over_numbers(below)))
     if not tops:
         # In a table of words, a row of data shares them with the rows below.
-        pairs = zip(row.cells, _columns(below), strict=False)
+        pairs = zip(row.cells, columns_of(below), strict=False)
         return (
             sum(folded(cell) in map(folded, column) for cell, column in pairs) <= len(row.cells) / 2
         )
@@ -132,14 +132,16 @@ def _is_header(row: Row, below: list[Row]) -> bool:
 
 
 def _holds_units(row: Row, below: list[Row]) -> bool:
-    tops = _over_numbers(row, below)
+    tops = row.over_numbers(below)
     units = sum(map(is_name, tops))
     # A pure number's unit is often a dash, and words have none.
     has_no_words = len(tops) > 1 and 0 < units == sum(map(is_name, row.cells))
     return not any(map(is_number, row.cells)) and (has_no_words or units >= max(2, len(tops) / 2))
 
 
-def _grid(header: Row | None, body: Rows, separator: str | None, notes: list[str]) -> Grid:
+def _grid(
+    header: Row | None, body: Rows, separator: str | None, notes: list[str]
+) -> tuple[Grid, Row]:
     """Columns with neither a name nor a value are left out."""
     usual = Counter(body.widths.tolist()).most_common(1)[0][0]
     if header and len(header.cells) + 1 == usual and (body.extents == usual).all():
@@ -149,16 +151,10 @@ def _grid(header: Row | None, body: Rows, separator: str | None, notes: list[str
         if counting or (all(map(is_name, labels)) and len(set(labels)) == len(labels)):
             header = Row(header.line, ["", *header.cells])
     model = header or body[int(np.argmax(body.widths == usual))]
-    needed, width = model.extent, len(model.cells)
-    if misfits := body.only((body.widths < needed) | (body.extents > width)):
-        raise ValueError(
-            f"line {misfits[0].line} ends at column {misfits[0].extent}, but line {model.line} at "
-            f"column {needed}. Give every row one cell per column, quote cells that contain the "
-            "separator, and delete lines that are not part of the table."
-        )
-    places, tops = body.places(width), header.cells if header else [""] * width
+    places = _places(body, model)
+    tops = header.cells[: places.shape[1]] if header else [""] * places.shape[1]
     columns = np.flatnonzero(body.source.is_filled[places].any(axis=0) | list(map(bool, tops)))
-    return Grid(
+    grid = Grid(
         names=[
             " ".join(tops[column].splitlines()) if header else f"x{number}"
             for number, column in enumerate(columns, start=1)
@@ -171,6 +167,20 @@ def _grid(header: Row | None, body: Rows, separator: str | None, notes: list[str
         has_header=header is not None,
         notes=tuple(notes),
     )
+    return grid, model
+
+
+def _places(body: Rows, model: Row) -> np.ndarray:
+    """As far as the last column with a name or a value."""
+    if misfits := body.only((body.widths < model.extent) | (body.extents > len(model.cells))):
+        raise ValueError(
+            f"line {misfits[0].line} ends at column {misfits[0].extent}, but line {model.line} at "
+            f"column {model.extent}. Give every row one cell per column, quote cells that contain "
+            "the separator, and delete lines that are not part of the table."
+        )
+    width = max(model.extent, body.extents.max())
+    check_cells(len(body), width, PER_CELL / 2)
+    return body.places(width)
 
 
 def _without_index(grid: Grid, header: Row) -> Grid:

@@ -23,8 +23,9 @@ class Notation:
         self.decimal: str | None = None
         self.units = [column.unit for column in columns]
         self._columns = columns
-        # The cells that first showed each decimal mark, and each column's unit.
+        # The cells that first showed or suggested each decimal mark, and each column's unit.
         self._marks: dict[str, str] = {}
+        self._assumed: dict[str, str] = {}
         self._examples: dict[int, str] = {}
         self._notes: dict[str, str] = {}
 
@@ -44,11 +45,19 @@ class Notation:
         parsed = self._parse(grid, codes, texts, amounts)
         values[unread] = parsed[codes[unread]]
         units = np.array([own.unit for own in amounts], dtype=object)
-        kinds, signs = pd.factorize(np.where(np.isfinite(parsed), units, None))
+        shown = units.copy()
+        shown[~np.isfinite(parsed)] = None
+        kinds, signs = pd.factorize(np.append("%", shown))
+        kinds = kinds[1:].astype(np.int16)[codes]
+        if grid.source.is_percentage is not None:
+            kinds[grid.source.is_percentage[grid.places]] = 0
         # Zero is the same in every unit.
-        self._check_units(grid, np.where(values != 0, kinds.astype(np.int8)[codes], -1), signs)
+        self._check_units(grid, np.where(values != 0, kinds, -1), signs)
         for code in np.flatnonzero(np.isfinite(parsed) & (units != ""))[:1]:
             self._note("Currency and per cent signs were taken off", texts[code], parsed[code])
+        for code in np.flatnonzero((parsed < 0) & (units == "")):
+            if texts[code].endswith((")", "-")):
+                self._note("Amounts were taken to be negative", texts[code], parsed[code])
         return values, np.array(list(map(is_gap, texts)))[codes]
 
     def _note(self, what: str, text: str, value: float) -> None:
@@ -67,12 +76,12 @@ class Notation:
                 self._marks[mark] = _first(grid, needs[codes])
         if not self._marks and (differs := readable & (point != comma)).any():
             self._assume_point(grid, differs[codes], has_commas)
-        if len(self._marks) > 1:
+        if len(marks := self._assumed | self._marks) > 1:
             raise ValueError(
-                f"{self._marks[',']}, but {self._marks['.']}. These need different decimal marks: "
+                f"{marks[',']}, but {marks['.']}. These need different decimal marks: "
                 "use one throughout."
             )
-        self.decimal = next(iter(self._marks), None)
+        self.decimal = next(iter(marks), None)
         pattern, values = (COMMA, comma) if self.decimal == "," else (POINT, point)
         if pattern is COMMA and has_commas:
             self._notes["commas"] = "Commas in numbers were read as decimal marks."
@@ -95,7 +104,7 @@ class Notation:
                 f"{_first(grid, marked)}, and no cell shows whether that mark is for decimals or "
                 "thousands. Remove thousands marks, or add a 0 to the end of that decimal."
             )
-        self._marks["."] = _first(grid, marked)
+        self._assumed.setdefault(".", _first(grid, marked))
 
     def _check_units(self, grid: Grid, kinds: np.ndarray, signs: np.ndarray) -> None:
         """`kinds` has each cell's index in `signs`, or −1."""
@@ -103,7 +112,7 @@ class Notation:
         for kind, unit in enumerate(signs):
             has = kinds == kind
             rows = has.argmax(axis=0) if len(has) else []
-            found += [(rows[index], index, unit) for index in np.flatnonzero(has.any(axis=0))]
+            found += [(rows[own], int(own), unit) for own in np.flatnonzero(has.any(axis=0))]
         for row, index, unit in sorted(found):
             known = self.units[index]
             if known is not None and _clash(known, unit):
@@ -119,7 +128,7 @@ class Notation:
         )
         return (
             f"{cell}, written {ours}, but the training table wrote that column {theirs}. Write it "
-            "as it was there, in a CSV file or as text."
+            "as it was there."
         )
 
 

@@ -10,19 +10,23 @@ import pyarrow.compute as pc
 from bayesnet_fl.names import FULL_WIDTH
 
 GAPS = " '’\u00a0\u2009\u202f"
-MISSING = re.compile(r"|[-–—?.]|na|n/a|[-+]?(nan|inf|infinity)|null|none|<na>|#n/a|#\S+[!?]", re.I)
+# Na is sodium.
+MISSING = re.compile(
+    r"|[-–—?.]|(?-i:na|NA)|n/a|[-+]?(nan|inf|infinity)|null|none|<na>|#n/a|#\S+[!?]", re.I
+)
 # Of those, a formula's error and an infinity say more than that no value is known.
 ERROR = re.compile(r"#\S+[!?]")
+# The text of a formula whose result is not in the file.
+UNSAVED = "#UNSAVED!"
 _INFINITY = re.compile(r"[-+]?inf(inity)?", re.I)
-# Among words, these are answers and not gaps. Na is sodium.
-_ANSWER = re.compile(r"(?i:none|-|inf|infinity)|Nan?")
+# Among words, these are answers and not gaps.
+_ANSWER = re.compile(r"(?i:none|-|inf|infinity)|Nan")
 
 _DIGITS = r"[-+−]?[\d.,]*\d(?:[eE][-+−]?\d+)?"
 _UNIT = r"\s*(?:[^\d\s]{1,8}[23]?)?"
 BOUND = re.compile(rf"(?:[<>]=?|[≤≥])\s*{_DIGITS}{_UNIT}")
 UNCERTAIN = re.compile(rf"{_DIGITS}\s*(?:(?:±|\+/?-)\s*{_DIGITS}|\({_DIGITS}\)){_UNIT}")
 GRADE = re.compile(r"\d+-?[A-Za-z]+\d*|[A-Za-z]+-?\d+[A-Za-z]*")
-FORMULA = re.compile("=")
 
 _CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹]|USD|EUR|GBP|CHF|JPY)"
 _DRESSED = re.compile(

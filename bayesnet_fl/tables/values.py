@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesnet_fl.names import listed
+from bayesnet_fl.names import few, listed
 from bayesnet_fl.tables.columns import GAP, Column, match_columns, one_hot
-from bayesnet_fl.tables.complaints import complaint, label_advice
+from bayesnet_fl.tables.complaints import complaint, remedies
 from bayesnet_fl.tables.grid import Grid
 from bayesnet_fl.tables.labels import codes_of, spelling
 from bayesnet_fl.tables.numerals import Notation
-from bayesnet_fl.tables.spellings import is_gap_among_words
+from bayesnet_fl.tables.spellings import is_gap, is_gap_among_words
 
 
 class Values(NamedTuple):
@@ -25,7 +25,7 @@ class Values(NamedTuple):
     numbers: np.ndarray
     is_gap: np.ndarray
 
-    def rows(self, chosen: np.ndarray) -> "Values":
+    def rows(self, chosen: np.ndarray | slice) -> "Values":
         return Values(self.grid.rows(chosen), self.numbers[chosen], self.is_gap[chosen])
 
 
@@ -60,12 +60,11 @@ class ColumnReader:
 
     def read(self, grid: Grid) -> Values:
         values = Values(grid, np.empty(grid.places.shape), np.empty(grid.places.shape, bool))
-        numbers, is_gap = self.notation.read(grid.columns(self.numeric))
-        values.numbers[:, self.numeric], values.is_gap[:, self.numeric] = numbers, is_gap
+        numbers, gaps = self.notation.read(grid.columns(self.numeric))
+        values.numbers[:, self.numeric], values.is_gap[:, self.numeric] = numbers, gaps
         for index, column in enumerate(self.columns):
             if column.categories:
                 values.numbers[:, index], values.is_gap[:, index] = self._categories(grid, index)
-        self._word, self._rows = grid.row_word, self._rows + len(grid.lines)
         return values
 
     def faults(self, values: Values) -> np.ndarray:
@@ -82,7 +81,9 @@ class ColumnReader:
     def usable(self, values: Values, *, drop: bool) -> Values:
         """The rows without a fault. The others are refused, unless `drop`."""
         faults = self.faults(values)
-        if (is_faulty := faults.any(axis=1)).any() and not drop:
+        self._word, self._rows = values.grid.row_word, self._rows + len(faults)
+        is_faulty = np.asarray(faults.any(axis=1))
+        if is_faulty.any() and not drop:
             raise self.refusal(values, faults)
         for index in np.flatnonzero(np.isnan(values.numbers).any(axis=0)).tolist():
             self._doubt(values, index)
@@ -104,7 +105,7 @@ class ColumnReader:
             )
         fills = [self._filling(self.columns[own], self._gaps[own]) for own in sorted(self._gaps)]
         merges = [self._merging(self.columns[own], pairs) for own, pairs in self._respelt.items()]
-        return notes + _few(fills) + _few(list(self._doubts.values())) + _few(merges)
+        return notes + few(fills) + few(list(self._doubts.values())) + few(merges)
 
     def _categories(self, grid: Grid, index: int) -> tuple[np.ndarray, np.ndarray]:
         categories = self.columns[index].categories
@@ -113,13 +114,15 @@ class ColumnReader:
         for text, code in zip(texts, codes, strict=True):
             if np.isfinite(code) and spelling(text) != spelling(known := categories[int(code)]):
                 self._respelt[index][text] = known
-        is_gap = np.isnan(codes) & np.array(list(map(is_gap_among_words, texts)), bool)
-        return codes[cells], is_gap[cells]
+        gaps = np.isnan(codes) & np.array(
+            [is_gap_among_words(own) and is_gap(own) for own in texts]
+        )
+        return codes[cells], gaps[cells]
 
     def _doubt(self, values: Values, index: int) -> None:
         """Quote a cell that was set aside although it says something."""
         is_odd = np.isnan(values.numbers[:, index])
-        if is_words := bool(self.columns[index].categories):
+        if self.columns[index].categories:
             is_odd &= values.grid.texts(index) != ""
         else:
             is_odd &= ~values.is_gap[:, index]
@@ -127,13 +130,10 @@ class ColumnReader:
             return
         row = int(is_odd.argmax())
         text = values.grid.quote(row, index)
-        if values.is_gap[row, index]:
-            outcome = "which was taken for a gap"
-        else:
-            outcome = f"which is no {'known category' if is_words else 'number'} and no gap"
-            outcome += ", so its row was dropped"
-        advice = f" {label_advice(values.grid, index)}" * self.training
-        self._doubts[index] = f"{text[0].upper()}{text[1:]}, {outcome}.{advice}"
+        categories, gap = self.columns[index].categories, bool(values.is_gap[row, index])
+        reason, advice = remedies(values.grid, row, index, categories, gap, training=self.training)
+        outcome = ", which was taken for a gap" if gap else f"{reason}, so its row was dropped"
+        self._doubts[index] = " ".join([f"{text[0].upper()}{text[1:]}{outcome}.", *advice])
 
     def _place(self, lines: Lines) -> str:
         return f"{self._word} {listed(lines.ends, 10)}"
@@ -162,9 +162,3 @@ def encode_frame(frame: pd.DataFrame, columns: Sequence[Column]) -> np.ndarray:
     if values.is_gap.any():
         warnings.warn(" ".join(reader.notes()), stacklevel=2)
     return one_hot(values.numbers, columns)
-
-
-def _few(notes: list[str], most: int = 12) -> list[str]:
-    """Of notes that each concern one column."""
-    rest = f"The like holds for {len(notes) - most + 1:,} more columns."
-    return notes if len(notes) <= most else [*notes[: most - 1], rest]

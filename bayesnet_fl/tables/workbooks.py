@@ -1,29 +1,39 @@
 """From an Excel or OpenDocument workbook to rows of cells."""
 
-import io
+import zipfile
+import zlib
 from collections.abc import Sequence
+from typing import IO
+from xml.etree.ElementTree import ParseError
 
 import numpy as np
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from bayesnet_fl.names import folded, listed, suggestion
-from bayesnet_fl.tables.cells import Cells, Rows
+from bayesnet_fl.tables.cells import Cells, Percentage, Rows
+from bayesnet_fl.tables.limits import check_sheet
+from bayesnet_fl.tables.sheet_xml import Survey, survey
 from bayesnet_fl.tables.spellings import is_number
+from bayesnet_fl.tables.unpacking import LOCKED, ZIP, start_of
 
 # A sheet with less than this share of the fullest one's numbers is a cover or a legend.
 MINOR_SHARE = 0.1
 
 
-def read_sheet(content: bytes, wanted: str | int | None) -> tuple[Rows, list[str]]:
+def read_sheet(file: IO[bytes], wanted: str | int | None) -> tuple[Rows, list[str]]:
     """Return the rows that are not blank, and notes. By default, of the first sheet of data."""
     try:
-        with CalamineWorkbook.from_filelike(io.BytesIO(content)) as book:
+        surveys = survey(zipfile.ZipFile(file)) if start_of(file) == ZIP else {}
+        file.seek(0)
+        with CalamineWorkbook.from_filelike(file) as book:
             tabs = [tab for tab in book.sheets_metadata if tab.typ == SheetTypeEnum.WorkSheet]
             if wanted is not None:
-                return _rows(book, _find([tab.name for tab in tabs], wanted)), []
+                return _rows(book, _find([tab.name for tab in tabs], wanted), surveys), []
             shown = [tab.name for tab in tabs if tab.visible == SheetVisibleEnum.Visible]
-            sheets = {name: rows for name in shown if (rows := _rows(book, name))}
-    except CalamineError as error:
+            sheets = {name: rows for name in shown if (rows := _rows(book, name, surveys))}
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError):
+        raise ValueError(LOCKED) from None
+    except (CalamineError, ParseError) as error:
         raise ValueError(
             f"cannot read it as a workbook ({error}). Save it again as xlsx or CSV, with no "
             "password, or unpack it if it is an archive."
@@ -36,8 +46,23 @@ def read_sheet(content: bytes, wanted: str | int | None) -> tuple[Rows, list[str
     return sheets[chosen], [f"Sheet {chosen!r} was read, and not {others}; `sheet` picks another."]
 
 
-def _rows(book: CalamineWorkbook, name: str) -> Rows:
-    return _as_rows(book.get_sheet_by_name(name).to_python(skip_empty_area=False))
+def _rows(book: CalamineWorkbook, name: str, surveys: dict[str, Survey]) -> Rows:
+    rows, columns, failed, percentages = surveys.get(name, Survey())
+    check_sheet(name, rows, columns)
+    sheet = book.get_sheet_by_name(name)
+    check_sheet(name, *(last + 1 for last in sheet.end or (0, 0)))
+    values: list[list[object]] = [list(row) for row in sheet.to_python(skip_empty_area=False)]
+    if failed:
+        values += [[] for _ in range(rows - len(values))]
+        values = [row + [""] * (columns - len(row)) for row in values]
+    for (row, column), text in failed.items():
+        values[row - 1][column - 1] = text
+    for row, column in percentages:
+        # An empty cell may have a format too, far outside the table.
+        own = values[row - 1][column - 1 : column] if row <= len(values) else []
+        if own and isinstance(own[0], float | int):
+            values[row - 1][column - 1] = Percentage(own[0])
+    return _as_rows(values)
 
 
 def _as_rows(values: Sequence[Sequence[object]]) -> Rows:

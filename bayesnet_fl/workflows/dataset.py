@@ -9,6 +9,7 @@ from bayesnet_fl import data as datasets
 from bayesnet_fl.data import Data
 from bayesnet_fl.data.classes import class_indices
 from bayesnet_fl.data.inputs import reshaped
+from bayesnet_fl.data.scaling import is_constant
 from bayesnet_fl.names import listed
 
 DEFAULT_TRAIN, DEFAULT_TEST = 300, 2000
@@ -56,7 +57,7 @@ def split(whole: Data, request: DataRequest, seed: int) -> Data:
     """The result's notes say which rows were left unused."""
     data = (_dealt if whole.X_test is None else _subsets)(whole, request, seed)
     rows, train = _count(whole), len(data.X)
-    if not np.ptp(data.y, axis=0).any():
+    if is_constant(data.y).all():
         raise ValueError(
             f"The target {data.target_name!r} is the same in every training row, so there is "
             "nothing to learn. Choose another --target, or raise --train."
