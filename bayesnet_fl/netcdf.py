@@ -72,7 +72,8 @@ def check_version(path: Path, header: Mapping[Any, Any], newest: int) -> None:
 
 
 def arrays_of(group: Any) -> dict[str, np.ndarray]:
-    return {name: variable.to_numpy() for name, variable in group.data_vars.items()}
+    # `to_numpy` would import Dask, which takes longer than reading a fit.
+    return {name: variable.values for name, variable in group.data_vars.items()}
 
 
 def _dataset(arrays: Mapping[str, Any]) -> xr.Dataset:

@@ -143,7 +143,13 @@ def test_classes_are_predicted_and_scored_by_name_or_number(tmp_path):
     shares = softmax(outputs(fit, X_TEST), axis=2).mean(axis=0)
     for own, names in (fit, ["0", "1", "2"]), (with_names(fit), NAMES):
         table = predicted(own, tmp_path)
-        assert list(table) == ["row", "class", *(f"p({name})" for name in names), "converged"]
+        assert list(table) == [
+            "row",
+            "class",
+            *(f"p({name})" for name in names),
+            "converged",
+            "outside",
+        ]
         np.testing.assert_allclose(table.iloc[:, 2:5], shares, atol=1e-6)
         assert [str(name).lstrip("'") for name in table["class"]] == [
             names[number] for number in shares.argmax(axis=1)

@@ -1,5 +1,7 @@
 import csv
 import io
+import subprocess
+import sys
 import tracemalloc
 from dataclasses import replace
 
@@ -15,6 +17,8 @@ from typer.testing import CliRunner
 import bayesnet_fl as bfl
 from bayesnet_fl.cli import app
 from bayesnet_fl.fit.table_view import TableView
+from bayesnet_fl.fit.units import LabelUnits
+from bayesnet_fl.gaussian.mixture import Mixture
 from bayesnet_fl.workflows.report.csv_text import inert
 
 NET = bfl.MLP(8, g_bias=0.5, noise=0.1)
@@ -50,12 +54,72 @@ def test_predictions_are_in_the_targets_units_with_columns_matched_by_name(folde
     mean, var = gaussian_process(kernel_of(NET, X), (data.y - 328) / data.y.std(), NET.noise)
     mean, sd = 328 + data.y.std() * mean, data.y.std() * np.sqrt(var + NET.noise)
     table = table_of(predict(folder, NEW, "--prob", 0.5))
-    assert list(table) == ["row", "'@who", "mean", "sd", "lower", "upper", "converged"]
+    assert list(table) == [
+        "row",
+        "'@who",
+        *["mean", "sd", "lower", "upper", "converged", "model_sd", "outside"],
+    ]
+    np.testing.assert_allclose(table["model_sd"], data.y.std() * np.sqrt(var))
     assert table["'@who"].tolist() == ["'=1+1", "-2"]
     np.testing.assert_allclose(table.iloc[:, 2:6].T, [mean, sd, *norm.interval(0.5, mean, sd)])
     np.testing.assert_allclose(table_of(predict(folder, "2.5,red\n"))["mean"], mean[0])
     frame = pd.DataFrame({"colour": ["red", "=blue"], "extra": None, "size": [2.5, 3.5]})
     np.testing.assert_allclose(bfl.load(folder / "price.nc").predict(frame).mean, mean)
+
+
+def test_far_rows_are_flagged_by_row_and_column(folder):
+    """The training sizes run from 1 to 5, so those beyond 0 and 6 are far."""
+    result = predict(folder, "size,colour\n5.9,red\n6.1,red\n0.1,red\n-0.1,red\n")
+    assert table_of(result)["outside"].fillna("").tolist() == ["", "size", "", "size"]
+    assert (
+        "2 of 4 rows have inputs far outside the training rows: row 2 (size), row 4 (size)."
+        in result.stderr
+    )
+    assert (result.exit_code, "outside" in predict(folder, NEW).stderr) == (0, False)
+
+
+def test_blocks_give_one_table_and_a_late_fault_gives_none(folder, monkeypatch):
+    text = "outside,size,colour\n" + "".join(f"a{k},{k / 10},red\n" for k in range(1, 91))
+    whole = predict(folder, text)
+    monkeypatch.setattr("bayesnet_fl.data.inputs.BLOCK", 60)
+    parts = predict(folder, text)
+    pd.testing.assert_frame_equal(table_of(parts), table_of(whole))
+    assert table_of(parts)["outside (input)"].tolist() == [f"a{k}" for k in range(1, 91)]
+    assert "row 65 (size) and 25 more" in parts.stderr
+    faulty = predict(folder, text + "a,1,green\n")
+    assert (faulty.exit_code, faulty.stdout) == (2, "")
+
+
+def test_the_model_sd_of_a_count_is_that_of_its_rate():
+    logs = np.random.default_rng(0).normal(1, 0.5, (400, 3, 1))
+    outputs = Mixture(logs, 0 * logs, np.full(400, 1 / 400))
+    units = LabelUnits(np.zeros(()), np.ones(()))
+    prediction = bfl.Prediction(bfl.MLP(1, likelihood="poisson").label_model, outputs, units, True)
+    np.testing.assert_allclose(prediction.model_sd, np.exp(logs[..., 0]).std(axis=0))
+    np.testing.assert_allclose(
+        prediction.label_sd**2, prediction.label_mean + prediction.model_sd**2
+    )
+
+
+def test_only_predictions_that_are_not_being_read_are_replaced(folder):
+    out = folder / "earlier.csv"
+    out.write_text("row,mean,sd,lower,upper,converged\n1,2,1,0,4,True\n")
+    assert predict(folder, NEW, "--out", out).exit_code == 0
+    out.write_text("row,converged,outside,measured\n1,True,,3\n")
+    assert "was not written by" in predict(folder, NEW, "--out", out).stderr
+    text = "row,size,colour,converged,outside\n1,2,red,True,\n"
+    assert "is being read" in predict(folder, text, "--out", folder / "new.csv").stderr
+
+
+@pytest.mark.thorough
+def test_predicting_imports_no_library_that_it_does_not_need(folder):
+    (folder / "new.csv").write_text(NEW)
+    words = ["-X", "importtime", "-m", "bayesnet_fl", "predict", "price.nc", "new.csv"]
+    run = subprocess.run(
+        [sys.executable, *words], cwd=folder, capture_output=True, text=True, check=True
+    )
+    imported = {line.split()[-1] for line in run.stderr.splitlines()}
+    assert imported & {"jax", "arviz", "dask", "matplotlib", "scipy.stats", "sklearn"} == {"jax"}
 
 
 def test_classes_get_probabilities(folder):

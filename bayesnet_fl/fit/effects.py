@@ -66,5 +66,6 @@ def _grid(fit: Fit, own: Input) -> tuple[np.ndarray, np.ndarray]:
     distinct = rows[np.unique(original[rows, 0], return_index=True)[1]]
     if len(distinct) <= 2:
         return original[distinct, 0], fitted[distinct]
-    ends = distinct[[0, -1]]
-    return np.linspace(*original[ends, 0], GRID), np.linspace(*fitted[ends], GRID)
+    low, high = distinct[[0, -1]]
+    values = np.linspace(original[low, 0], original[high, 0], GRID)
+    return values, np.linspace(fitted[low], fitted[high], GRID)

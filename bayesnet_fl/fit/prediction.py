@@ -58,6 +58,13 @@ class Prediction:
         """The standard deviation of a label, noise included."""
         return self._shaped(np.sqrt(self._restored_moments(*self._moments)[1]))
 
+    @cached_property
+    def model_sd(self) -> np.ndarray:
+        """The part of `label_sd` that more data would shrink: that of f, a rate or a share."""
+        if self._likelihood.HAS_NOISE:
+            return self._shaped(np.sqrt(self.var))
+        return self._shaped(self._scale * self._labels.component_means().std(axis=0))
+
     def interval(self, prob: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
         """The (lower, upper) ends of the central interval that holds the noisy label.
 

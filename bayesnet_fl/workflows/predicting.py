@@ -1,65 +1,91 @@
 """A saved fit's predictions for the rows of a table, as CSV."""
 
 import csv
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 import numpy as np
 
-from bayesnet_fl.data.inputs import Inputs, read_inputs
+from bayesnet_fl.data.inputs import Inputs
 from bayesnet_fl.evaluation.classes import class_names
-from bayesnet_fl.files import check_writable, foreign
+from bayesnet_fl.files import check_writable, foreign, replacing
 from bayesnet_fl.fit import Fit, Prediction
 from bayesnet_fl.fit.base import predictions_in_blocks
-from bayesnet_fl.tables.columns import Column
+from bayesnet_fl.workflows.new_rows import far_names
 from bayesnet_fl.workflows.report.csv_text import inert
 
-FIRST, LAST = "row", "converged"
+ROW, CONVERGED, OUTSIDE = "row", "converged", "outside"
 QUANTITIES = ("mean", "sd", "lower", "upper")
 
 
-def inputs_for(fit: Fit, table: Path, *, drop_missing: bool, sheet: str | None) -> Inputs:
-    numbered = (f"x{column + 1}" for column in range(fit.problem.X[0].size))
-    columns = fit.view.columns or [Column(name) for name in fit.feature_names or numbered]
-    shape = fit.problem.X.shape[1:]
-    return read_inputs(table, columns, shape, drop_missing=drop_missing, sheet=sheet)
-
-
-def check_output(path: Path) -> None:
+def check_output(path: Path, table: Path) -> None:
     """Only an empty file or earlier predictions may be replaced."""
-    if check_writable(path).exists():
-        with path.expanduser().open(encoding="utf-8", errors="replace", newline="") as file:
-            header = next(csv.reader(file.read(100_000).splitlines(keepends=True)), None)
-        if header is not None and (header[:1], header[-1:]) != ([FIRST], [LAST]):
-            raise foreign(path)
+    if not (final := check_writable(path)).exists():
+        return
+    with final.open(encoding="utf-8", errors="replace", newline="") as file:
+        header = next(csv.reader(file.read(100_000).splitlines(keepends=True)), None)
+    # Earlier releases ended with `converged`.
+    if header is not None and not (
+        header[:1] == [ROW] and CONVERGED in header and header[-1] in (CONVERGED, OUTSIDE)
+    ):
+        raise foreign(path)
+    if table.expanduser().exists() and final.samefile(table.expanduser()):
+        raise ValueError(f"{path} is the table that is being read. Change --out.")
 
 
-def write_predictions(fit: Fit, inputs: Inputs, prob: float, file: TextIO) -> None:
-    own = _names(fit)
-    others = [
-        f"{name} (input)" if name in (FIRST, LAST, *own) else name for name, _ in inputs.others
-    ]
-    writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(map(inert, [FIRST, *others, *own, LAST]))
-    rows = zip(inputs.rows, *(map(inert, cells) for _, cells in inputs.others), strict=True)
-    for prediction in predictions_in_blocks(fit, inputs.X):
-        for results in _cells(prediction, class_names(fit), prob):
-            writer.writerow([*next(rows), *results, prediction.converged])
+@contextmanager
+def output(path: Path | None) -> Iterator[TextIO]:
+    """A file that appears once it is whole, or else standard output."""
+    if path is None:
+        yield sys.stdout
+        return
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        yield file
 
 
-def _names(fit: Fit) -> list[str]:
-    if classes := class_names(fit):
-        return ["class", *(f"p({name})" for name in classes)]
-    if fit.problem.outputs == 1:
-        return list(QUANTITIES)
-    return [f"{name}_{k + 1}" for name in QUANTITIES for k in range(fit.problem.outputs)]
+def write_predictions(
+    fit: Fit,
+    blocks: Iterable[Inputs],
+    prob: float,
+    file: TextIO,
+    added: Sequence[tuple[str, np.ndarray]] = (),
+) -> None:
+    """`added` are further columns of numbers, each with a name and a value for every row."""
+    classes, writer = class_names(fit), csv.writer(file, lineterminator="\n")
+    own = [*_names(fit, classes), *(name for name, _ in added), OUTSIDE]
+    extras = [iter(values.tolist()) for _, values in added]
+    for index, block in enumerate(blocks):
+        if index == 0:
+            names = (name + " (input)" * (name in (ROW, *own)) for name, _ in block.others)
+            writer.writerow(map(inert, [ROW, *names, *own]))
+        given = zip(block.rows, *(map(inert, cells) for _, cells in block.others), strict=True)
+        predictions = predictions_in_blocks(fit, block.X)
+        results = (row for part in predictions for row in _cells(part, classes, prob))
+        for cells, found, far in zip(given, results, far_names(fit, block.X), strict=True):
+            writer.writerow([*cells, *found, *map(next, extras), inert("; ".join(far))])
 
 
-def _cells(prediction: Prediction, classes: tuple[str, ...], prob: float) -> Iterator[Any]:
+def _names(fit: Fit, classes: tuple[str, ...]) -> list[str]:
+    if classes:
+        return ["class", *(f"p({name})" for name in classes), CONVERGED]
+    outputs = fit.problem.outputs
+    ends = [""] if outputs == 1 else [f"_{k + 1}" for k in range(outputs)]
+    labels = [name + end for name in QUANTITIES for end in ends]
+    return [*labels, CONVERGED, *(f"model_sd{end}" for end in ends)]
+
+
+def _cells(prediction: Prediction, classes: tuple[str, ...], prob: float) -> Iterator[list[object]]:
+    converged = prediction.converged
     if classes:
         for shares in prediction.class_probabilities():
-            yield inert(classes[shares.argmax()]), *(f"{share:.6g}" for share in shares)
-    else:
-        columns = [prediction.label_mean, prediction.label_sd, *prediction.interval(prob)]
-        yield from np.column_stack(columns).tolist()
+            yield [inert(classes[shares.argmax()]), *(f"{own:.6g}" for own in shares), converged]
+        return
+    labels = np.column_stack(
+        [prediction.label_mean, prediction.label_sd, *prediction.interval(prob)]
+    )
+    model_sd = prediction.model_sd.reshape(len(labels), -1)
+    for first, last in zip(labels.tolist(), model_sd.tolist(), strict=True):
+        yield [*first, converged, *last]
