@@ -227,6 +227,52 @@ def test_a_failed_formula_is_no_gap(path, cell, message):
     assert (data.y.tolist(), noted(data, message)) == ([2, 3], True)
 
 
+def rewritten(path, part, old, new):
+    with zipfile.ZipFile(path) as book:
+        parts = {name: book.read(name).decode() for name in book.namelist()}
+    with zipfile.ZipFile(path, "w") as book:
+        for name, text in parts.items():
+            book.writestr(name, re.sub(old, new, text) if part in name else text)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("kind", "result", "outcome"),
+    [("n", "4", 4), ("str", "", "is empty"), ("e", "#REF!", "#REF!"), ("n", "0", "not saved")],
+)
+def test_a_formula_gives_its_saved_result(path, kind, result, outcome):
+    cell = f'<c r="A3" t="{kind}"><f>B3*2</f><v>{result}</v></c>'
+    rewritten(workbook(path, "=B3*2"), "sheet1", '<c r="A3".*?</c>', cell)
+    if isinstance(outcome, str):
+        with pytest.raises(ValueError, match=outcome):
+            read_table(path)
+    else:
+        assert read_table(path).X[1, 0] == outcome
+
+
+@pytest.mark.parametrize(
+    ("part", "old", "new"),
+    [
+        ("sheet1", '<dimension ref=".*?"', '<dimension ref="A1"'),
+        ("styles", "<cellStyles.*</cellStyles>", ""),
+        ("", "schemas.openxmlformats.org/spreadsheetml/2006", "purl.oclc.org/ooxml/spreadsheetml"),
+    ],
+    ids=["wrong size", "no default style", "strict"],
+)
+def test_other_programs_workbooks(path, part, old, new):
+    assert read_table(rewritten(workbook(path, 7), part, old, new)).X[:, 0].tolist() == [
+        0.5,
+        7,
+        0.25,
+    ]
+
+
+@pytest.mark.parametrize("part", ["sheet1", "styles"])
+def test_a_damaged_workbook(path, part):
+    with pytest.raises(ValueError, match=r"cannot read it as a workbook.*Save it again"):
+        read_table(rewritten(workbook(path, 7), part, "</(sheetData|fonts)>", ""))
+
+
 def test_a_column_of_unsaved_formulas_is_not_empty(path):
     pd.DataFrame({"a": [1, 2], "b": [3, 4], "y": ["=A2+B2", "=A3+B3"]}).to_excel(path, index=False)
     with pytest.raises(ValueError, match=r"\('y'\) has a formula whose result was not saved"):

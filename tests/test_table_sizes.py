@@ -36,7 +36,7 @@ def many_categories(path):
 @pytest.mark.parametrize(
     ("write", "size"),
     [
-        (lambda path: path.write_text("1,2\n" * 100_000), "100,000 lines"),
+        (lambda path: path.write_text("1,2\n" * 2**21), "about 4,194,306 cells in 8 MB"),
         (lambda path: path.write_text(("1," * 99 + "2\n") * 2000), "200,001 cells"),
         (lambda path: pd.DataFrame(np.ones((100_000, 2))).to_parquet(path), "100,000 rows of 2"),
         (lambda path: np.savez_compressed(path, X=np.ones(10**6), y=[1]), "8 MB of arrays"),

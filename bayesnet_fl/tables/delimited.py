@@ -67,17 +67,19 @@ def read_rows(file: IO[bytes], size: int | None) -> Iterator[Block]:
 
 
 def _check_length(file: IO[bytes]) -> None:
-    """Before the time that decoding takes, and so by the two cells that a line has at least."""
-    length = size_of(file)
-    check_room(_cost(length, 0), f"{megabytes(length)} of text")
-    lines = sum(chunk.count(b"\n") for chunk in iter(lambda: file.read(CHUNK), b""))
-    check_room(
-        _cost(length, lines) + 2 * PER_CELL * lines, f"{lines:,} lines in {megabytes(length)}"
-    )
+    """By the file's start, since decoding all of it would take seconds."""
+    if (size := size_of(file)) > CHUNK:
+        encoding = _encoding(file, CHUNK)
+        separator, start = _separator(_cleaned(file.read(CHUNK).decode(encoding, "replace"), False))
+        _check_cost(_evened(start, separator), separator, size / CHUNK)
 
 
-def _cost(characters: int, lines: int) -> int:
-    return PER_CHARACTER * characters + PER_LINE * lines
+def _check_cost(text: str, separator: str, times: float = 1) -> None:
+    lines = text.count("\n") + 1
+    cells, per_cell = text.count(separator) + lines, PER_OBJECT if '"' in text else PER_CELL
+    cost = PER_CHARACTER * len(text) + PER_LINE * lines + per_cell * cells
+    what = f"{times * cells:,.0f} cells in {megabytes(times * len(text))}"
+    check_room(times * cost, what if times == 1 else f"about {what}")
 
 
 def _encoding(file: IO[bytes], size: int | None) -> str:
@@ -121,25 +123,26 @@ def _separator(text: str) -> tuple[str, str]:
     return max(SEPARATORS, key=lambda candidate: _fit(sample, candidate)), text
 
 
-def _split(text: str, separator: str, before: int = 0) -> Rows:
-    """`before` is the number of the file's lines above `text`."""
-    if is_spaced := separator == " ":
+def _evened(text: str, separator: str) -> str:
+    """Where spaces separate cells, a run of spaces and tabs counts as one."""
+    if separator == " ":
         text = "\n".join(line.strip() for line in text.replace("\t", " ").split("\n"))
         while '"' not in text and "  " in text:
             text = text.replace("  ", " ")
-    lines = text.count("\n") + 1
-    count, is_quoted = text.count(separator) + lines, '"' in text
-    cost = _cost(len(text), lines) + count * (PER_OBJECT if is_quoted else PER_CELL)
-    check_room(cost, f"{count:,} cells in {megabytes(len(text))}")
+    return text
+
+
+def _split(text: str, separator: str, before: int = 0) -> Rows:
+    """`before` is the number of the file's lines above `text`."""
+    text = _evened(text, separator)
+    _check_cost(text, separator)
     # Arrow is ten times as fast as `csv`, but can split ragged rows only where nothing is quoted.
-    if is_quoted:
+    if '"' in text:
         cells, starts = _split_quoted(text, separator, before)
     else:
         whole = pc.split_pattern(pa.array([text], pa.large_string()), "\n").flatten()
-        cells = (
-            pc.ascii_split_whitespace(whole) if is_spaced else pc.split_pattern(whole, separator)
-        )
-        starts = np.arange(before + 1, before + lines + 1)
+        cells = pc.split_pattern(whole, separator)
+        starts = before + 1 + np.arange(len(whole))
     widths = np.asarray(cells.value_lengths())
     return Rows.of(Cells(pc.utf8_trim_whitespace(cells.flatten())), widths, starts)
 

@@ -47,5 +47,5 @@ def too_large(size: int, remedy: str) -> ValueError:
     )
 
 
-def megabytes(size: int) -> str:
+def megabytes(size: float) -> str:
     return f"{size / 1e6:,.{2 * (size < 1e6)}f} MB"

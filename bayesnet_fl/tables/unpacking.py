@@ -33,6 +33,13 @@ def opened(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
         raise ValueError(f"{os.fspath(path)}: {error}") from None
 
 
+def unreadable(error: Exception) -> ValueError:
+    return ValueError(
+        f"cannot read it as a workbook ({error}). Save it again as xlsx or CSV, with no "
+        "password, or unpack it if it is an archive."
+    )
+
+
 def start_of(file: IO[bytes], size: int = 4) -> bytes:
     file.seek(0)
     start = file.read(size)

@@ -3,41 +3,69 @@
 import zipfile
 import zlib
 from collections.abc import Sequence
-from typing import IO
+from typing import IO, Protocol
 from xml.etree.ElementTree import ParseError
 
 import numpy as np
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from bayesnet_fl.names import folded, listed, suggestion
-from bayesnet_fl.tables.cells import Cells, Percentage, Rows
-from bayesnet_fl.tables.limits import check_sheet
-from bayesnet_fl.tables.sheet_xml import Survey, survey
+from bayesnet_fl.tables.cells import Cells, Rows
+from bayesnet_fl.tables.limits import MOST_UNPACKED, check_room, check_sheet, megabytes, too_large
+from bayesnet_fl.tables.open_document import Marks, marked_cells
 from bayesnet_fl.tables.spellings import is_number
-from bayesnet_fl.tables.unpacking import LOCKED, ZIP, start_of
+from bayesnet_fl.tables.unpacking import LOCKED, members, unreadable
 
 # A sheet with less than this share of the fullest one's numbers is a cover or a legend.
 MINOR_SHARE = 0.1
+# Bytes of memory for each byte of a workbook's unpacked sheets.
+PER_BYTE = 15
+# Excel's "strict" form has another namespace, which only calamine reads.
+USUAL_XLSX = b"schemas.openxmlformats.org/spreadsheetml"
+
+
+class Book(Protocol):
+    """`tabs` says of each sheet whether it is visible."""
+
+    tabs: dict[str, bool]
+
+    def values(self, name: str) -> list[list[object]]: ...
+
+
+class CalamineBook:
+    def __init__(self, file: IO[bytes], marks: dict[str, Marks]) -> None:
+        file.seek(0)
+        self._book, self._marks = CalamineWorkbook.from_filelike(file), marks
+        self.tabs = {
+            tab.name: tab.visible == SheetVisibleEnum.Visible
+            for tab in self._book.sheets_metadata
+            if tab.typ == SheetTypeEnum.WorkSheet
+        }
+
+    def values(self, name: str) -> list[list[object]]:
+        sheet, marks = self._book.get_sheet_by_name(name), self._marks.get(name, {})
+        height, width = (max(own) + 1 for own in zip(sheet.end or (0, 0), *marks, strict=True))
+        check_sheet(name, height, width)
+        found = sheet.to_python(skip_empty_area=False)
+        rows = [*found, *[[]] * (height - len(found))]
+        values: list[list[object]] = [[*row, *[""] * (width - len(row))] for row in rows]
+        for (row, column), value in marks.items():
+            values[row][column] = value
+        return values
 
 
 def read_sheet(file: IO[bytes], wanted: str | int | None) -> tuple[Rows, list[str]]:
     """Return the rows that are not blank, and notes. By default, of the first sheet of data."""
     try:
-        surveys = survey(zipfile.ZipFile(file)) if start_of(file) == ZIP else {}
-        file.seek(0)
-        with CalamineWorkbook.from_filelike(file) as book:
-            tabs = [tab for tab in book.sheets_metadata if tab.typ == SheetTypeEnum.WorkSheet]
-            if wanted is not None:
-                return _rows(book, _find([tab.name for tab in tabs], wanted), surveys), []
-            shown = [tab.name for tab in tabs if tab.visible == SheetVisibleEnum.Visible]
-            sheets = {name: rows for name in shown if (rows := _rows(book, name, surveys))}
+        book = _book(file)
+        if wanted is not None:
+            return _as_rows(book.values(_find(list(book.tabs), wanted))), []
+        shown = [name for name, is_visible in book.tabs.items() if is_visible]
+        sheets = {name: rows for name in shown if (rows := _as_rows(book.values(name)))}
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError):
         raise ValueError(LOCKED) from None
     except (CalamineError, ParseError) as error:
-        raise ValueError(
-            f"cannot read it as a workbook ({error}). Save it again as xlsx or CSV, with no "
-            "password, or unpack it if it is an archive."
-        ) from None
+        raise unreadable(error) from None
     if len(sheets) < 2:
         return next(iter(sheets.values()), _as_rows([])), []
     sizes = {name: _size(rows) for name, rows in sheets.items()}
@@ -46,23 +74,21 @@ def read_sheet(file: IO[bytes], wanted: str | int | None) -> tuple[Rows, list[st
     return sheets[chosen], [f"Sheet {chosen!r} was read, and not {others}; `sheet` picks another."]
 
 
-def _rows(book: CalamineWorkbook, name: str, surveys: dict[str, Survey]) -> Rows:
-    rows, columns, failed, percentages = surveys.get(name, Survey())
-    check_sheet(name, rows, columns)
-    sheet = book.get_sheet_by_name(name)
-    check_sheet(name, *(last + 1 for last in sheet.end or (0, 0)))
-    values: list[list[object]] = [list(row) for row in sheet.to_python(skip_empty_area=False)]
-    if failed:
-        values += [[] for _ in range(rows - len(values))]
-        values = [row + [""] * (columns - len(row)) for row in values]
-    for (row, column), text in failed.items():
-        values[row - 1][column - 1] = text
-    for row, column in percentages:
-        # An empty cell may have a format too, far outside the table.
-        own = values[row - 1][column - 1 : column] if row <= len(values) else []
-        if own and isinstance(own[0], float | int):
-            values[row - 1][column - 1] = Percentage(own[0])
-    return _as_rows(values)
+def _book(file: IO[bytes]) -> Book:
+    # Importing openpyxl takes as long as reading most tables.
+    from bayesnet_fl.tables.xlsx import Xlsx
+
+    parts = {own.filename: own.file_size for own in members(file)}
+    size = sum(parts[name] for name in parts if name.endswith((".xml", ".bin", ".rels")))
+    remedy = "Keep fewer rows and sheets, or save the table as CSV."
+    if size > MOST_UNPACKED:
+        raise too_large(size, remedy)
+    check_room(PER_BYTE * size, f"{megabytes(size)} of sheets", remedy)
+    if "content.xml" in parts:
+        return CalamineBook(file, marked_cells(zipfile.ZipFile(file).read("content.xml")))
+    if "xl/workbook.xml" in parts and USUAL_XLSX in zipfile.ZipFile(file).read("xl/workbook.xml"):
+        return Xlsx(file)
+    return CalamineBook(file, {})
 
 
 def _as_rows(values: Sequence[Sequence[object]]) -> Rows:
