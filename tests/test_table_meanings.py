@@ -159,6 +159,25 @@ def test_a_last_row_that_may_be_data_stays(path):
     assert len(read_table(path).y) == 5
 
 
+def test_a_designs_centre_point_is_data(path):
+    path.write_text(
+        "T,p,t,y\n100,20,30,61\n200,20,90,75\n100,60,90,68\n200,60,30,80\n100,20,90,63\n"
+        "200,20,30,72\n100,60,30,66\n200,60,90,84\n150,40,60,71\n"
+    )
+    assert len(read_table(path).y) == 9
+
+
+def test_dashes_below_the_header_are_units(path):
+    path.write_text("a,b,y\n,-,-\n1,2,3\n4,6,5\n")
+    data = read_table(path)
+    assert (data.y.tolist(), noted(data, "Line 2 was skipped as units")) == ([3, 5], True)
+
+
+def test_curled_punctuation_makes_no_new_label(read):
+    data = read("O'Neil O’Neil as-cast as–cast " * 2)
+    assert (data.columns[1].categories, noted(data, "O’Neil")) == (("as-cast", "O'Neil"), True)
+
+
 @settings(derandomize=True, max_examples=25, deadline=None, database=None)
 @given(st.integers(0, 2**32 - 1), st.integers(2, 9), st.integers(2, 4))
 def test_rows_of_small_whole_numbers_are_no_statistics(tmp_path_factory, seed, levels, columns):

@@ -97,7 +97,9 @@ def _are_statistics(
     table = pd.DataFrame(body)
     others = [table.agg(name) for name in ("std", "var", "sem", "median", "min", "max", "count")]
     matches = [_agree(last, steps, own.to_numpy()) for own in (*others, table.std(ddof=0))]
-    chances = np.nanprod(np.minimum(steps / others[0].to_numpy(), 1), axis=1)
+    # A designed experiment often ends with its centre point, which is the mean on purpose.
+    is_centre = np.isclose(last, (table.min() + table.max()).to_numpy() / 2, rtol=1e-9, atol=0)
+    chances = np.nanprod(np.minimum(steps / others[0].to_numpy(), 1), axis=1, where=~is_centre)
     return bool(np.any([is_central, *matches], axis=0).all() and chances[is_central].min() < CHANCE)
 
 

@@ -9,6 +9,8 @@ import pandas as pd
 from bayesnet_fl.names import evened, folded
 from bayesnet_fl.tables.spellings import is_gap_among_words, is_number
 
+_STRAIGHT = str.maketrans("‘’“”‐‑–—", "''\"\"----")
+
 
 def categories_of(cells: np.ndarray, *, literal: bool = False) -> tuple[str, ...]:
     """In order, each as it is first spelt. If `literal`, case counts and only "" is a gap."""
@@ -41,7 +43,8 @@ def spelling(text: str) -> str:
 
 
 def _key(text: str) -> str:
-    """A person may end a word with a stop."""
+    """A person may end a word with a stop, and a word processor curls quotes."""
+    text = text.translate(_STRAIGHT)
     return folded(text[:-1] if text.endswith(".") and text[-2:-1].isalpha() else spelling(text))
 
 

@@ -135,6 +135,8 @@ def _holds_units(row: Row, below: list[Row]) -> bool:
     tops = row.over_numbers(below)
     units = sum(map(is_name, tops))
     # A pure number's unit is often a dash, and words have none.
+    if all(cell in ("-", "–", "—") for cell in row.filled):
+        return True
     has_no_words = len(tops) > 1 and 0 < units == sum(map(is_name, row.cells))
     return not any(map(is_number, row.cells)) and (has_no_words or units >= max(2, len(tops) / 2))
 
