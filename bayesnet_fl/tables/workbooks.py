@@ -19,7 +19,7 @@ from bayesnet_fl.tables.unpacking import LOCKED, members, unreadable
 # A sheet with less than this share of the fullest one's numbers is a cover or a legend.
 MINOR_SHARE = 0.1
 # Bytes of memory for each byte of a workbook's unpacked sheets.
-PER_BYTE = 15
+PER_BYTE = 20
 # Excel's "strict" form has another namespace, which only calamine reads.
 USUAL_XLSX = b"schemas.openxmlformats.org/spreadsheetml"
 

@@ -41,7 +41,8 @@ class Xlsx:
                     values[place] = _value(cell)
             cells = _cells(self._results, name) if formulas else ()
             results = {place: _value(cell) for place, cell in cells if place in formulas}
-        if set(results.values()) == {0} and getattr(self._book.calculation, "fullCalcOnLoad", 0):
+        is_stale = self._book.calculation and self._book.calculation.fullCalcOnLoad
+        if set(results.values()) == {0} and is_stale:
             # XlsxWriter stores 0 for every result, and asks the next program to compute them.
             results = dict.fromkeys(results, UNSAVED)
         values |= results
