@@ -115,15 +115,10 @@ def compare(
 
     Exit status: 0; 2 for bad input; 3 if a fit did not converge (results are still written).
     """
-    from bayesnet_fl.workflows.compare import display, results
-    from bayesnet_fl.workflows.compare.plan import Request, plan
-    from bayesnet_fl.workflows.compare.study import run_study
-    from bayesnet_fl.workflows.dataset import DataRequest
-    from bayesnet_fl.workflows.report import terminal
+    from bayesnet_fl.workflows.dataset import DataRequest, read
 
     infer_noise = noise is not None and noise.strip().lower() == "infer"
     folder = out.expanduser()
-    output, status = terminal.plain_console(), terminal.plain_console(stderr=True)
     with _refusing():
         given = {"width": width, "depth": depth, "activation": activation, "g_in": g_in}
         given |= {"g_hidden": g_hidden, "g_out": g_out, "g_bias": g_bias}
@@ -141,6 +136,15 @@ def compare(
             train=train,
             test=test,
         )
+        whole = read(data, seed)
+    # These take seconds, for which a table's refusal should not wait.
+    from bayesnet_fl.workflows.compare import display, results
+    from bayesnet_fl.workflows.compare.plan import Request, plan
+    from bayesnet_fl.workflows.compare.study import run_study
+    from bayesnet_fl.workflows.report import terminal
+
+    output, status = terminal.plain_console(), terminal.plain_console(stderr=True)
+    with _refusing():
         request = Request(
             data=data,
             architecture=architecture,
@@ -152,7 +156,7 @@ def compare(
             fits=None if fits is None else tuple(re.findall(r"[^,\s]+", fits.lower())),
         )
         results.check_folder(folder)
-        planned = plan(request)
+        planned = plan(request, whole)
         display.show_plan(planned, output)
         study = run_study(
             planned,

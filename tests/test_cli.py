@@ -17,8 +17,7 @@ from typer.testing import CliRunner
 import bayesnet_fl as bfl
 from bayesnet_fl.cli import app
 from bayesnet_fl.workflows.compare.wording import verdict
-from bayesnet_fl.workflows.dataset import DataRequest
-from bayesnet_fl.workflows.networks import data_for
+from bayesnet_fl.workflows.dataset import DataRequest, split
 
 TARGET = "<script>alert(1)</script> [bold]$x^$"
 FRAME = """<iframe src="report.html" width="420" onload="
@@ -101,7 +100,7 @@ def stripes(tmp_path):
 def test_a_class_that_the_split_leaves_out_of_training_is_named(stripes):
     def notes(train):
         return " ".join(
-            data_for(bfl.MLP(1), DataRequest(source=str(stripes), train=train), 0).notes
+            split(bfl.data.read_table(stripes), DataRequest(source="", train=train), 0).notes
         )
 
     assert "No training row has the class 'left'," in notes(12)

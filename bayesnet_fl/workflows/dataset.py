@@ -41,9 +41,17 @@ class DataRequest:
 
 
 def load(request: DataRequest, seed: int, *, flat: bool) -> Data:
-    """All rows. With `flat`, images and sequences become rows of features."""
+    return shaped(read(request, seed), request, flat=flat)
+
+
+def read(request: DataRequest, seed: int) -> Data:
+    """All rows. This needs no JAX, so a command can refuse a table before importing that."""
     data = _read(request, seed)
-    data = data.classified() if request.classify else data
+    return data.classified() if request.classify else data
+
+
+def shaped(data: Data, request: DataRequest, *, flat: bool) -> Data:
+    """With `flat`, images and sequences become rows of features."""
     if shape := (data.X[0].size,) if flat else request.input_shape:
         try:
             X_test = None if data.X_test is None else reshaped(data.X_test, tuple(shape))

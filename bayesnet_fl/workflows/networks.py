@@ -22,8 +22,8 @@ def build_network(architecture: str, settings: dict[str, Any]) -> Network:
         raise ValueError(str(error)) from None
 
 
-def data_for(net: Network, request: DataRequest, seed: int) -> Data:
-    whole = dataset.load(request, seed, flat=takes_flat_rows(net))
+def data_for(net: Network, whole: Data, request: DataRequest, seed: int) -> Data:
+    whole = dataset.shaped(whole, request, flat=takes_flat_rows(net))
     check_arranged(net, whole)
     return dataset.split(whole, request, seed)
 

@@ -50,11 +50,12 @@ class Plan:
         return self.data.X_test, self.data.y_test
 
 
-def plan(request: Request) -> Plan:
+def plan(request: Request, whole: Data) -> Plan:
+    """`whole` has all the rows of `request.data`."""
     net = build_network(request.architecture, request.settings)
     if net.noise == 0:
         raise ValueError("--noise must be above 0, or the network cannot be sampled.")
-    data = data_for(net, request.data, request.seed)
+    data = data_for(net, whole, request.data, request.seed)
     _check_fits(request, Problem(net, data.X, data.y))
     notes, tunable = list(data.notes), tunable_variances(net, data.X)
     if "g_hidden" in request.settings and "g_hidden" not in tunable:
