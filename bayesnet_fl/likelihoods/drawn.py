@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax
@@ -15,7 +15,7 @@ from scipy.special import ndtri
 from bayesnet_fl.gaussian.mixture import Mixture, block_size, filled_blocks
 from bayesnet_fl.likelihoods.predictive import Predictive
 from bayesnet_fl.likelihoods.quantiles import invert
-from bayesnet_fl.runtime import double_precision
+from bayesnet_fl.runtime import double_precision, wide_vectors
 
 if TYPE_CHECKING:
     from bayesnet_fl.likelihoods.base import Likelihood
@@ -26,7 +26,7 @@ MOST_DRAWS = 1000
 # Searches and integrals run over t, for x = centre + spread·sinh t, which reaches any tail.
 REACH, HALVINGS = 24.0, 36
 # Of a quantile, in deviations.
-TOLERANCE = 1e-8
+TOLERANCE = 1e-6
 CRPS_REACH, CRPS_NODES, CRPS_COUNTS = 7.0, 32, 128
 
 
@@ -180,9 +180,14 @@ def _draw(draws: Draws, seeds: Array) -> Array:
     return draws.labels.sample(jax.random.key(seeds[0]))
 
 
-@jax.jit
 def _cdf(draws: Draws, y: Array) -> Array:
-    return draws.cdf(y)
+    return _compiled_cdf()(draws, y)
+
+
+@cache
+def _compiled_cdf() -> Callable[[Draws, Array], Array]:
+    """Intervals spend nearly all their time in it."""
+    return jax.jit(Draws.cdf, compiler_options=wide_vectors())
 
 
 @jax.jit

@@ -115,11 +115,9 @@ class KeptDraws(Mapping[str, np.ndarray]):
 
     def _drawn(self, readouts: SolvedReadout, rng: np.random.Generator) -> np.ndarray:
         neurons, points = self._neurons, len(self.problem.X)
-        shape, used = (
-            (neurons + points, self.problem.outputs),
-            neurons + points * (points <= neurons),
-        )
-        normals = np.array([rng.standard_normal(shape)[:used] for _ in range(self._batch)])
+        # Only a readout with few points takes a normal for each of them too.
+        used = neurons + points * (points <= neurons)
+        normals = rng.standard_normal((self._batch, used, self.problem.outputs))
         return np.asarray(given_draw.readout(readouts, normals))
 
     def _sites(self, draws: np.ndarray, without: str = "") -> dict[str, np.ndarray]:
