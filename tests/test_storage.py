@@ -4,7 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 import h5py
@@ -118,6 +118,21 @@ def test_files_of_format_version_6_still_open(name):
     prediction = fit.predict(case["inputs"])
     np.testing.assert_allclose(prediction.mean, case["mean"], rtol=1e-6)
     np.testing.assert_allclose(prediction.log_density(case["y"]), case["log_density"], rtol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:.*had 1 gap")
+def test_a_file_of_format_version_7_still_opens(monkeypatch):
+    """It adds a logarithmic target, filled gaps and solved readouts. Written once, too."""
+    folder = VERSION_1.with_name("v7")
+    case, fit = json.loads((folder / "expected.json").read_text()), bfl.load(folder / "sample.nc")
+    inputs, solved_anew = pd.DataFrame(case["inputs"]), replace(fit, readouts={})
+    np.testing.assert_allclose(solved_anew.predict(inputs).mean, case["mean"], rtol=1e-6)
+    monkeypatch.delattr("bayesnet_fl.posterior.given_draw.solved")
+    prediction = fit.predict(inputs)
+    np.testing.assert_allclose(prediction.mean, case["mean"], rtol=1e-6)
+    np.testing.assert_allclose(prediction.interval(), case["interval"], rtol=1e-5)
+    np.testing.assert_allclose(prediction.log_density(case["y"]), case["log_density"], rtol=1e-6)
+    assert [column.unit for column in fit.view.columns[:2]] == ["", "%"]
 
 
 def test_every_kind_of_fit_has_a_saved_file():
