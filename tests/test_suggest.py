@@ -125,9 +125,10 @@ def test_shares_and_gaps_are_shown_as_they_were_written(tmp_path):
     assert shown == [["1", "7%", ""], ["2", "", "a"]]
 
 
-def test_repeats_and_hopeless_candidates_are_noted(folder):
-    result = run(folder, "--maximize", text="x,kind\n0.5,b\n0.6,b\n")
-    assert "A training row has the same inputs as row 1." in result.stderr
+def test_repeats_come_last_and_hopeless_candidates_are_noted(folder):
+    result = run(folder, "--maximize", text="x,kind\n0.5,b\n3.5,b\n0.6,b\n")
+    assert table_of(result)["row"].tolist() == [3, 2, 1]
+    assert "repeats the inputs of training rows: row 2, 1." in result.stderr
     assert "No candidate beats the best training row" in result.stderr
 
 

@@ -20,10 +20,12 @@ class Batch(NamedTuple):
     Attributes:
         places: Among the candidates, in the order of their choice.
         p_better: Each one's probability of beating every training row, noise aside.
+        is_repeat: Whether a training row has its inputs. Such candidates come last.
     """
 
     places: np.ndarray
     p_better: np.ndarray
+    is_repeat: np.ndarray
 
 
 def best_batch(fit: Fit, X: np.ndarray, count: int, *, maximize: bool, seed: int = 0) -> Batch:
@@ -31,16 +33,21 @@ def best_batch(fit: Fit, X: np.ndarray, count: int, *, maximize: bool, seed: int
 
     A logarithmic target improves by ratios, and a count by its log rate.
     """
-    inputs, sign = fit._inputs(X), 1 if maximize else -1
-    distinct = np.sort(np.unique(inputs, axis=0, return_index=True)[1])
+    inputs, training, sign = fit._inputs(X), fit.problem.X, 1 if maximize else -1
+    kinds = np.unique(np.concatenate([training, inputs]), axis=0, return_inverse=True)[1].ravel()
+    distinct = np.sort(np.unique(kinds[len(training) :], return_index=True)[1])
+    is_repeat = np.isin(kinds[len(training) :][distinct], kinds[: len(training)])
+
     best = np.argsort(-sign * fit.problem.label_matrix[:, 0], kind="stable")[:INCUMBENTS]
-    points = np.concatenate([fit.problem.X[best], inputs[distinct]])
-    # A candidate that is a training row must tie with it, whatever the rounding.
-    points, back = np.unique(points, axis=0, return_inverse=True)
-    draws = sign * fit._draw(points, DRAWS, np.random.default_rng(seed))[:, back.ravel(), 0]
+    points = np.concatenate([training[best], inputs[distinct]])
+    draws = sign * fit._draw(points, DRAWS, np.random.default_rng(seed))[..., 0]
     bar, draws = draws[:, : len(best)].max(axis=1), draws[:, len(best) :]
-    chosen = greedy_batch(draws, bar, min(count, len(distinct)))
-    return Batch(distinct[chosen], np.mean(draws[:, chosen] > bar[:, None], axis=0))
+
+    new, repeats = np.flatnonzero(~is_repeat), np.flatnonzero(is_repeat)
+    new = new[greedy_batch(draws[:, new], bar, min(count, len(new)))]
+    chosen = np.concatenate([new, repeats[np.argsort(-draws.mean(axis=0)[repeats])]])[:count]
+    p_better = np.mean(draws[:, chosen] > bar[:, None], axis=0) * ~is_repeat[chosen]
+    return Batch(distinct[chosen], p_better, is_repeat[chosen])
 
 
 def greedy_batch(draws: np.ndarray, bar: np.ndarray, count: int) -> np.ndarray:

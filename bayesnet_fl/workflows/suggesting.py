@@ -8,7 +8,7 @@ import numpy as np
 from bayesnet_fl.data.inputs import Inputs
 from bayesnet_fl.evaluation.classes import class_names
 from bayesnet_fl.fit import Fit
-from bayesnet_fl.fit.acquisition import best_batch
+from bayesnet_fl.fit.acquisition import Batch, best_batch
 from bayesnet_fl.fit.inputs import inputs_of
 from bayesnet_fl.names import listed
 from bayesnet_fl.tables.columns import GAP, Column
@@ -51,9 +51,7 @@ def suggest(
     _check_count(count, len(batch.X), "candidates whose inputs differ")
     flat = batch.X.reshape(len(batch.X), -1)
     inputs = [(column.name, _texts(column, flat[:, own])) for column, own in inputs_of(fit)]
-    batch = batch._replace(
-        others=[*batch.others, *inputs], notes=_notes(fit, batch, found.p_better)
-    )
+    batch = batch._replace(others=[*batch.others, *inputs], notes=_notes(batch.rows, found))
     return Suggestions(batch, found.p_better)
 
 
@@ -65,15 +63,14 @@ def _check_count(count: int | None, available: int, what: str) -> None:
         )
 
 
-def _notes(fit: Fit, batch: Inputs, p_better: np.ndarray) -> list[str]:
-    notes, training = [], fit.problem.X.reshape(len(fit.problem.X), -1)
-    is_known = [(training == x.ravel()).all(axis=1).any() for x in fit._inputs(batch.X)]
-    if known := batch.rows[is_known].tolist():
+def _notes(rows: np.ndarray, found: Batch) -> list[str]:
+    notes = []
+    if repeats := rows[found.is_repeat].tolist():
         notes.append(
-            f"A training row has the same inputs as row{'s' * (len(known) > 1)} "
-            f"{listed(known, 8)}. If you want no repeats, take measured rows out of the candidates."
+            f"Too few candidates are new, so the batch repeats the inputs of training rows: "
+            f"row {listed(repeats, 8)}."
         )
-    if not p_better.any():
+    if not found.p_better.any():
         notes.append(
             "No candidate beats the best training row in any draw, so these are only the best "
             "among the candidates."
