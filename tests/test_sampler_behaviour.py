@@ -106,6 +106,13 @@ def test_kept_positions_are_evenly_spaced_and_within_their_budget(keep, blocks):
     assert min(keep / 2, sum(blocks)) <= len(kept) <= len(trace.kept) <= keep
 
 
+@pytest.mark.thorough
+def test_short_trajectories_keep_their_limit_and_the_posterior():
+    fit, exact = sample(max_steps=3, target_ess=1000), bfl.exact(NET, X, Y)
+    assert fit.records["n_steps"].max() <= 3
+    assert fit.readout_norm == pytest.approx(exact.readout_norm, abs=4 * fit.readout_norm_se)
+
+
 def test_draws_and_keep_are_honoured():
     fit = sample(chains=3, draws=500, keep=60, target_ess=100)
     assert fit.predict(X_TEST).n_draws == 1500

@@ -44,6 +44,7 @@ def sample(
     batch_size: int | None = None,
     layer_dtype: DTypeLike | None = None,
     sample_weight: ArrayLike | None = None,
+    max_steps: int | None = None,
 ) -> Fit:
     """Sample the finite network's posterior. Warns with `ConvergenceWarning` if that fails.
 
@@ -77,6 +78,8 @@ def sample(
         layer_dtype: That of the weights and the hidden layers. It is `dtype` if that is given, and
             else measured too: float32 layers under a float64 Gram matrix are often enough.
         sample_weight: For known errors of measurement: row i has the variance noise/weight_i.
+        max_steps: For "hmc", the most gradients in a trajectory. Where a time limit allows only a
+            few whole trajectories, many short ones tune better and get further.
     """
     deadline = Deadline(as_time_limit(max_seconds))
     problem = Problem.checked(
@@ -88,7 +91,7 @@ def sample(
     )
     is_auto = isinstance(method, str) and method == "auto"
     automatic = np.array([is_auto, dtype is None, step_size is None, layer_dtype is None])
-    chosen = checked_method(method, problem, batch_size)
+    chosen = checked_method(method, problem, batch_size, max_steps)
     kind = chosen.kind
     if kind.PREFERS_FLOAT64 and dtype is None and layer_dtype is None:
         dtype = "float64"
@@ -122,6 +125,7 @@ def sample(
         "step_size": plan.step_size,
         "batch_size": chosen.batch_size,
     }
+    options |= {} if chosen.max_steps is None else {"max_steps": chosen.max_steps}
     # The weights go with the labels, since a checkpoint is checked only for the keys that it has.
     row_weights = problem.sample_weight
     labels = problem.y if row_weights is None else np.column_stack([problem.y, row_weights])

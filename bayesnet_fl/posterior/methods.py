@@ -12,7 +12,7 @@ from bayesnet_fl.mcmc.convergence import mean_error
 from bayesnet_fl.mcmc.methods import TRANSITIONS
 from bayesnet_fl.mcmc.transitions.base import Algorithm, Transition
 from bayesnet_fl.mcmc.transitions.langevin import Langevin
-from bayesnet_fl.mcmc.transitions.split_hmc import SplitTrajectory
+from bayesnet_fl.mcmc.transitions.split_hmc import ACCEPTANCE, SplitTrajectory
 from bayesnet_fl.networks.finite import weight_variances
 from bayesnet_fl.networks.settings import shape_of
 from bayesnet_fl.posterior.direct import Direct
@@ -30,6 +30,7 @@ class Method:
 
     kind: type[Algorithm] = SplitTrajectory
     batch_size: int | None = None
+    max_steps: int | None = None
 
     ADAPTS_MASSES: ClassVar[bool] = True
     # Whether a fit predicts with the readout that was drawn, even if it could integrate it out.
@@ -39,8 +40,11 @@ class Method:
         """The transition, and each coordinate's first frequency."""
         likelihood = problem.net.label_model
         has_noises = likelihood.HAS_NOISE_READOUT or shape_of(problem.net.noise)
-        if self.kind is SplitTrajectory and (has_noises or not likelihood.COLLAPSES):
-            return SplitTrajectory(CAREFUL_ACCEPTANCE), np.ones(target.size)
+        if self.kind is SplitTrajectory:
+            acceptance = (
+                CAREFUL_ACCEPTANCE if has_noises or not likelihood.COLLAPSES else ACCEPTANCE
+            )
+            return SplitTrajectory(acceptance, self.max_steps), np.ones(target.size)
         return TRANSITIONS[self.kind.NAME](), np.ones(target.size)
 
     def remarks(self, records: Mapping[str, np.ndarray]) -> list[str]:
@@ -71,8 +75,13 @@ class Training(Method):
         ]
 
 
-def checked_method(name: str, problem: Problem, batch_size: int | None = None) -> Method:
+def checked_method(
+    name: str, problem: Problem, batch_size: int | None = None, max_steps: int | None = None
+) -> Method:
     check_choice("method", name, ("auto", *TRANSITIONS, Direct.NAME))
+    if max_steps is not None and name not in ("auto", SplitTrajectory.NAME):
+        raise ValueError(f'`max_steps` is for `method="hmc"`, not for {name}.')
+    max_steps = None if max_steps is None else as_count("max_steps", max_steps)
     if name == "auto":
         name = Direct.NAME if Direct.suits(problem) and _can_tabulate(problem) else "hmc"
     if name == Langevin.NAME:
@@ -80,7 +89,7 @@ def checked_method(name: str, problem: Problem, batch_size: int | None = None) -
     if batch_size is not None:
         raise ValueError(f'`batch_size` is for `method="langevin"`; {name} uses every row.')
     if name != Direct.NAME:
-        return Method(TRANSITIONS[name])
+        return Method(TRANSITIONS[name], max_steps=max_steps)
     if not Direct.suits(problem):
         raise ValueError(
             '`method="direct"` needs an MLP with `activation="linear"`, `g_bias=0`, normal '

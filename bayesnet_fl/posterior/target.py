@@ -29,7 +29,8 @@ from bayesnet_fl.runtime import double_precision
 
 # The mass of a first-layer weight is 1 + INPUT_MASS·(its input's share of the mean square), capped.
 INPUT_MASS, HEAVIEST = 0.6, 6.0
-NOISE_CANDIDATES = 16
+# Draws of the prior to choose a starting noise from. Each row adds to the cost of a poor start.
+NOISE_CANDIDATES, ROWS_PER_CANDIDATE = 16, 100
 # With more weights to a neuron, warm-up is too short to estimate their dense mass.
 MOST_COUPLED = 24
 # Points times gain over noise. Below this no posterior is stiff enough to repay turning the axes.
@@ -157,8 +158,9 @@ class NetworkTarget(Target):
         y = np.asarray(self.y, float)
         usual = self.net.label_model.as_regression(y)
         if (prior := self.net.hyperpriors.get("noise")) is not None:
-            draws = prior_draws(prior, count * NOISE_CANDIDATES, int(rng.integers(2**32)))
-            draws = draws.reshape(count, NOISE_CANDIDATES, *prior.shape())
+            candidates = max(NOISE_CANDIDATES, len(y) // ROWS_PER_CANDIDATE)
+            draws = prior_draws(prior, count * candidates, int(rng.integers(2**32)))
+            draws = draws.reshape(count, candidates, *prior.shape())
             squares = usual**2 * (1 if self.sample_weight is None else self.sample_weight[:, None])
             power = np.mean(np.asarray(squares), axis=0 if prior.shape() else None)
             best = np.argmin(np.abs(draws - power / 2), axis=1, keepdims=True)

@@ -45,20 +45,29 @@ class SplitTrajectory(Transition):
 
     Attributes:
         acceptance: The rate that the step is tuned to.
+        max_steps: If given, trajectories stop short at so many steps.
     """
 
     acceptance: float = ACCEPTANCE
+    max_steps: int | None = None
 
     NAME = "hmc"
     EVALUATES_AT_REST = HAS_LEGS = True
     WARMUP_MOVES = 120
 
+    def steps(self, step_size: float | Array) -> float | Array:
+        wanted = super().steps(step_size)
+        least = jnp.minimum if isinstance(wanted, Array) else min
+        return wanted if self.max_steps is None else least(wanted, self.max_steps)
+
     def stretch(self, step_size: float) -> float:
-        return float(np.clip((self.steps(step_size) / STEPS_WHEN_STIFF) ** 0.5, 1, LONGEST_STRETCH))
+        steps = super().steps(step_size)
+        room = LONGEST_STRETCH if self.max_steps is None else max(self.max_steps / steps, 1)
+        return float(np.clip((steps / STEPS_WHEN_STIFF) ** 0.5, 1, min(room, LONGEST_STRETCH)))
 
     def profile_strength(self, step_size: float) -> float:
         """Extra mass buys a longer step. In a stiff posterior it also slows the slowest modes."""
-        return float(np.interp(self.steps(step_size), FADING_STEPS, (1, 0)))
+        return float(np.interp(super().steps(step_size), FADING_STEPS, (1, 0)))
 
     def state_at(self, target: Target, tilt: Tilt, position: Array) -> State:
         return evaluated(target, tilt, position)
