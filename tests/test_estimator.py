@@ -35,7 +35,8 @@ def curve(rows, seed):
     ],
 )
 def test_scikit_learns_checks(options):
-    results = check_estimator(BayesianNetworkRegressor(**options))
+    why = {"check_sample_weight_equivalence_on_dense_data": "A weight is a precision, not a count."}
+    results = check_estimator(BayesianNetworkRegressor(**options), expected_failed_checks=why)
     assert sum(result["status"] == "passed" for result in results) > 45
 
 
@@ -122,3 +123,57 @@ def test_outputs_get_a_noise_each_or_a_warning():
 @pytest.mark.example("own-data", 0)
 def test_the_manuals_example_beats_guessing():
     assert example("own-data")["scores"].mean() > 0.4
+
+
+FIXED = {"method": "nngp", "activation": "erf", "g_in": 1.0, "g_out": 1.0, "g_bias": 1.0}
+
+
+def by_hand(model, X, y, X_new, weights=1.0):
+    """The process's mean and covariance, from its kernel on standardised rows."""
+    both = (np.vstack([X, X_new]) - X.mean(axis=0)) / X.std(axis=0)
+    K, P = np.asarray(model.fit_.net.kernel(both), float), len(X)
+    gain = np.linalg.solve(K[:P, :P] + np.diag(np.ones(P) * model.noise / weights), K[:P, P:]).T
+    covariance = K[P:, P:] - gain @ K[:P, P:] + model.noise * np.eye(len(X_new))
+    return y.mean() + gain @ (y - y.mean()), y.var() * covariance
+
+
+def test_weights_and_covariances_are_those_of_the_process():
+    (X, y), X_new = curve(12, 0), 500 + 1e3 * np.array([[-3.0], [-2.8], [0.0], [4.0]])
+    weights = np.geomspace(0.1, 30, 12)
+    model = BayesianNetworkRegressor(**FIXED, noise=0.02)
+    # A row of weight 0 counts for nothing, however wild.
+    model.fit(np.r_[X, [[9e3]]], np.r_[y, 0], sample_weight=np.r_[weights, 0])
+    mean, covariance = model.predict(X_new, return_cov=True)
+    expected = by_hand(model, X, y, X_new, weights)
+    np.testing.assert_allclose(mean, expected[0], atol=0.05)
+    scale = np.outer(*[model.predict(X_new, return_std=True)[1]] * 2)
+    # 8,192 draws give a correlation to 0.011.
+    np.testing.assert_allclose(covariance / scale, expected[1] / scale, atol=0.04)
+    assert covariance[0, 1] / scale[0, 1] > 0.3
+
+
+def test_a_logarithmic_target_gives_the_log_normals_moments():
+    X, y = curve(12, 0)
+    logarithm = (y - 1e4) / 50
+    model = BayesianNetworkRegressor(**FIXED, noise=0.02, log_target=True).fit(X, np.exp(logarithm))
+    centre, covariance = by_hand(model, X, logarithm, X[:3] + 100)
+    mean, sd = model.predict(X[:3] + 100, return_std=True)
+    np.testing.assert_allclose(mean, np.exp(centre + np.diag(covariance) / 2), rtol=1e-3)
+    np.testing.assert_allclose(sd, mean * np.sqrt(np.expm1(np.diag(covariance))), rtol=1e-3)
+
+
+def test_by_input_lowers_the_variances_of_inputs_that_do_nothing():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(120, 4))
+    y = np.sin(2 * X[:, 2]) + 0.3 * rng.normal(size=120)
+    model = BayesianNetworkRegressor(method="nngp", activation="erf", g_in="by_input").fit(X, y)
+    assert model.fit_.net.g_in[2] > 3 * np.delete(model.fit_.net.g_in, 2).max()
+
+
+@pytest.mark.parametrize(
+    ("method", "weights", "message"),
+    [("scaling", [1, -1, 1], "below zero"), ("adaptation", [1, 2, 3], "one of the methods sample")],
+)
+def test_weights_that_cannot_be_used_are_refused(method, weights, message):
+    with pytest.raises(ValueError, match=message):
+        BayesianNetworkRegressor(method=method).fit(*curve(3, 0), sample_weight=weights)

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
@@ -30,18 +31,27 @@ class NetworkEstimator(BaseEstimator, ABC):
     def _choose(self, problem: Problem, free: list[str], deadline: Deadline) -> Tuned:
         """The problem's network, with the `free` variances chosen."""
 
-    def _fit(self, data: Data, method: str, likelihood: str | Likelihood) -> None:
+    def _fit(
+        self,
+        data: Data,
+        method: str,
+        likelihood: str | Likelihood,
+        *,
+        log_target: bool = False,
+        sample_weight: np.ndarray | None = None,
+    ) -> None:
         deadline = Deadline(as_time_limit(self.max_seconds))
 
         def choose(problem: Problem) -> Tuned:
             given = {n: getattr(self, n) for n in tunable_variances(problem.net, problem.X)}
-            free = [name for name, value in given.items() if value is None]
+            free = [name for name, value in given.items() if value is None or is_by_input(value)]
             net = problem.net.replace(**{name: given[name] for name in given if name not in free})
             return self._choose(replace(problem, net=net), free, deadline)
 
         net = MLP(self.width, depth=self.depth, activation=self.activation, likelihood=likelihood)
         names = tuple(getattr(self, "feature_names_in_", ()))
-        pipeline = Pipeline(net, replace(data, feature_names=names), choose)
+        data = replace(data, feature_names=names)
+        pipeline = Pipeline(net, data, choose, log_target=log_target, sample_weight=sample_weight)
         for message in pipeline.messages:
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         fit = pipeline.fit(
@@ -57,5 +67,12 @@ class NetworkEstimator(BaseEstimator, ABC):
         self.fit_ = replace(fit, diagnostics=checks, options=fit.options | limit)
 
     def _predictions(self, X: ArrayLike) -> Iterator[Prediction]:
+        return predictions_in_blocks(self.fit_, self._checked(X))
+
+    def _checked(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self, "fit_")
-        return predictions_in_blocks(self.fit_, validate_data(self, X, reset=False))
+        return validate_data(self, X, reset=False)
+
+
+def is_by_input(variance: object) -> bool:
+    return isinstance(variance, str) and variance == "by_input"

@@ -6,19 +6,23 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.stats import gmean
 from sklearn.base import MultiOutputMixin, RegressorMixin
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import check_array, validate_data
 
-from bayesnet_fl.checks import check_choice
+from bayesnet_fl.checks import as_flag, check_choice
 from bayesnet_fl.data import Data
 from bayesnet_fl.deadline import Deadline
-from bayesnet_fl.estimators.base import NetworkEstimator
+from bayesnet_fl.estimators.base import NetworkEstimator, is_by_input
+from bayesnet_fl.fit.covariance import label_covariance
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.likelihoods import Likelihood
 from bayesnet_fl.likelihoods.categorical import Categorical
 from bayesnet_fl.likelihoods.normal import Normal
+from bayesnet_fl.names import listed
 from bayesnet_fl.networks.settings import checked_likelihood
 from bayesnet_fl.theory.default_variances import LEAST_NOISE, are_classes, default_variances
+from bayesnet_fl.theory.table_variances import table_variances
 from bayesnet_fl.theory.tuning import Tuned, maximise_evidence
 from bayesnet_fl.workflows.registry import FITTERS
 
@@ -37,7 +41,8 @@ class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, NetworkEstimato
         depth: Hidden layers. By default 1, or the length of the `width` tuple.
         activation: As for `MLP`.
         method: "sample", "nngp", "ntk", "scaling", "adaptation", "cavity", "mean_field" or "exact".
-        g_in: See `MLP` for this and the next four.
+        g_in: See `MLP` for this and the next four. "by_input" chooses the variances as
+            `bayesnet-fl fit` does, with a `g_in` for each input.
         g_hidden: Has no effect with one hidden layer.
         g_out: For "mean_field", it is tuned as in the standard parameterization.
         g_bias: For "exact", which has no biases, None means 0.
@@ -51,6 +56,7 @@ class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, NetworkEstimato
             None. A fit that it cuts short warns, and depends on the machine's speed.
         random_state: A seed, a `RandomState`, or None for NumPy's global one.
         likelihood: As for `MLP`, with "sample". Counts are not standardised.
+        log_target: Fit the logarithm of positive labels. Results stay in their own units.
 
     Attributes:
         fit_: The `Fit`, which takes and gives values in the data's own units.
@@ -75,6 +81,7 @@ class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, NetworkEstimato
         max_seconds: float | None = 300,
         random_state: Any = 0,
         likelihood: str | Likelihood = "normal",
+        log_target: bool = False,
     ) -> None:
         self.width = width
         self.depth = depth
@@ -92,9 +99,14 @@ class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, NetworkEstimato
         self.max_seconds = max_seconds
         self.random_state = random_state
         self.likelihood = likelihood
+        self.log_target = log_target
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Warns with `bfl.ConvergenceWarning` if the method does not converge."""
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Warns with `bfl.ConvergenceWarning` if the method does not converge.
+
+        Row i has the variance noise/weight_i, and a weight of 0 leaves it out. Unless `noise` is
+        given, only the weights' ratios count, and predictions are for a row of typical weight.
+        """
         check_choice("method", self.method, FITTERS)
         if isinstance(likelihood := checked_likelihood(self.likelihood), Categorical):
             raise ValueError("For classes, use `BayesianNetworkClassifier`.")
@@ -103,14 +115,50 @@ class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, NetworkEstimato
         if self.noise is not None and not likelihood.HAS_NOISE:
             raise ValueError(f"The {likelihood.title} likelihood has no `noise`. Leave it out.")
         rows = validate_data(self, X, y, multi_output=True, y_numeric=True, ensure_min_samples=2)
-        self._fit(Data(rows[0], rows[1]), self.method, self.likelihood)
+        weights = None
+        if sample_weight is not None:
+            kept, weights = self._weights(sample_weight, len(rows[0]))
+            rows = rows[0][kept], rows[1][kept]
+        log_target = as_flag("log_target", self.log_target)
+        data = Data(rows[0], rows[1])
+        self._fit(data, self.method, self.likelihood, log_target=log_target, sample_weight=weights)
         return self
 
-    def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
-        """A label's mean; with `return_std`, also its deviation, noise included."""
+    def predict(self, X: ArrayLike, return_std: bool = False, return_cov: bool = False) -> Any:
+        """A label's mean. `fit_.outside(X)` tells where it rests on the prior alone.
+
+        Args:
+            X: New rows.
+            return_std: Also give its deviation, noise included.
+            return_cov: Also give the labels' covariance, (rows, rows) or (rows, rows, outputs).
+                The noise is on its diagonal, and its correlations are within about 0.01.
+        """
+        if return_std and return_cov:
+            raise ValueError("Ask for `return_std` or for `return_cov`, whose diagonal has both.")
+        if return_cov:
+            inputs = self._checked(X)
+            covariance = label_covariance(self.fit_, inputs)
+            return np.array(self.fit_.predict(inputs).label_mean), covariance
         blocks = ((block.label_mean, block.label_sd) for block in self._predictions(X))
         mean, deviation = map(np.concatenate, zip(*blocks, strict=True))
         return (mean, deviation) if return_std else mean
+
+    def _weights(self, given: ArrayLike, rows: int) -> tuple[np.ndarray, np.ndarray | None]:
+        """Which rows count, and their weights unless those make no difference."""
+        weights = check_array(given, ensure_2d=False, dtype=float, input_name="sample_weight")
+        if weights.shape != (rows,) or weights.min() < 0 or np.count_nonzero(weights) < 2:
+            raise ValueError(
+                f"`sample_weight` needs a number for each of the {rows:,} rows: no weight below "
+                "zero, and two above it at least."
+            )
+        kept = weights > 0
+        weights = weights[kept] / (gmean(weights[kept]) if self.noise is None else 1)
+        if np.allclose(weights, 1, rtol=1e-12, atol=0):
+            return kept, None
+        if not FITTERS[self.method].takes("sample_weight"):
+            able = [name for name, own in FITTERS.items() if own.takes("sample_weight")]
+            raise ValueError(f"Unequal `sample_weight` needs one of the methods {listed(able)}.")
+        return kept, weights
 
     def _choose(self, problem: Problem, free: list[str], deadline: Deadline) -> Tuned:
         """Outputs get a noise each, unless they are classes or the method cannot take that."""
@@ -133,6 +181,10 @@ class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, NetworkEstimato
         return Tuned(net, messages)
 
     def _tuned(self, problem: Problem, free: list[str], deadline: Deadline) -> Tuned:
+        if is_by_input(self.g_in):
+            return table_variances(
+                problem, free, infer_noise=self.method == "sample", deadline=deadline
+            )
         if self.method == "sample":
             return default_variances(problem, free, infer_noise=True, deadline=deadline)
         problem.net.check_fixed("A theory")

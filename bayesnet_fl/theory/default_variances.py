@@ -56,13 +56,12 @@ def default_variances(
     medians = {name: median(prior) for name, prior in net.hyperpriors.items()}
     # A kernel that is nearly right finds the same variances, at a fraction of the cost.
     tuned = Tuned(net.replace(**medians, **centres, activation=net.phi.rough), ())
-    rows = np.unique(np.linspace(0, len(problem.X) - 1, MOST_ROWS).round().astype(int))
-    some = Problem(tuned.net, problem.X[rows], problem.y[rows])
+    some = some_rows(replace(problem, net=tuned.net))
     if centres and not is_exact:
         tuned = maximise_evidence(some, names, floor, prior_sd=LOOSE_SD, deadline=deadline)
     if centres and (is_exact or np.min(tuned.net.noise) < NOISE_FOR_LOOSE):
         tuned = maximise_evidence(some, names, floor, prior_sd=TIGHT_SD, deadline=deadline)
-    if "noise" in names and not infer_noise and (len(rows) < len(problem.X) or not centres):
+    if "noise" in names and not infer_noise and (len(some.X) < len(problem.X) or not centres):
         tuned = maximise_evidence(replace(problem, net=tuned.net), ["noise"], floor)
 
     priors = net.hyperpriors
@@ -86,6 +85,13 @@ def _by_normal_fit(
     )
     messages = tuple(text for text in messages if likelihood.HAS_NOISE or "`noise`" not in text)
     return Tuned(net.replace(**{name: getattr(found, name) for name in names}), messages)
+
+
+def some_rows(problem: Problem) -> Problem:
+    """Few enough to tune on, spread evenly."""
+    rows = np.unique(np.linspace(0, len(problem.X) - 1, MOST_ROWS).round().astype(int))
+    weights = None if problem.sample_weight is None else problem.sample_weight[rows]
+    return replace(problem, X=problem.X[rows], y=problem.y[rows], sample_weight=weights)
 
 
 def noise_prior(y: np.ndarray) -> LogUniform:

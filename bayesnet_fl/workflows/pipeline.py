@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesnet_fl.data import Data
 from bayesnet_fl.data.classes import class_indices
+from bayesnet_fl.data.scaling import Scaling, logarithms
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.fit.table_view import TableView
@@ -40,10 +41,14 @@ class Pipeline:
         choose: Callable[[Problem], Tuned],
         *,
         standardize: bool = True,
+        log_target: bool = False,
+        sample_weight: np.ndarray | None = None,
     ) -> None:
-        self.data = as_fitted(data, net.label_model, standardize=standardize)
+        self.data = as_fitted(data, net.label_model, standardize=standardize, log_target=log_target)
         anything = dict.fromkeys(("hyperpriors", "any_likelihood", "any_scale"), True)
-        self.net, self.messages = choose(Problem.checked(net, self.data.X, self.data.y, **anything))
+        rows, self._weights = (self.data.X, self.data.y), sample_weight
+        problem = Problem.checked(net, *rows, sample_weight=sample_weight, **anything)
+        self.net, self.messages = choose(problem)
         if isinstance(net.label_model, Categorical) and data.classes:
             # A class that no training row has still gets its output.
             self.net = self.net.for_labels(np.arange(len(data.classes)))
@@ -60,14 +65,24 @@ class Pipeline:
         net, data = self.net if SampledFit in fitter.kinds else self.fixed_net, self.data
         offered = {"X_test": data.X_test} | offered
         options = {name: value for name, value in offered.items() if fitter.takes(name)}
+        if self._weights is not None:
+            options["sample_weight"] = self._weights
         fit = fitter.function(net, data.X, data.y, **options)
         if isinstance(fit, SampledFit) and not self.inferred:
             self.inferred = {name: fit.records[name] for name in net.hyperpriors}
         return replace(fit, view=TableView.of(data))
 
 
-def as_fitted(data: Data, likelihood: Likelihood, *, standardize: bool) -> Data:
+def as_fitted(
+    data: Data, likelihood: Likelihood, *, standardize: bool, log_target: bool = False
+) -> Data:
     """The data with their labels in the likelihood's form and units."""
+    if log_target and (data.classes or not likelihood.HAS_NOISE):
+        raise ValueError(
+            "A logarithmic target is for measured amounts, not for classes or for the "
+            "poisson likelihood, whose rate is logarithmic already. Leave out --log-target "
+            "(`log_target`)."
+        )
     if isinstance(likelihood, Categorical) and data.classes:
         scaling, data = data.scaling, data.unstandardized()
         y_test = None if data.y_test is None else class_indices(data.y_test)
@@ -77,9 +92,11 @@ def as_fitted(data: Data, likelihood: Likelihood, *, standardize: bool) -> Data:
         )
     if not standardize:
         return data
-    original, scaling = data.unstandardized(), data.standardized().scaling
-    assert scaling is not None
-    if (units := likelihood.label_units(original.y)) is not None:
+    original = data.unstandardized()
+    labels = logarithms(original.y) if log_target else original.y
+    shared = {"shared_scale": data.shared_scale, "shared_label_scale": bool(data.classes)}
+    scaling = Scaling.of(original.X, original.y, **shared, log_labels=log_target)
+    if (units := likelihood.label_units(labels)) is not None:
         scaling = replace(scaling, y_mean=units[0], y_scale=units[1])
     return original._transformed(scaling.scale_inputs, scaling.scale_labels, scaling)
 

@@ -1,0 +1,71 @@
+"""The variances of a network for a table, with a `g_in` for each input (Neal, 1996).
+
+Sampling those would mix slowly, so the NNGP's evidence on some of the rows chooses them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpyro.distributions import LogUniform
+
+from bayesnet_fl.deadline import Deadline
+from bayesnet_fl.fit.problem import Problem
+from bayesnet_fl.likelihoods.categorical import Categorical
+from bayesnet_fl.networks.hyperpriors import median
+from bayesnet_fl.networks.settings import shape_of
+from bayesnet_fl.theory.default_variances import (
+    LEAST_NOISE,
+    MOST_NOISE,
+    default_variances,
+    least_noise,
+    some_rows,
+)
+from bayesnet_fl.theory.tuning import Tuned, maximise_evidence
+
+CENTRES = {"g_in": 8.0, "g_hidden": 0.5, "g_out": 4.0, "g_bias": 2.0}
+# Of each ln g_in. A table is nearly exact if the NNGP leaves less noise than this. The tight prior
+# then takes over: effects that are too small to show in the tuning rows matter there, and neurons
+# with a large g_in saturate and stick.
+LOOSE_SD, TIGHT_SD, NEARLY_EXACT = 0.5, 0.1, 0.01
+# A network can lower the noise of such a table for ever, by bending single neurons to single
+# rows, and chains then never meet. So the floor rises with the rows, as the cost of sampling does,
+# but never beyond this share of the NNGP's noise.
+SHARE_OF_NNGP, HIGHEST_FLOOR = 0.5, 5e-4
+
+
+def table_variances(
+    problem: Problem, names: Sequence[str], *, infer_noise: bool, deadline: Deadline | None = None
+) -> Tuned:
+    """The problem's network with the variances in `names` chosen, for standardised data."""
+    return judged_table(problem, names, infer_noise=infer_noise, deadline=deadline)[0]
+
+
+def judged_table(
+    problem: Problem, names: Sequence[str], *, infer_noise: bool, deadline: Deadline | None = None
+) -> tuple[Tuned, bool]:
+    """`table_variances`, and whether the table is nearly exact."""
+    net = problem.net
+    if isinstance(net.label_model, Categorical):
+        return default_variances(problem, names, infer_noise=False), False
+    chosen: dict[str, object] = {name: CENTRES[name] for name in names if name != "noise"}
+    if "g_out" in names and net.parameterization == "mean_field":
+        chosen["g_out"] = CENTRES["g_out"] * net.widths[-1]
+    by_input = ["g_in"] * ("g_in" in names)
+    chosen |= {name: [CENTRES[name]] * problem.X.shape[-1] for name in by_input}
+    medians = {name: median(prior) for name, prior in net.hyperpriors.items()}
+    like = net.replace(**medians, **chosen, likelihood="normal", activation=net.phi.rough)
+    some = some_rows(replace(problem, net=like, y=net.label_model.as_regression(problem.y)))
+    least, searched = least_noise(problem.y), [*by_input, "noise"]
+
+    found = maximise_evidence(some, searched, least, prior_sd=LOOSE_SD, deadline=deadline).net
+    noise = np.asarray(found.noise)
+    if (is_exact := bool(noise.max() < NEARLY_EXACT)) and by_input:
+        found = maximise_evidence(some, searched, least, prior_sd=TIGHT_SD, deadline=deadline).net
+    chosen |= dict.fromkeys(by_input, found.g_in)
+    if "noise" in names:
+        by_size = LEAST_NOISE * (len(problem.X) / len(some.X)) ** 2
+        floor = max(min(by_size, SHARE_OF_NNGP * float(noise.min()), HIGHEST_FLOOR), least)
+        prior = LogUniform(floor, MOST_NOISE).expand(shape_of(net.noise))
+        chosen["noise"] = prior if infer_noise else found.noise
+    return Tuned(net.replace(**chosen), ()), is_exact
