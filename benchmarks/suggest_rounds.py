@@ -9,17 +9,14 @@ seed has the same numbers of rows, so only the first to reach a round compiles f
 
 import argparse
 import time
-import warnings
-from functools import partial
 
 import numpy as np
 
 import bayesnet_fl as bfl
 from bayesnet_fl.fit.acquisition import best_batch
-from bayesnet_fl.networks.base import VARIANCES
-from bayesnet_fl.theory.default_variances import default_variances
-from bayesnet_fl.workflows.pipeline import Pipeline, kept_draws
-from bayesnet_fl.workflows.registry import FITTERS
+from bayesnet_fl.workflows.dataset import DataRequest
+from bayesnet_fl.workflows.fit.plan import Request, plan
+from bayesnet_fl.workflows.fit.sampling import Effort, sampled
 
 HEIGHTS = np.array([1.0, 1.2, 3.0, 3.2])
 SHARPNESS = np.array([[3, 10, 30], [0.1, 10, 35], [3, 10, 30], [0.1, 10, 35]])
@@ -34,12 +31,9 @@ def hartmann(X):
 
 
 def fitted(X, y, seed, seconds):
-    net = bfl.MLP((32, 47), activation="tanh", likelihood="student_t")
-    choose = partial(default_variances, names=VARIANCES, infer_noise=True)
-    pipeline = Pipeline(net, bfl.data.Data(X, y), choose)
-    # One precision, so that a round has one program whatever its data.
-    options = {"chains": 2, "keep": kept_draws(2), "dtype": "float64"}
-    return pipeline.fit(FITTERS["sample"], max_seconds=seconds, seed=seed, **options)
+    """The network of `bayesnet-fl fit`, with two chains and no scoring."""
+    request = Request(data=DataRequest(source="measurements"), settings={}, seed=seed)
+    return sampled(plan(request, bfl.data.Data(X, y)), np.arange(len(X)), Effort(seconds, chains=2))
 
 
 def by_chance(is_good):
@@ -70,7 +64,6 @@ def main():
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--seconds", type=float, default=3, help="The time limit of each fit.")
     arguments = parser.parse_args()
-    warnings.simplefilter("ignore", bfl.ConvergenceWarning)  # The table counts them.
     print("| Seed | Measurements | At random, on average | Fits that converged | Seconds |")
     results = []
     for seed in range(arguments.seeds):

@@ -15,6 +15,8 @@ FILES = {
     "concrete": ("Concrete_Data.xls", {}),
     "wine": ("winequality-red.csv", {"target": "quality"}),
     "airfoil": ("airfoil_self_noise.dat", {}),
+    "power": ("power_plant.txt", {}),
+    "protein": ("protein.txt.gz", {}),
     "mnist": ("mnist_5k.csv.gz", {}),
 }
 

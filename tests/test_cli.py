@@ -1,10 +1,8 @@
-import html
 import io
 import json
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 from html.parser import HTMLParser
@@ -12,6 +10,7 @@ from html.parser import HTMLParser
 import numpy as np
 import pandas as pd
 import pytest
+from browser import seen_in_browser
 from typer.testing import CliRunner
 
 import bayesnet_fl as bfl
@@ -20,15 +19,6 @@ from bayesnet_fl.workflows.compare.wording import verdict
 from bayesnet_fl.workflows.dataset import DataRequest, split
 
 TARGET = "<script>alert(1)</script> [bold]$x^$"
-FRAME = """<iframe src="report.html" width="420" onload="
-  const page = this.contentDocument, root = page.documentElement;
-  document.body.appendChild(document.createElement('output')).textContent = JSON.stringify({
-    text: page.body.innerText,
-    sections: [...page.querySelectorAll('h2')].map(heading => heading.textContent),
-    scripts: page.scripts.length,
-    pictures: [...page.images].filter(image => image.naturalWidth).length,
-    overflows: root.scrollWidth > root.clientWidth,
-  });"></iframe>"""
 
 
 def run(*arguments):
@@ -57,18 +47,7 @@ def finished(table):
 def test_the_report_in_a_browser_leads_with_the_verdict_and_keeps_markup_as_text(
     finished, tmp_path
 ):
-    if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("Chromium is not installed")
-    quiet = ["gpu", "quic", "background-networking", "component-update", "sync"]
-    flags = ["--headless", "--no-first-run", *(f"--disable-{part}" for part in quiet)]
-    flags += ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-    # A frame around the report can run a script, which the report itself forbids.
-    shutil.copy(finished[1] / "report.html", tmp_path)
-    (tmp_path / "frame.html").write_text(FRAME)
-    flags += ["--allow-file-access-from-files", f"--user-data-dir={tmp_path / 'profile'}"]
-    command = [browser, *flags, "--dump-dom", (tmp_path / "frame.html").as_uri()]
-    dump = subprocess.run(command, capture_output=True, check=True, timeout=120, encoding="utf-8")
-    seen = json.loads(html.unescape(re.search("<output>(.*)</output>", dump.stdout)[1]))
+    seen = seen_in_browser(finished[1] / "report.html", tmp_path)
     summary = json.loads((finished[1] / "summary.json").read_text())
     lines = list(filter(None, seen["text"].splitlines()))
     assert lines[:3] == [f"Predicting {TARGET}", summary["headline"], summary["verdict"]]

@@ -1,6 +1,7 @@
 """How well a fit predicts test rows, in terms that need no theory."""
 
 import numpy as np
+from scipy.stats import binomtest, skew
 
 from bayesnet_fl.data.classes import class_indices
 from bayesnet_fl.evaluation.classes import class_names, class_numbers, is_categorical
@@ -9,6 +10,10 @@ from bayesnet_fl.fit import Fit
 LEVEL = 0.9
 # The relative distance from the network within which a theory agrees with it.
 TOLERANCE = 0.05
+# A share is called off if chance would rarely give it, and it is far enough off to matter.
+SIGNIFICANCE, MATERIAL = 0.01, 0.05
+# A logarithm is advised for a positive target with this skewness and share of negative bounds.
+SKEWED, MANY_NEGATIVE = 0.5, 0.02
 
 
 def plain_scores(fit: Fit, X: np.ndarray, y: np.ndarray) -> dict[str, float]:
@@ -34,3 +39,16 @@ def naive_rmse(y_train: np.ndarray, y: np.ndarray) -> float:
 
 def naive_accuracy(y_train: np.ndarray, y: np.ndarray) -> float:
     return float(np.mean(class_indices(y) == np.bincount(class_indices(y_train)).argmax()))
+
+
+def is_off(share: float, expected: float, rows: int) -> bool:
+    by_chance = binomtest(round(share * rows), rows, expected).pvalue
+    return bool(by_chance < SIGNIFICANCE and abs(share - expected) > MATERIAL)
+
+
+def negative_bounds(y: np.ndarray, lower: np.ndarray) -> str:
+    """A sentence, if a positive and skewed target gets intervals that reach below 0."""
+    share = np.mean(lower < 0)
+    if y.ndim > 1 or y.min() <= 0 or share < MANY_NEGATIVE or skew(y) < SKEWED:
+        return ""
+    return f"The target is positive and skewed, but {share:.0%} of its intervals reach below 0."

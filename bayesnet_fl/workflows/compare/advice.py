@@ -1,15 +1,10 @@
 """What may be wrong with a study, and what to do about it."""
 
-from scipy.stats import binomtest
-
 from bayesnet_fl.workflows.compare.study import Study
 from bayesnet_fl.workflows.compare.wording import capitalised, lead_title
 from bayesnet_fl.workflows.registry import title
 from bayesnet_fl.workflows.report.parts import Advice
-from bayesnet_fl.workflows.scores import LEVEL, naive_accuracy, naive_rmse
-
-# A share is called off if chance would rarely give it, and it is far enough off to matter.
-SIGNIFICANCE, MATERIAL = 0.01, 0.05
+from bayesnet_fl.workflows.scores import LEVEL, is_off, naive_accuracy, naive_rmse, negative_bounds
 
 
 def advice(study: Study) -> list[Advice]:
@@ -36,15 +31,10 @@ def _on_convergence(study: Study) -> list[Advice]:
 
 def _on_predictions(study: Study) -> list[Advice]:
     data, y, scores = study.plan.data, study.plan.test[1], study.comparison.loc[study.lead]
-
-    def is_off(share: float, expected: float) -> bool:
-        by_chance = binomtest(round(share * len(y)), len(y), expected).pvalue
-        return by_chance < SIGNIFICANCE and abs(share - expected) > MATERIAL
-
     found, subject = [], capitalised(lead_title(study))
     if data.classes:
         is_useless = scores["accuracy"] <= naive_accuracy(data.y, y)
-        if is_off(scores["accuracy"], scores["confidence"]):
+        if is_off(scores["accuracy"], scores["confidence"], len(y)):
             problem = (
                 f"{subject} gives its chosen class a probability of {scores['confidence']:.0%} "
                 f"on average, but is right in {scores['accuracy']:.0%} of the test rows."
@@ -52,7 +42,7 @@ def _on_predictions(study: Study) -> list[Advice]:
             found.append(Advice(problem, "Use the probabilities to rank rows, not as odds."))
     else:
         is_useless = scores["rmse"] > 0.98 * naive_rmse(data.y, y)
-        if is_off(scores["coverage"], LEVEL):
+        if is_off(scores["coverage"], LEVEL, len(y)):
             problem = (
                 f"{subject}'s {LEVEL:.0%} intervals are too "
                 f"{'narrow' if scores['coverage'] < LEVEL else 'wide'}: they hold "
@@ -64,6 +54,9 @@ def _on_predictions(study: Study) -> list[Advice]:
                 else "use --noise infer."
             )
             found.append(Advice(problem, remedy))
+        lower = study.fits[study.lead].predict(study.plan.test[0]).interval(LEVEL)[0]
+        if problem := negative_bounds(data.y, lower):
+            found.append(Advice(problem, "Use `bayesnet-fl fit` with --log-target."))
     if is_useless:
         problem = f"{subject} predicts hardly better than a constant guess."
         found.append(Advice(problem, "Check --target and the input columns, or raise --train."))

@@ -1,7 +1,6 @@
 """Turning a user's request into split data and a network, before any slow work starts."""
 
-import shlex
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,11 +8,11 @@ import numpy as np
 from bayesnet_fl.data import Data
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.networks import Network
-from bayesnet_fl.networks.base import VARIANCES
 from bayesnet_fl.theory.tuning import tunable_variances
 from bayesnet_fl.workflows.dataset import DataRequest
 from bayesnet_fl.workflows.networks import build_network, data_for, takes_flat_rows
 from bayesnet_fl.workflows.registry import compared
+from bayesnet_fl.workflows.report.recipe import command_line
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,19 +83,8 @@ def _check_fits(request: Request, problem: Problem) -> None:
 def command(plan: Plan) -> str:
     """The command line that repeats a plan, with its defaults spelt out."""
     request = plan.request
-    flags = {field.name: getattr(request.data, field.name) for field in fields(DataRequest)}
-    flags |= {"train": len(plan.data.X), "test": len(plan.test[0]), "dim": None, "p": None}
-    flags["input_shape"] = ",".join(map(str, flags["input_shape"] or ())) or None
-    common = ("width", "depth", "activation", *VARIANCES)
-    flags["architecture"] = request.architecture
-    flags |= {name: value for name, value in request.settings.items() if name in common}
-    flags["set"] = tuple(f"{k}={v}" for k, v in request.settings.items() if k not in common)
-    flags |= {"noise": "infer"} if request.infer_noise else {}
+    data = replace(request.data, train=len(plan.data.X), test=len(plan.test[0]))
+    flags: dict[str, object] = {"noise": "infer"} if request.infer_noise else {}
     flags |= {name: getattr(request, name) for name in ("seed", "target_ess", "max_seconds")}
     flags["fits"] = request.fits and ",".join(request.fits)
-    words = ["bayesnet-fl", "compare", flags.pop("source")]
-    for name, values in flags.items():
-        for value in values if isinstance(values, tuple) else [values]:
-            if value is not None and value is not False:
-                words += [f"--{name.replace('_', '-')}"] + ([] if value is True else [str(value)])
-    return shlex.join(words)
+    return command_line("compare", data, request.architecture, request.settings, flags)

@@ -2,12 +2,12 @@
 
 import pandas as pd
 
-from bayesnet_fl.names import listed
 from bayesnet_fl.theory.tuning import tunable_variances
 from bayesnet_fl.workflows.compare.plan import Plan
 from bayesnet_fl.workflows.compare.study import Study
 from bayesnet_fl.workflows.registry import title
 from bayesnet_fl.workflows.report.parts import Table
+from bayesnet_fl.workflows.report.phrases import inputs_and_classes, rounded
 from bayesnet_fl.workflows.scores import LEVEL, TOLERANCE, naive_accuracy, naive_rmse
 
 
@@ -71,14 +71,10 @@ def headline(study: Study) -> str:
         )
     return (
         f"{start} predicts {data.target_name!r} with a typical error (RMSE) of "
-        f"{_rounded(scores['rmse'])}; always guessing the average gives "
-        f"{_rounded(naive_rmse(data.y, y))}. Its {LEVEL:.0%} intervals hold "
+        f"{rounded(scores['rmse'])}; always guessing the average gives "
+        f"{rounded(naive_rmse(data.y, y))}. Its {LEVEL:.0%} intervals hold "
         f"{scores['coverage']:.0%} of the true values."
     )
-
-
-def _rounded(value: float) -> str:
-    return f"{value:,.0f}" if 100 <= value < 1e12 else f"{value:.3g}"
 
 
 def what_was_read(plan: Plan) -> list[str]:
@@ -87,11 +83,7 @@ def what_was_read(plan: Plan) -> list[str]:
         f"Data: {plan.request.data.source}, predicting {data.target_name!r} from {shape} features; "
         f"{len(data.X):,} training and {len(plan.test[0]):,} test rows, seed {plan.request.seed}."
     ]
-    if data.columns:
-        lines.append(f"Inputs: {listed([repr(column.name) for column in data.columns], 16)}.")
-    if data.classes:
-        lines.append(f"Classes: {listed(list(map(repr, data.classes)), 16)}.")
-    return lines
+    return lines + inputs_and_classes(data)
 
 
 def network(study: Study) -> str:

@@ -1,0 +1,63 @@
+"""The command that runs an experiment."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bayesnet_fl.cli.flags import (
+    settings_of,
+)
+from bayesnet_fl.cli.status import FAILED, NOT_CONVERGED, refusing
+
+
+def run(
+    experiment: Annotated[
+        str | None, typer.Argument(help="A TOML file, or a name from --list.", show_default=False)
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="Folder for the results.", show_default="results/NAME")
+    ] = None,
+    overrides: Annotated[
+        list[str] | None,
+        typer.Option("--set", help="Change a key, as in network.width=50.", metavar="KEY=VALUE"),
+    ] = None,
+    workers: Annotated[
+        int | None, typer.Option(min=1, help="Start a local Dask cluster of so many processes.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(help="Use a running Dask cluster.", metavar="ADDRESS")
+    ] = None,
+    show_list: Annotated[
+        bool, typer.Option("--list", help="List the experiments that come with the package.")
+    ] = False,
+) -> None:
+    """Run an experiment: fits over a grid of settings and seeds. Finished cells are not rerun.
+
+    Exit status: 0; 2 for bad input; 3 if a fit did not converge; 4 if one failed. After 3 and 4,
+    results are still written.
+    """
+    if show_list or experiment is None:
+        from bayesnet_fl.workflows.sweep import catalogue
+
+        for name, path in catalogue.shipped().items():
+            typer.echo(f"{name:20} {catalogue.read_document(path)['title']}")
+        return
+    from bayesnet_fl.workflows.report import terminal
+    from bayesnet_fl.workflows.sweep import api, page
+
+    output, status = terminal.plain_console(), terminal.plain_console(stderr=True)
+    with refusing():
+        planned = api.prepare(experiment, settings_of(overrides or []))
+        terminal.show_notes(page.data_notes(planned.places), output)
+        results = api.run(planned, out, workers, scheduler, partial(status.print, soft_wrap=True))
+    table = results.table
+    terminal.show_table(page.overview(table), output)
+    output.print()
+    terminal.show_conclusion(
+        page.problems(table), page.verdict(table, planned.experiment.reference), output
+    )
+    output.print(f"\nReport: {results.folder / 'report.html'}", soft_wrap=True)
+    if not table["converged"].all():
+        raise typer.Exit(FAILED if (table["error"] != "").any() else NOT_CONVERGED)

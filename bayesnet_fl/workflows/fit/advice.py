@@ -1,0 +1,113 @@
+"""What may be wrong with a fit of a table, and what to do about it."""
+
+import numpy as np
+
+from bayesnet_fl.posterior.sampled_fit import SampledFit
+from bayesnet_fl.workflows.fit.study import Study
+from bayesnet_fl.workflows.report.parts import Advice
+from bayesnet_fl.workflows.scores import LEVEL, is_off, negative_bounds
+
+# Scores on unseen rows flatter a fit if this share of them repeat the inputs of another row.
+MANY_REPEATS = 0.1
+
+
+def advice(study: Study) -> list[Advice]:
+    on_scores = _on_classes if study.scores.are_classes else _on_numbers
+    return [*_on_convergence(study), *on_scores(study), *_on_repeats(study)]
+
+
+def _on_convergence(study: Study) -> list[Advice]:
+    if study.converged:
+        return []
+    problem = "The sampler did not converge, so the bands may be too narrow. "
+    remedy = (
+        "The scores on unseen rows are measured, and hold all the same. Raise --max-seconds, or "
+        "make the posterior easier with --depth 1, which may predict less well."
+    )
+    return [Advice(problem + " ".join(study.fit.diagnostics.messages), remedy)]
+
+
+def _on_classes(study: Study) -> list[Advice]:
+    found, scores = [], study.scores.overall()
+    if is_off(scores["accuracy"], scores["confidence"], len(study.scores.rows)):
+        problem = (
+            f"The network gives its chosen class a probability of {scores['confidence']:.0%} on "
+            f"average, but is right in {scores['accuracy']:.0%} of the unseen rows."
+        )
+        found.append(Advice(problem, "Use the probabilities to rank rows, not as odds."))
+    return found + [_USELESS] * (scores["accuracy"] <= scores["naive_accuracy"])
+
+
+def _on_numbers(study: Study) -> list[Advice]:
+    found, scores, rows = [], study.scores.overall(), study.scores.rows
+    likelihood = study.fit.net.label_model
+    if problem := negative_bounds(study.plan.data.y, rows["lower"].to_numpy()):
+        found.append(Advice(problem, "Add --log-target. Results stay in the target's own units."))
+
+    def is_wrong(coverage: float, count: int) -> bool:
+        # An interval of whole numbers holds more than it must.
+        return is_off(coverage, LEVEL, count) and not (likelihood.is_discrete and coverage > LEVEL)
+
+    uneven = [own for own in study.scores.by_range() if is_wrong(own.coverage, own.rows)]
+    if is_wrong(scores["coverage"], len(rows)):
+        fault = "narrow" if scores["coverage"] < LEVEL else "wide"
+        problem = (
+            f"The {LEVEL:.0%} intervals are too {fault}: they hold {scores['coverage']:.0%} of the "
+            "unseen rows."
+        )
+        found.append(Advice(problem, _for_coverage(study, scores["coverage"])))
+    elif uneven:
+        worst = max(uneven, key=lambda own: abs(own.coverage - LEVEL))
+        problem = (
+            f"The {LEVEL:.0%} intervals hold {worst.coverage:.0%} of the unseen rows that are "
+            f"predicted between {worst.low:.3g} and {worst.high:.3g}."
+        )
+        found.append(Advice(problem, _for_uneven_noise(study)))
+    # A few wild rows rule the squared error, of the network and of a guess alike.
+    guess = (rows["y"] - rows["y"].median()).abs().median()
+    is_useless = (
+        scores["rmse"] > 0.98 * scores["naive_rmse"] and scores["median_error"] > 0.9 * guess
+    )
+    return found + [_USELESS] * bool(is_useless)
+
+
+def _for_coverage(study: Study, coverage: float) -> str:
+    fit = study.fit
+    if not fit.net.label_model.HAS_NOISE:
+        return "The counts scatter more than Poisson's. Use --likelihood student_t."
+    if (prior := fit.net.hyperpriors.get("noise")) is None:
+        return "Leave out --noise, so that it is inferred."
+    assert isinstance(fit, SampledFit)
+    noise = float(np.median(fit.records["noise"]))
+    if coverage > LEVEL and noise < 2 * prior.support.lower_bound:
+        return (
+            "The table has less noise than the default allows, so they err on the safe side. "
+            f"--noise {noise / 4:.0e} narrows them, but sampling then takes longer."
+        )
+    return _for_uneven_noise(study)
+
+
+def _for_uneven_noise(study: Study) -> str:
+    likelihood, ways = study.fit.net.label_model, []
+    if likelihood.HAS_NOISE and not study.plan.request.log_target and study.plan.data.y.min() > 0:
+        ways.append("--log-target")
+    if not likelihood.HAS_NOISE_READOUT:
+        ways.append("--likelihood heteroscedastic")
+    if not ways:
+        return "Try --likelihood student_t, which allows for outliers."
+    return f"If the noise differs from row to row, try {' or '.join(ways)}."
+
+
+def _on_repeats(study: Study) -> list[Advice]:
+    X = study.plan.data.X
+    _, group, counts = np.unique(X, axis=0, return_inverse=True, return_counts=True)
+    if (share := np.mean(counts[group] > 1)) < MANY_REPEATS:
+        return []
+    problem = f"{share:.0%} of the rows have the same inputs as another row."
+    return [Advice(problem, "Expect larger errors than the scores show at inputs that are new.")]
+
+
+_USELESS = Advice(
+    "The network predicts hardly better than a constant guess.",
+    "Check --target and the input columns, or measure more rows.",
+)

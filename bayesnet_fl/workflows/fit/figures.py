@@ -1,0 +1,84 @@
+"""The figures of a fit's report. A character that the font lacks shows in the tables."""
+
+import math
+import textwrap
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from bayesnet_fl.fit.effects import BAND, Effect
+from bayesnet_fl.plot.style import COLOURS, GUIDE, literal, several_axes
+from bayesnet_fl.workflows.fit.study import Study
+from bayesnet_fl.workflows.fit.tables import one_curve, shown_categories
+from bayesnet_fl.workflows.report.parts import Illustration
+from bayesnet_fl.workflows.scores import LEVEL
+
+COLUMNS, BLUE, RED = 3, COLOURS["nngp"], "#b00020"
+
+
+def illustrations(study: Study) -> list[Illustration]:
+    effects = [_effects(study)] if study.effects else []
+    return effects + ([] if study.scores.are_classes else [_unseen(study)])
+
+
+def _effects(study: Study) -> Illustration:
+    count = len(study.effects)
+    rows, columns = math.ceil(count / COLUMNS), min(count, COLUMNS)
+    figure = Figure(figsize=(max(3.2 * columns, 4.8), 3 * rows), layout="constrained")
+    grid = figure.subplots(rows, columns, sharey=True, squeeze=False)
+    axes = several_axes(grid, rows, columns, (0, 0))
+    for place, (ax, whole) in enumerate(zip(axes, study.effects, strict=False)):
+        effect, quantity = one_curve(study, whole)
+        _draw_effect(ax, effect)
+        ax.set_xlabel(_short(effect.name, 32))
+        if place % columns == 0 or study.scores.are_classes:
+            ax.set_ylabel(_short(quantity, 32))
+    for ax in axes[count:]:
+        ax.remove()
+    caption = (
+        f"The average prediction as one input changes, with its {BAND:.0%} band, which leaves out "
+        "the noise." + " The sampler did not converge." * (not study.converged)
+    )
+    return Illustration("Each main input's effect", caption, figure)
+
+
+def _draw_effect(ax: Axes, effect: Effect) -> None:
+    if not effect.is_categorical and len(effect.values) > 2:
+        ax.fill_between(effect.values, effect.lower, effect.upper, color=BLUE, alpha=0.2, lw=0)
+        ax.plot(effect.values, effect.mean, color=BLUE)
+        return
+    shown = shown_categories(effect) if effect.is_categorical else np.arange(len(effect.values))
+    names = [own if effect.is_categorical else f"{own:g}" for own in effect.values[shown]]
+    places = np.arange(len(shown))
+    ax.vlines(places, effect.lower[shown], effect.upper[shown], color=BLUE, alpha=0.3, lw=8)
+    ax.plot(places, effect.mean[shown], "o", color=BLUE)
+    slant, side = (35, "right") if len(names) > 2 else (0, "center")
+    ax.set_xticks(places, [_short(own, 14) for own in names], rotation=slant, ha=side)
+    ax.set_xlim(-0.6, len(shown) - 0.4)
+
+
+def _unseen(study: Study) -> Illustration:
+    rows, figure = study.scores.rows, Figure(figsize=(9.6, 3.9), layout="constrained")
+    left, right = several_axes(figure.subplots(1, 2), 1, 2, (0, 0))
+    colours = np.where(rows["y"].between(rows["lower"], rows["upper"]), BLUE, RED)
+    left.scatter(rows["mean"], rows["y"], s=9, c=colours, linewidths=0)
+    left.plot(*[[rows["mean"].min(), rows["mean"].max()]] * 2, **GUIDE)
+    left.set(xlabel="predicted", ylabel="measured")
+    ends = rows["lower"] - rows["mean"], rows["upper"] - rows["mean"]
+    right.vlines(rows["mean"], *ends, color="0.85", zorder=0)
+    right.scatter(rows["mean"], rows["y"] - rows["mean"], s=9, c=colours, linewidths=0)
+    right.set(xlabel="predicted", ylabel="measured less predicted")
+    if study.plan.request.log_target:
+        left.set(xscale="log", yscale="log")
+        right.set(xscale="log")
+    caption = (
+        f"Red rows lie outside their {LEVEL:.0%} intervals, which are grey on the right. About "
+        f"{1 - LEVEL:.0%} should, evenly from left to right."
+    )
+    return Illustration("Predictions of unseen rows", caption, figure)
+
+
+def _short(text: str, most: int) -> str:
+    lines = textwrap.wrap(str(text), most, max_lines=2, placeholder="…")
+    return literal("\n".join(lines))

@@ -1,0 +1,119 @@
+"""How well the network predicts rows that it has not seen."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesnet_fl.data.classes import class_indices
+from bayesnet_fl.fit import Fit
+from bayesnet_fl.workflows.fit.plan import Plan
+from bayesnet_fl.workflows.fit.sampling import Effort, sampled
+from bayesnet_fl.workflows.scores import LEVEL
+
+# A fold is a fifth of the rows at most. There are as many as it takes to score enough rows.
+FOLDS, LARGEST_FOLD, ENOUGH_ROWS = 5, 2000, 400
+SHORT_RUN = {"chains": 2, "warmup": 60, "draws": 60}
+RANGES, FEWEST_IN_RANGE = 4, 20
+
+
+class Range(NamedTuple):
+    """Rows whose predictions lie from `low` to `high`, and the share that their intervals hold."""
+
+    low: float
+    high: float
+    rows: int
+    coverage: float
+    rmse: float
+
+
+@dataclass(frozen=True)
+class Scores:
+    """
+    Attributes:
+        rows: By its place in the table, each unseen row's `log_density`, and what a constant guess
+            would give, `naive`. For numbers also `y`, `mean`, `lower` and `upper`; for classes
+            also the most probable one, `mean`, and its probability, `confidence`.
+        fits: How many were made, each on `trained_on` rows.
+        converged: Whether all of these short runs happened to pass the checks of convergence.
+    """
+
+    rows: pd.DataFrame
+    fits: int
+    trained_on: int
+    converged: bool
+
+    @property
+    def are_classes(self) -> bool:
+        return "confidence" in self.rows
+
+    def overall(self) -> dict[str, float]:
+        rows = self.rows
+        found = {"log_likelihood": rows["log_density"].mean()}
+        if self.are_classes:
+            found["accuracy"] = (rows["mean"] == rows["y"]).mean()
+            found["naive_accuracy"] = (rows["naive"] == rows["y"]).mean()
+            found["confidence"] = rows["confidence"].mean()
+        else:
+            found |= {"rmse": _rmse(rows), "naive_rmse": _rmse(rows, "naive")}
+            found["median_error"] = (rows["y"] - rows["mean"]).abs().median()
+            found["coverage"] = _coverage(rows)
+        return {name: float(value) for name, value in found.items()}
+
+    def by_range(self) -> list[Range]:
+        """In equal parts, from the lowest predictions to the highest. Classes have none."""
+        if self.are_classes:
+            return []
+        ranked = self.rows.sort_values("mean")
+        count = np.clip(len(ranked) // FEWEST_IN_RANGE, 1, RANGES)
+        parts = (ranked.iloc[own] for own in np.array_split(np.arange(len(ranked)), count))
+        return [
+            Range(own["mean"].min(), own["mean"].max(), len(own), _coverage(own), _rmse(own))
+            for own in parts
+        ]
+
+
+def folds(rows: int, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Rows to train on and to score. All training sets have one size, so they compile once."""
+    # RandomState's stream is frozen, so a seed names the same folds on every NumPy.
+    order = np.random.RandomState(seed).permutation(rows)
+    parts = np.array_split(order, max(FOLDS, math.ceil(rows / LARGEST_FOLD)))
+    size = len(parts[0])
+    return [
+        (order[~np.isin(order, own)][: rows - size], own)
+        for own in parts[: math.ceil(ENOUGH_ROWS / size)]
+    ]
+
+
+def score(plan: Plan, seconds: float, announce: Callable[[str], None]) -> Scores:
+    splits, tables, converged = folds(len(plan.data.X), plan.request.seed), [], True
+    for number, (seen, unseen) in enumerate(splits, start=1):
+        announce(f"Scoring on unseen rows, fit {number} of {len(splits)}")
+        fit = sampled(plan, seen, Effort(seconds / len(splits), **SHORT_RUN))
+        tables.append(_predicted(fit, plan, seen, unseen))
+        converged &= fit.diagnostics.converged
+    return Scores(pd.concat(tables), len(splits), len(splits[0][0]), converged)
+
+
+def _predicted(fit: Fit, plan: Plan, seen: np.ndarray, unseen: np.ndarray) -> pd.DataFrame:
+    data, prediction = plan.data, fit.predict(plan.data.X[unseen])
+    y = class_indices(data.y) if data.classes else data.y
+    columns = {"y": y[unseen], "log_density": prediction.log_density(y[unseen])}
+    if data.classes:
+        shares = prediction.class_probabilities()
+        columns |= {"mean": shares.argmax(axis=1), "confidence": shares.max(axis=1)}
+        return pd.DataFrame(columns | {"naive": np.bincount(y[seen]).argmax()}, unseen)
+    lower, upper = prediction.interval(LEVEL)
+    columns |= {"mean": prediction.label_mean, "lower": lower, "upper": upper}
+    return pd.DataFrame(columns | {"naive": y[seen].mean()}, unseen)
+
+
+def _rmse(rows: pd.DataFrame, guess: str = "mean") -> float:
+    return math.sqrt(((rows["y"] - rows[guess]) ** 2).mean())
+
+
+def _coverage(rows: pd.DataFrame) -> float:
+    return float(rows["y"].between(rows["lower"], rows["upper"]).mean())

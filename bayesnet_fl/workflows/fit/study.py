@@ -1,0 +1,54 @@
+"""Fitting a table, scoring the network, and asking what it has found."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from bayesnet_fl.fit import Fit
+from bayesnet_fl.fit.effects import Effect, effect
+from bayesnet_fl.workflows.fit.plan import Plan
+from bayesnet_fl.workflows.fit.sampling import Effort, sampled
+from bayesnet_fl.workflows.fit.scoring import Scores, score
+from bayesnet_fl.workflows.fit.suspects import Suspect, suspects
+
+SCORING_SHARE = 0.2
+# The main inputs, whose effects are shown.
+MOST_EFFECTS, LEAST_IMPORTANCE = 6, 0.01
+
+
+@dataclass(frozen=True)
+class Study:
+    """A finished fit, which takes and gives values in the table's own units."""
+
+    plan: Plan
+    fit: Fit
+    scores: Scores
+    importance: pd.DataFrame
+    effects: list[Effect]
+    suspects: list[Suspect]
+
+    @property
+    def converged(self) -> bool:
+        return self.fit.diagnostics.converged
+
+
+def run_study(plan: Plan, announce: Callable[[str], None], deliver: Callable[[Fit], None]) -> Study:
+    """`announce` hears each stage, and `deliver` gets the fit as soon as it is finished."""
+    data, seed, seconds = plan.data, plan.request.seed, (1 - SCORING_SHARE) * plan.seconds
+    announce(f"Sampling the network on all {len(data.X):,} rows, for at most {seconds:.0f} seconds")
+    fit = sampled(plan, np.arange(len(data.X)), Effort(seconds))
+    deliver(fit)
+    # Another likelihood would be another network, and compile anew.
+    request = replace(plan.request, likelihood=fit.net.label_model.NAME)
+    same = replace(plan, request=request, net=plan.net.replace(likelihood=fit.net.likelihood))
+    scores = score(same, SCORING_SHARE * plan.seconds, announce)
+    announce("Measuring the inputs' effects")
+    # With no input that varies, there is nothing to share among them.
+    has_variety = np.ptp(data.X, axis=0).any()
+    nothing = pd.DataFrame(columns=["importance", "se"], dtype=float)
+    importance = fit.importance(data.X, seed=seed) if has_variety else nothing
+    main = importance.index[importance["importance"] >= LEAST_IMPORTANCE][:MOST_EFFECTS]
+    effects = [effect(fit, data.X, name, seed=seed) for name in main]
+    return Study(plan, fit, scores, importance, effects, suspects(fit, data))

@@ -1,0 +1,79 @@
+"""Rows that look mistyped."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesnet_fl.data import Data
+from bayesnet_fl.data.classes import class_indices
+from bayesnet_fl.fit import Fit
+from bayesnet_fl.fit.base import predictions_in_blocks
+from bayesnet_fl.fit.inputs import inputs_of
+from bayesnet_fl.workflows.scores import LEVEL
+
+# From the middle of its interval, in half widths. Normal noise would be 6.6 deviations off.
+FAR = 4.0
+UNLIKELY_CLASS = 0.01
+# An input that is this many times the others' range beyond them, if they have enough values.
+ISOLATED, FEWEST_VALUES = 3.0, 10
+
+
+class Suspect(NamedTuple):
+    """A cell, by its place among the rows.
+
+    Attributes:
+        expected: The target's interval, the other rows' range of an input, or the likeliest class.
+        excess: How far off it is, where 1 just makes it a suspect.
+    """
+
+    row: int
+    column: str
+    value: float | str
+    expected: tuple[float, float] | str
+    excess: float
+
+
+def suspects(fit: Fit, data: Data) -> list[Suspect]:
+    """The worst first. The fit has seen these rows, so one that it could bend to goes unnoticed."""
+    targets = (_classes if data.classes else _numbers)(fit._thinned, data)
+    return sorted([*targets, *_inputs(fit, data)], key=lambda own: -own.excess)
+
+
+def _numbers(fit: Fit, data: Data) -> list[Suspect]:
+    blocks = [own.interval(LEVEL) for own in predictions_in_blocks(fit, data.X)]
+    lower, upper = np.concatenate(blocks, axis=1)
+    is_logarithmic = fit.scaling is not None and fit.scaling.log_labels
+    y, low, high = (np.log if is_logarithmic else np.array)([data.y, lower, upper])
+    half = np.maximum((high - low) / 2, fit.net.label_model.is_discrete)
+    excess = np.abs(y - (low + high) / 2) / half / FAR
+    return [
+        Suspect(int(row), data.target_name, data.y[row], (lower[row], upper[row]), excess[row])
+        for row in np.flatnonzero(excess > 1)
+    ]
+
+
+def _classes(fit: Fit, data: Data) -> list[Suspect]:
+    names, y = data.classes or (), class_indices(data.y)
+    shares = np.vstack([own.class_probabilities() for own in predictions_in_blocks(fit, data.X)])
+    excess = UNLIKELY_CLASS / np.maximum(shares[np.arange(len(y)), y], 1e-12)
+    return [
+        Suspect(int(row), data.target_name, names[y[row]], names[shares[row].argmax()], excess[row])
+        for row in np.flatnonzero(excess > 1)
+    ]
+
+
+def _inputs(fit: Fit, data: Data) -> list[Suspect]:
+    """A network fits any label at an isolated input, so the residual there tells nothing."""
+    found, X = [], data.X.reshape(len(data.X), -1)
+    for column, features in () if data.shared_scale else inputs_of(fit):
+        values = X[:, features.start]
+        is_measured = X[:, features.start + 1] == 0 if column.indicator else np.full(len(X), True)
+        distinct, counts = np.unique(values[is_measured], return_counts=True)
+        for end, others in (0, distinct[1:]), (-1, distinct[:-1]):
+            if len(others) < FEWEST_VALUES or counts[end] > 1:
+                continue
+            excess = abs(distinct[end] - others[end]) / np.ptp(others) / ISOLATED
+            if excess > 1:
+                row = int(np.argmax(is_measured & (values == distinct[end])))
+                found.append(Suspect(row, column.name, values[row], tuple(others[[0, -1]]), excess))
+    return found

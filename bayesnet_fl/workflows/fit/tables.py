@@ -1,0 +1,127 @@
+"""A fit of a table in tables, the same for the terminal and the report."""
+
+import math
+
+import numpy as np
+
+from bayesnet_fl.fit.effects import BAND, Effect
+from bayesnet_fl.workflows.fit import wording
+from bayesnet_fl.workflows.fit.study import Study
+from bayesnet_fl.workflows.fit.suspects import FAR, UNLIKELY_CLASS, Suspect
+from bayesnet_fl.workflows.report.parts import Table
+from bayesnet_fl.workflows.report.phrases import rounded
+from bayesnet_fl.workflows.scores import LEVEL
+
+MOST_INPUTS, MOST_CATEGORIES, MOST_SUSPECTS = 12, 8, 10
+
+
+def tables(study: Study) -> list[Table]:
+    judged = _accuracy if study.scores.are_classes else _coverage
+    found = [_importance(study), _effects(study), _suspects(study), judged(study)]
+    return [table for table in found if table.rows]
+
+
+def one_curve(study: Study, effect: Effect) -> tuple[Effect, str]:
+    """The effect on one number, and its name: for classes, the probability that moves most."""
+    if not (classes := study.plan.data.classes):
+        return effect, study.plan.data.target_name
+    own = 1 if len(classes) == 2 else int(np.ptp(effect.mean, axis=0).argmax())
+    mean, lower, upper = (values[:, own] for values in (effect.mean, effect.lower, effect.upper))
+    return effect._replace(mean=mean, lower=lower, upper=upper), f"P({classes[own]})"
+
+
+def shown_categories(effect: Effect) -> np.ndarray:
+    """From the lowest prediction to the highest. Of many, those at the two ends."""
+    order, half = np.argsort(effect.mean), MOST_CATEGORIES // 2
+    return order if len(order) <= MOST_CATEGORIES else np.r_[order[:half], order[-half:]]
+
+
+def _importance(study: Study) -> Table:
+    shown, rest = study.importance[:MOST_INPUTS], len(study.importance) - MOST_INPUTS
+    return Table(
+        "Which inputs matter?",
+        "The share of the prediction's variation that involves each input, ± one standard error. "
+        "Inputs that act together both get the credit, so the shares may pass 100%. They describe "
+        "the network, and prove no cause." + f" summary.json has {rest:,} more." * (rest > 0),
+        ["input", "share"],
+        [[str(name), f"{share:.1%} ± {se:.1%}"] for name, share, se in shown.itertuples()],
+    )
+
+
+def _effects(study: Study) -> Table:
+    rows = []
+    for effect, quantity in (one_curve(study, own) for own in study.effects):
+        last, step = len(effect.values) - 1, float(np.min(effect.upper - effect.lower))
+        if effect.is_categorical:
+            values = {place: str(effect.values[place]) for place in shown_categories(effect)}
+        else:
+            apart = np.ptp(effect.values) / 10
+            values = {place: rounded(effect.values[place], apart) for place in (0, last // 2, last)}
+        for number, (place, value) in enumerate(values.items()):
+            mean, *band = (rounded(own[place], step) for own in effect[1:4])
+            mean = f"{quantity} {mean}" if study.scores.are_classes else mean
+            rows.append(["" if number else effect.name, value, mean, " to ".join(band)])
+    average = "geometric mean" if study.plan.request.log_target else "average"
+    return Table(
+        "What does each main input do?",
+        f"The {average} prediction when the input is set to this value in the table's rows. The "
+        "band leaves out the noise. If inputs move together, such rows may be unlike any real one.",
+        ["input", "set to", "prediction", f"{BAND:.0%} band"],
+        rows,
+    )
+
+
+def _suspects(study: Study) -> Table:
+    def row(own: Suspect) -> list[str]:
+        value = own.value if isinstance(own.value, str) else f"{own.value:.10g}"
+        ends = own.expected
+        if not isinstance(ends, str):
+            ends = " to ".join(rounded(end, ends[1] - ends[0]) for end in ends)
+        return [str(wording.line_of(study.plan, own.row)), own.column, value, ends]
+
+    rule = f"more than {FAR:g} times as far off as its {LEVEL:.0%} interval reaches"
+    if study.scores.are_classes:
+        rule = f"a class with a probability below {UNLIKELY_CLASS:.0%}"
+    rest = len(study.suspects) - MOST_SUSPECTS
+    return Table(
+        "Which rows look mistyped?",
+        f"The target is {rule}, or an input is far from all others in its column. These rows were "
+        "kept." + f" summary.json has {rest:,} more." * (rest > 0),
+        [wording.row_word(study.plan), "column", "has", "expected"],
+        [row(own) for own in study.suspects[:MOST_SUSPECTS]],
+    )
+
+
+def _coverage(study: Study) -> Table:
+    def row(name: str, count: int, coverage: float, rmse: float) -> list[str]:
+        chance = math.sqrt(LEVEL * (1 - LEVEL) / count)
+        return [name, f"{count:,}", f"{coverage:.0%} ± {chance:.0%}", rounded(rmse)]
+
+    scores, ranges = study.scores.overall(), study.scores.by_range()
+    rows = [row("all", len(study.scores.rows), scores["coverage"], scores["rmse"])]
+    for low, high, count, coverage, rmse in ranges if len(ranges) > 1 else ():
+        name = f"{rounded(low, high - low)} to {rounded(high, high - low)}"
+        rows.append(row(name, count, coverage, rmse))
+    return Table(
+        f"Do the {LEVEL:.0%} intervals hold?",
+        f"On unseen rows; ± is what chance alone would give. {wording.method(study)}",
+        ["predictions", "rows", "inside", "RMSE"],
+        rows,
+    )
+
+
+def _accuracy(study: Study) -> Table:
+    ranked, rows = study.scores.rows, []
+    parts = {"all": ranked, "below 70%": ranked[ranked["confidence"] < 0.7]}
+    parts["70 to 95%"] = ranked[ranked["confidence"].between(0.7, 0.95, "left")]
+    parts["95% or more"] = ranked[ranked["confidence"] >= 0.95]
+    for name, own in parts.items():
+        if len(own):
+            shares = own["confidence"].mean(), (own["mean"] == own["y"]).mean()
+            rows.append([name, f"{len(own):,}", *(f"{share:.0%}" for share in shares)])
+    return Table(
+        "Do the probabilities hold?",
+        f"On unseen rows, by the probability of the chosen class. {wording.method(study)}",
+        ["probability", "rows", "should be right", "right"],
+        rows,
+    )

@@ -1,0 +1,104 @@
+"""A fit of a table in sentences, the same for the terminal and the report."""
+
+import numpy as np
+
+from bayesnet_fl.names import listed
+from bayesnet_fl.posterior.sampled_fit import SampledFit
+from bayesnet_fl.workflows.fit.plan import Plan
+from bayesnet_fl.workflows.fit.study import Study
+from bayesnet_fl.workflows.report.phrases import inputs_and_classes, rounded
+from bayesnet_fl.workflows.scores import LEVEL
+
+NAMED_INPUTS = 3
+
+
+def lead(study: Study) -> list[str]:
+    """What a reader who knows no theory should learn first."""
+    return [headline(study), _main_inputs(study), _suspects(study), verdict(study)]
+
+
+def headline(study: Study) -> str:
+    target, scores = study.plan.data.target_name, study.scores.overall()
+    start = f"On {len(study.scores.rows):,} rows that it had not seen, the network"
+    if study.scores.are_classes:
+        return (
+            f"{start} gets {target!r} right in {scores['accuracy']:.1%}; always guessing the "
+            f"commonest class gets {scores['naive_accuracy']:.1%}."
+        )
+    return (
+        f"{start} predicts {target!r} with a typical error (RMSE) of {rounded(scores['rmse'])}; "
+        f"always guessing the average gives {rounded(scores['naive_rmse'])}. Half of the errors "
+        f"are below {rounded(scores['median_error'])}. Its {LEVEL:.0%} intervals hold "
+        f"{scores['coverage']:.0%} of the true values."
+    )
+
+
+def verdict(study: Study) -> str:
+    checks = study.fit.diagnostics
+    if checks.converged:
+        return f"The sampler converged, with {checks.ess:,.0f} effective draws."
+    return "The sampler did not converge, so the bands and the inputs' shares are only a guide."
+
+
+def _main_inputs(study: Study) -> str:
+    names = [repr(own.name) for own in study.effects[:NAMED_INPUTS]]
+    if not names:
+        return "No single input moves the prediction much."
+    return f"{names[0]} matters most" + (f", then {' and '.join(names[1:])}." if names[1:] else ".")
+
+
+def _suspects(study: Study) -> str:
+    if not (rows := list(dict.fromkeys(own.row for own in study.suspects))):
+        return "No row looks mistyped."
+    word, places = row_word(study.plan), [str(line_of(study.plan, row)) for row in rows]
+    if len(rows) == 1:
+        return f"One row looks mistyped or unusual: check {word} {places[0]}."
+    return f"{len(rows):,} rows look mistyped or unusual: check {word}s {listed(places, 6)}."
+
+
+def row_word(plan: Plan) -> str:
+    return "row" if plan.data.lines is None else plan.data.line_word
+
+
+def line_of(plan: Plan, row: int) -> int:
+    """Where its user finds a row: as in the file, or else counting from 1."""
+    return row + 1 if plan.data.lines is None else int(plan.data.lines[row])
+
+
+def method(study: Study) -> str:
+    scores, rows = study.scores, len(study.plan.data.X)
+    fits = "One short run" if scores.fits == 1 else f"Each of {scores.fits} short runs"
+    status = "" if scores.converged else ". Such runs are too short to converge"
+    return (
+        f"{fits} of the same network saw {scores.trained_on:,} random rows and predicted others"
+        f"{status}. The saved fit has all {rows:,} rows and more time, so it should do a little "
+        "better."
+    )
+
+
+def what_was_read(plan: Plan) -> list[str]:
+    data, shape = plan.data, "×".join(map(str, plan.data.X.shape[1:]))
+    target = "the logarithm of " * plan.request.log_target + repr(data.target_name)
+    line = (
+        f"Data: {plan.request.data.source}, predicting {target} from {shape} features; "
+        f"{len(data.X):,} rows, seed {plan.request.seed}."
+    )
+    return [line, *inputs_and_classes(data)]
+
+
+def network(study: Study) -> str:
+    fit, net = study.fit, study.fit.net
+    assert isinstance(fit, SampledFit)
+    variances = []
+    for name in net.used_variances(fit.problem.X.shape):
+        if name in net.hyperpriors:
+            variances.append(f"{name} {np.median(fit.records[name]):.3g} (posterior median)")
+        elif np.ptp(values := getattr(net, name)):
+            variances.append(f"{name} {min(values):.3g} to {max(values):.3g}")
+        else:
+            variances.append(f"{name} {np.max(values):.3g}")
+    return (
+        f"Network: {type(net).__name__}, hidden layers of {listed(net.widths)} {net.activation} "
+        f"neurons, {net.label_model.NAME} likelihood. Variances, for standardised data: "
+        f"{', '.join(variances)}."
+    )

@@ -1,0 +1,19 @@
+"""Numbers and lists, as every report words them."""
+
+import math
+
+from bayesnet_fl.data import Data
+from bayesnet_fl.names import listed
+
+
+def rounded(value: float, step: float = math.inf) -> str:
+    """To three digits, or to more if they are needed to show differences of `step`."""
+    size = abs(value)
+    digits = math.ceil(math.log10(size / step)) + 1 if 0 < step < size else 0
+    digits = min(max(digits, 3), 12)
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= size < 1e12 else f"{value:.{digits}g}"
+
+
+def inputs_and_classes(data: Data) -> list[str]:
+    names = {"Inputs": [column.name for column in data.columns or ()], "Classes": data.classes}
+    return [f"{kind}: {listed(list(map(repr, own)), 16)}." for kind, own in names.items() if own]
