@@ -47,7 +47,7 @@ def test_particles_match_the_deterministic_solver(linear_fits):
     table = bfl.agreement(linear_fits, X_test, reference="particles")
     assert table.loc["adaptation", "kernel_error"] < 3 * table.loc["adaptation", "kernel_floor"]
     assert table.loc["nngp", "kernel_error"] > 20 * table.loc["nngp", "kernel_floor"]
-    assert "which is 8 here, but the network has 4" in repr(particles)
+    assert "has 4 neurons for 8 training points" in repr(particles)
 
 
 @pytest.mark.parametrize(
@@ -168,5 +168,5 @@ def test_too_few_neurons_give_a_warning(recwarn):
     net, X, y, _ = sharp_problem()
     bfl.kernel_adaptation(net.replace(width=16), X, y / 4)
     assert not recwarn
-    with pytest.warns(UserWarning, match=r"which is 8 here, but the network has 15"):
+    with pytest.warns(UserWarning, match="the network has 15 neurons for 8 training points"):
         bfl.kernel_adaptation(net.replace(width=15), X, y / 4)

@@ -80,7 +80,7 @@ def test_a_wide_network_gives_the_nngp():
 
 
 def test_a_run_that_is_cut_short_says_so():
-    with pytest.warns(bfl.ConvergenceWarning, match="time limit.*needs 256"):
+    with pytest.warns(bfl.ConvergenceWarning, match="time limit.*need 256"):
         fit = bfl.cavity(NET, X, Y, max_seconds=1e-3)
     assert not fit.predict(X_TEST).converged
 
@@ -92,7 +92,7 @@ def test_settled_records_count_only_if_they_are_long_and_the_populations_agree()
         return " ".join(verdict.doubts(records, 256, change))
 
     assert not doubts(256)
-    assert "needs 256" in doubts(60)
+    assert "need 256" in doubts(60)
     assert "`readout_kurtosis` differs" in doubts(256, apart=1.3)
     assert "reaction" in doubts(256, change=0.06)
 

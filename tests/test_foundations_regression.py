@@ -47,7 +47,7 @@ def test_a_data_frames_columns_are_matched_by_name():
 def test_a_flat_prior_gives_the_errors_of_least_squares():
     found = fd.linear_regression(X, Y, g=math.inf, noise=0.3)
     np.testing.assert_allclose(found.covariance, 0.3 * np.linalg.inv(X.T @ X))
-    with pytest.raises(ValueError, match="only 2 of 3"):
+    with pytest.raises(ValueError, match="rank 2, too low to determine 3"):
         fd.linear_regression(X[:2], Y[:2], g=math.inf)
 
 
@@ -101,7 +101,7 @@ def test_only_a_fit_without_code_is_saved(tmp_path):
         (fd.RBFKernel, "must be a function"),
         (lambda A, B: A.sum(axis=1), "each pair of rows"),
         (lambda A, B: A[:, :1] - B[:, 1], "not symmetric"),
-        (lambda A, B: -A @ B.T, "no covariance"),
+        (lambda A, B: -A @ B.T, "not a covariance"),
         (lambda A, B: A @ B.T * np.nan, "NaN"),
     ],
 )

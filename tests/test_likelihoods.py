@@ -204,7 +204,7 @@ def test_compare_ranks_likelihoods_but_no_density_against_a_probability():
         ({"likelihood": "categorical"}, [0, 1, 0.5, 0, 0, 0], {}, "classes.*row 2 has 0.5"),
         ({"likelihood": "categorical"}, [1] * 6, {}, "only the class 1"),
         ({"likelihood": "categorical"}, np.eye(6), {}, "argmax"),
-        ({"likelihood": "categorical"}, [0] * 5 + [10**9], {}, "1000 are the most"),
+        ({"likelihood": "categorical"}, [0] * 5 + [10**9], {}, "at most 1000 are allowed"),
         ({}, [1] * 6, {"sample_weight": [1, 1, 0, 1, 1, 1]}, "0 or below.*row 2"),
         ({}, [1] * 6, {"sample_weight": [1, 1]}, "each of the 6 rows"),
         ({"likelihood": "poisson"}, [1] * 6, {"sample_weight": [1] * 6}, "has none"),

@@ -152,7 +152,7 @@ def _as_data(
     if rounded := [repr(columns[own].name) for own in _constant_but_for_rounding(inputs)]:
         notes.append(f"Constant but for rounding, so of no use as an input: {listed(rounded, 12)}.")
     if encoded := [f"{c.name!r} ({len(c.categories)})" for c in columns if c.categories]:
-        notes.append(f"One-hot encoded, with so many categories: {listed(encoded, 12)}.")
+        notes.append(f"One-hot encoded (number of categories): {listed(encoded, 12)}.")
     y, classes = values.numbers[:, -1], labels.categories
     return Data(
         one_hot(inputs, columns),

@@ -46,7 +46,7 @@ def check_same_outputs(fits: Mapping[str, Fit]) -> None:
         raise ValueError(
             f"{ours!r} has the {models[ours].title} likelihood and {theirs!r} the "
             f"{models[theirs].title} one, so their outputs mean different things. Give fits of "
-            "one likelihood, or set their `label_mean` side by side."
+            "one likelihood, or compare their `label_mean` yourself."
         )
 
 

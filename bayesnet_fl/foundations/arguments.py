@@ -24,7 +24,7 @@ def as_vector(name: str, values: Any, size: int) -> np.ndarray:
     """A single number stands for all entries."""
     vector = as_array(name, values)
     if vector.shape not in ((), (size,)):
-        raise ValueError(f"`{name}` must be one number or {size}, not of shape {vector.shape}.")
+        raise ValueError(f"`{name}` must be a number or have shape ({size},), not {vector.shape}.")
     return np.broadcast_to(vector, size)
 
 
@@ -49,7 +49,9 @@ def as_noise_matrix(values: Any, size: int) -> np.ndarray:
     """The strength D of white noise. A single number stands for D·I."""
     matrix = as_covariance("diffusion", values)
     if len(matrix) not in (1, size):
-        raise ValueError(f"`diffusion` must be one number or {size} by {size}, not {matrix.shape}.")
+        raise ValueError(
+            f"`diffusion` must be a number or a {size} by {size} matrix, not shape {matrix.shape}."
+        )
     return matrix * np.eye(size) if len(matrix) == 1 else matrix
 
 

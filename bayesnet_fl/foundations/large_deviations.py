@@ -77,7 +77,7 @@ def _supremum(expansion: Expansion, x: np.ndarray) -> Rate:
     spreads = np.sqrt(np.abs(np.diag(covariance)))
     units = 1 / np.where(spreads > 0, spreads, 1.0)
     if np.linalg.eigvalsh(covariance * np.outer(units, units))[0] < -1e-9:
-        raise ValueError("`W` is not convex, so it is no cumulant generating function.")
+        raise ValueError("`W` is not convex, so it is not a cumulant generating function.")
 
     rate, radius, at_edge, climbs = 0.0, 1.0, False, False
     for _ in range(MOST_STEPS):

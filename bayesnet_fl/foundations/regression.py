@@ -53,12 +53,13 @@ def linear_regression(X: Any, y: Any, *, g: float = 1.0, noise: float = 0.01) ->
         raise ValueError(f"`X` must have shape (points, features), not {inputs.shape}.")
     labels, (points, features) = as_labels("y", y, len(inputs)), inputs.shape
     precision = 0.0 if g == math.inf else features / as_positive("g", g)
-    check_memory(24 * features**2, f"A posterior of {features:,} weights", "Use function space.")
+    remedy = "Use `gaussian_process` with a `LinearKernel`."
+    check_memory(24 * features**2, f"A posterior of {features:,} weights", remedy)
     left, singular, right = np.linalg.svd(inputs, full_matrices=points < features)
     rank = np.count_nonzero(singular > singular[0] * max(inputs.shape) * np.finfo(float).eps)
     if rank < features and not precision:
         raise ValueError(
-            f"`X` fixes only {rank} of {features} directions, so the posterior needs a finite `g`."
+            f"`X` has rank {rank}, too low to determine {features} weights. Give a finite `g`."
         )
     seen, unseen, singular = right[:rank].T, right[rank:].T, singular[:rank]
     stiffness = singular**2 + noise * precision

@@ -65,7 +65,7 @@ def simulate_ito(
         raise ValueError(f"`start` must be a number or a vector, not of shape {first.shape}.")
     records, left_over = divmod(as_count("steps", steps), as_count("every", every))
     if left_over:
-        raise ValueError(f"`steps` must be a multiple of `every`, but {steps} is not of {every}.")
+        raise ValueError(f"`steps` must be a multiple of `every` = {every}, not {steps}.")
     check_function("drift", drift, first.shape, first.shape)
     check_memory(24 * (records + 1) * paths * first.size, "Keeping these paths", "Raise `every`.")
     root, key = covariance_root(dt * as_noise_matrix(diffusion, first.size)), as_seed(seed)

@@ -42,7 +42,9 @@ class Categorical(Likelihood):
         check_whole(name, y, "classes, which are", RENUMBER)
         if y.max() >= (self.classes or MOST_CLASSES):
             most = (
-                f"the fit knows {self.classes}" if self.classes else f"{MOST_CLASSES} are the most"
+                f"the fit knows {self.classes} of them"
+                if self.classes
+                else f"at most {MOST_CLASSES} are allowed"
             )
             raise ValueError(
                 f"`{name}` has the class {y.max():.0f}, but classes count from 0, and {most}. "
@@ -54,7 +56,8 @@ class Categorical(Likelihood):
         classes = max(self.classes, outputs or 0)
         if y is None and not classes:
             raise ValueError(
-                "Traced labels do not tell the classes. Give their number as `outputs`."
+                "The classes cannot be counted without concrete labels, as under `jit`. Give their "
+                "number as `outputs`."
             )
         if y is not None:
             Categorical().check_labels("y", y)

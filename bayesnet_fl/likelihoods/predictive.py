@@ -52,7 +52,7 @@ class Predictive(ABC):
     def class_probabilities(self, shift: np.ndarray, scale: np.ndarray) -> np.ndarray:
         """Where shift + scale·label is ±1, or a one-hot row: (rows, classes)."""
         if shift.size > 1 or self.is_discrete:
-            raise ValueError('These labels are no classes. Fit with `likelihood="categorical"`.')
+            raise ValueError('These labels are not classes. Fit with `likelihood="categorical"`.')
         below = self.cdf(np.full(self.outputs.means.shape[1:], -shift / scale))
         return np.hstack([below, 1 - below])
 
@@ -110,7 +110,9 @@ class NormalPredictive(Predictive):
             if mixture.axes is not None:
                 errors = errors @ mixture.axes
             if not spread.all():
-                raise ValueError("With `noise` = 0, a label that is known exactly has no density.")
+                raise ValueError(
+                    "With `noise` = 0, a label that is known exactly has no density. Raise `noise`."
+                )
             yield -np.sum(errors**2 / spread + np.log(2 * np.pi * spread), axis=2) / 2
 
     def _per_label(self, function: Callable[..., np.ndarray], argument: np.ndarray) -> np.ndarray:

@@ -56,7 +56,7 @@ def kernels(fits: Fit | Mapping[str, Fit], *, layer: int = -1, axes: Any = None)
     order = np.argsort(y[:, 0] if y.shape[1] == 1 else y.argmax(axis=1), kind="stable")
     matrices = [fit.hidden_kernel(layer) for fit in fits.values()]
     if any(len(matrix) != len(y) for matrix in matrices):
-        raise ValueError("The fits were made on different data. Fit them all to the same.")
+        raise ValueError("The fits were made on different data. Fit them to the same rows.")
     limit = max(np.abs(np.triu(matrix, len(y) > 1)).max() for matrix in matrices) or 1.0
     axes = several_axes(axes, 1, len(fits), (2.8 * len(fits) + 1, 3))
     for ax, (name, fit), matrix in zip(axes, fits.items(), matrices, strict=True):

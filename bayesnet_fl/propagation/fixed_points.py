@@ -92,12 +92,12 @@ def check_plain(net: Network, *also: type[Network]) -> None:
     net.check_fixed("Signal propagation")
     if isinstance(net.g_hidden, tuple) or isinstance(net.g_bias, tuple):
         raise ValueError(
-            "This takes the same `g_hidden` and `g_bias` in every layer. `kernel_trajectory` "
-            "follows the signal through any network."
+            "This function needs the same `g_hidden` and `g_bias` in every layer. "
+            "`kernel_trajectory` follows the signal through any network."
         )
     if type(net) not in (MLP, RNN, *also):
         raise ValueError(
-            f"This takes an `MLP` or an `RNN`, not a `{type(net).__name__}`. "
+            f"This function takes an `MLP` or an `RNN`, not a `{type(net).__name__}`. "
             "`kernel_trajectory` follows the signal through any network."
         )
 

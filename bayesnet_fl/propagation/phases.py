@@ -34,7 +34,8 @@ def critical_g_hidden(activation: Any, g_bias: float) -> float:
             slope = float(averages(net.phi, VARIANCES[-1]).slope)
             raise ValueError(
                 f"With this activation and `g_bias` = {net.g_bias:g}, no fixed point has chi = 1. "
-                f"Order ends where the variance becomes unbounded, at g_hidden = {1 / slope:.2g}."
+                "The ordered phase ends where the variance becomes unbounded, at g_hidden = "
+                f"{1 / slope:.2g}."
             )
         ends = np.log(VARIANCES[[0, above[0]]])
         q = math.exp(brentq(lambda log_q: excess(math.exp(log_q)), *ends, xtol=1e-14))

@@ -51,7 +51,7 @@ def checked_inputs(net: Network, X: Any) -> np.ndarray:
 
 def checked_sequences(net: RNN, X: Any) -> np.ndarray:
     if not isinstance(net, RNN):
-        raise TypeError(f"Only an `RNN` has times, but `net` is of type {type(net).__name__}.")
+        raise TypeError(f"Only an `RNN` has time steps, but `net` is of type {type(net).__name__}.")
     inputs = checked_inputs(net, X)
     check_kernels_fit(5 * net.unrolled_depth(inputs.shape) ** 2, inputs)
     return inputs

@@ -35,7 +35,7 @@ def complaint(
     has_grades = GRADE.fullmatch(grid.cell(row, index)) and odd[:, index].sum() > 1
     if count < rows and not (training and has_grades):
         advice.append(
-            "Or leave such rows out with --drop-missing (`drop_missing=True`); that is "
+            "Or leave such rows out with --drop-missing (`drop_missing=True`); that drops "
             f"{count:,} of {rows:,}."
         )
     elif count == rows and training and not whole.size:

@@ -26,8 +26,8 @@ def check_labels(grid: Grid) -> list[str]:
     )
     for index in np.flatnonzero(signed.any(axis=0) & (signed == filled).all(axis=0)).tolist():
         raise ValueError(
-            f"{grid.quote(int(signed[:, index].argmax()), index)}, which is a label or a negative "
-            f"amount. {label_advice(grid, index)} Otherwise put a minus sign first."
+            f"{grid.quote(int(signed[:, index].argmax()), index)}, which could be a label or a "
+            f"negative amount. {label_advice(grid, index)} Otherwise put a minus sign first."
         )
     is_odd = signed | coded
     return [

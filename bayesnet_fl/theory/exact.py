@@ -171,7 +171,8 @@ def exact(
 ) -> Fit:
     """The exact posterior, by quadrature, of a linear network with no biases and one output.
 
-    Row i has the variance noise/`sample_weight[i]`.
+    Row i has the variance noise/`sample_weight[i]`. The quadrature covers 45 nats of the
+    posterior, so `log_density` is too low for a label that is far enough out to need more.
     """
     started = time.perf_counter()
     problem = Problem.checked(net, X, y, sample_weight=sample_weight)

@@ -81,5 +81,6 @@ def _check_covariance(matrix: np.ndarray) -> None:
         raise ValueError("`kernel` is not symmetric on the training inputs.")
     if (lowest := np.linalg.eigvalsh(matrix)[0]) < -tolerance * np.sqrt(len(matrix)):
         raise ValueError(
-            f"`kernel` is no covariance: on the training inputs it has the eigenvalue {lowest:.3g}."
+            "`kernel` is not a covariance: on the training inputs it has the negative eigenvalue "
+            f"{lowest:.3g}."
         )

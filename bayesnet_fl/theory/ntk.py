@@ -107,18 +107,19 @@ def ntk(net: Network, X: ArrayLike, y: ArrayLike, *, sample_weight: ArrayLike | 
     if not flow.is_resolved:
         messages.append(
             "The tangent kernel's eigenvalues reach down to its rounding error, which therefore "
-            "decides where the flow ends. Use fewer rows that lie close together, a rougher "
-            'activation such as "relu", or `bfl.train` for a finite time.'
+            "decides where training ends. Remove rows that nearly coincide, use a rougher "
+            'activation such as "relu", or run `bfl.train` for a finite time.'
         )
         warnings.warn(messages[-1], ConvergenceWarning, stacklevel=2)
     elif flow.rank < len(problem.X):
         messages.append(
-            f"The tangent kernel has rank {flow.rank:,} on {len(problem.X):,} rows, so the flow "
+            f"The tangent kernel has rank {flow.rank:,} on {len(problem.X):,} rows, so training "
             "ends at a least-squares fit."
         )
     if net.parameterization == "mean_field":
         messages.append(
-            "A mean-field network's tangent kernel moves at any width. This holds it at its start."
+            "A mean-field network's tangent kernel changes during training, at any width. This fit "
+            "keeps it at its starting value, so the trained network will differ."
         )
     fit = NTKFit(
         problem=problem, diagnostics=solved(*messages, converged=flow.is_resolved), fitter=ntk

@@ -64,7 +64,9 @@ def tune(
     """Return the network whose variances give the labels the highest evidence.
 
     Warns with `ConvergenceWarning` if the search fails or ends at the edge of its range, and if it
-    tunes the `g_out` of a mean-field network, which makes that a standard one.
+    tunes the `g_out` of a mean-field network, which makes that a standard one. An irrelevant
+    input's `g_in` or an unneeded `g_bias` falls without a warning. For `linear` and the ReLUs
+    without biases, the evidence fixes only the product of the weight variances.
 
     Args:
         net: The network, which also gives one starting point.
@@ -76,7 +78,8 @@ def tune(
             entry, and its zeros stay.
         theory: Whose evidence: "nngp", or for one output "scaling", which allows for the width.
         prior_sd: If given, each tuned ln g has a normal prior of this deviation around the
-            network's own value, and evidence times prior is maximised. The noise has none.
+            network's own value, and evidence times prior is maximised. The noise has none. A
+            `g_bias` of 0 is centred on a tenth of the labels' root mean square.
         sample_weight: Row i has the variance noise/weight_i.
     """
     check_network(net)

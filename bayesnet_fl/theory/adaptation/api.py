@@ -18,6 +18,7 @@ from bayesnet_fl.theory.adaptation.particles import adapt_particles
 from bayesnet_fl.theory.adaptation.second_order import adapt_linear_second_order, adapt_second_order
 from bayesnet_fl.theory.kernel_fit import KernelFit, annotated, finished
 
+# The share by which the labels may raise Q before a warning. The variances err by about as much.
 LARGEST_READOUT_GROWTH = 0.5
 
 
@@ -38,8 +39,13 @@ def kernel_adaptation(
         C = g_out ⟨φφᵀ e^q⟩/⟨e^q⟩,   q = g_out φᵀBφ/(2N)
         A = C + g_bias + κI,   a = A⁻¹y,   B = aaᵀ − outputs·A⁻¹
 
-    It drops the kernels' fluctuations and leaves the readout at its prior. It warns where there
-    are too few neurons for the first, or too large labels for the second, as in the mean field.
+    It ignores the kernels' fluctuations, so it warns if a layer has fewer than twice as many
+    neurons as there are points. In a linear network the features count instead, if they are fewer.
+    It also leaves the readout at its prior, and warns if aᵀCa/(outputs·N), the share by
+    which the labels would raise Q, exceeds ½. In the mean field it does so at any width.
+
+    The random neurons mix slowly where there is almost no noise and a few of them carry a learnt
+    feature. A deep network that would need over 10 million weights for them is refused.
 
     Args:
         net: The network. A linear MLP is solved deterministically. Any other is solved with random
@@ -79,16 +85,17 @@ def _broken_assumptions(fit: KernelFit, is_linear: bool) -> list[str]:
     problem, remarks = fit.problem, []
     neurons, rank = min(fit.net.widths), min(problem.X.shape) if is_linear else len(problem.X)
     if 2 * rank > neurons:
-        what = "the lesser of points and features" if is_linear else "points"
+        what = "training points" if rank == len(problem.X) else "input features"
+        layer = "the narrowest layer" if len(fit.net.widths) > 1 else "the network"
         remarks.append(
-            f"{OUTSIDE_ASSUMPTIONS} at least twice as many neurons as {what}, which is {rank} "
-            f"here, but the network has {neurons}."
+            f"{OUTSIDE_ASSUMPTIONS} at least twice as many neurons as {what}, but {layer} has "
+            f"{neurons:,} neurons for {rank:,} {what}. Its predictions may therefore be off."
         )
     if (growth := fit._readout_growth) > LARGEST_READOUT_GROWTH:
         remarks.append(
-            f"{OUTSIDE_ASSUMPTIONS} that the readout stays at its prior, but these labels make Q "
-            f"about {1 + growth:.2g} times as large, and the variances with it. Use `bfl.cavity` "
-            "or `bfl.sample`."
+            f"{OUTSIDE_ASSUMPTIONS} that the readout stays at its prior, but these labels make its "
+            f"squared norm Q about {1 + growth:,.1f} times as large. So adaptation's Q and "
+            "variances are too small. Use `bfl.sample`, or `bfl.cavity` for one hidden layer."
         )
     return remarks
 

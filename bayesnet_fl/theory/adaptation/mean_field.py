@@ -26,7 +26,10 @@ VARIANCE_REMARK = (
 class _MeanField(KernelFit):
     @property
     def readout_norm(self) -> float:
-        """Each weight has its prior's variance, about the mean g_out·tᵀφ/N²."""
+        """(g_out/N)(1 + g_out·tᵀHt/(outputs·N²)), for the hidden kernel H.
+
+        Each weight has its prior's variance, about the mean g_out·tᵀφ/N².
+        """
         return self.net.readout_gain * (1 + self._readout_growth)
 
 

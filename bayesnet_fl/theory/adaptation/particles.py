@@ -68,8 +68,8 @@ def adapt_particles(
     """In the `mean_field`, only the likelihood's misfit is multiplied, not its log determinant."""
     if not problem.net.HAS_WIDTH:
         raise ValueError(
-            "Kernel adaptation widens the network, which a `CustomNetwork` cannot be. Use "
-            "`bfl.kernel_scaling` or `bfl.sample`."
+            "Kernel adaptation samples a wider copy of the network, but a `CustomNetwork` cannot "
+            "be widened. Use `bfl.kernel_scaling` or `bfl.sample`."
         )
     check_processes_fit(problem)
     widths, is_deep = problem.net.widths, problem.net.unrolled_depth(problem.X.shape) > 1

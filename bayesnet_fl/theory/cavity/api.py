@@ -21,7 +21,7 @@ from bayesnet_fl.theory.kernel_fit import (
 
 # The range in which it is measured to hold.
 FEWEST_NEURONS = 20
-RANGE = f"for {FEWEST_NEURONS} neurons or more, and no more points than neurons"
+RANGE = f"reliably only with at least {FEWEST_NEURONS} neurons and no more points than neurons"
 
 
 def cavity(
@@ -41,6 +41,11 @@ def cavity(
 
     The field b and the reaction Λ follow from q's moments. So the features adapt, and the readout
     scales. It warns where there are too few neurons for the points, and if it does not converge.
+
+    In a `ConvNet` a channel takes the neuron's place, with a readout weight for each position, and
+    s is a matrix. Several outputs get a b and a Λ each, along the eigenvectors of yᵀA⁻¹y under the
+    NNGP; their remaining correlation is ignored. The time grows with the outputs and positions,
+    but not with the width. `variance_split` counts all of the output's variance as the readout's.
 
     Args:
         net: A network with one hidden layer.
@@ -78,7 +83,7 @@ def refusal(problem: Problem) -> str:
     if net.unrolled_depth(problem.X.shape) > 1:
         return "it takes one hidden layer"
     if not (is_built_in(net) and net.HAS_WIDTH):
-        return "it needs neurons that do not interact, and cannot tell that of your own network"
+        return "it needs neurons that do not interact, which it cannot verify in your own network"
     if not net.is_gaussian:
         return "it needs normal weights"
     if net.noise == 0 or net.widths[0] == 1:

@@ -30,6 +30,8 @@ from bayesnet_fl.theory.cavity.population import Population
 from bayesnet_fl.theory.cavity.target import cavity_sampler, cavity_target
 from bayesnet_fl.theory.kernel_fit import has_noise_by_output
 
+# The particles must span the points many times over. A channel has a feature at each position, so
+# a `ConvNet` needs fewer.
 FEWEST_FEATURES, FEATURES_PER_POINT, FEWEST_PARTICLES = 1000, 6, 100
 MOST_KEPT, PILOT_KEPT = 128, 16
 # Two populations, from small and from large weights.

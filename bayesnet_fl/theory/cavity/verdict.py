@@ -28,15 +28,15 @@ def doubts(records: Mapping[str, np.ndarray], moves: int, reaction_change: float
     """Why a round cannot count as converged, if it needs so many `moves`."""
     found = []
     if not reaction_change < TOLERANCE:
-        found.append(f"The reaction still changed by {reaction_change:.1%}.")
+        found.append(f"The reaction Λ still changed by {reaction_change:.1%} between rounds.")
     if (made := records["readout_norm"].shape[1]) < moves:
-        return [*found, f"Its longest round has {made:,} moves, and needs {moves:,}."]
+        return [*found, f"The particles made {made:,} moves in a row, but need {moves:,}."]
     for name, largest in RANGES.items():
         halves = records[name].reshape(-1, moves // 2).mean(axis=1)
         if not (spread := np.ptp(halves) / halves.mean()) < largest:
             found.append(
-                f"`{name}` differs by {spread:.1%} between the populations or their halves; it "
-                f"should be within {largest:.0%}."
+                f"`{name}` differs by {spread:.1%} between the two populations of particles, or "
+                f"between the halves of their run; it should be within {largest:.0%}."
             )
     return found
 

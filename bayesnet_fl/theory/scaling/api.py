@@ -36,14 +36,16 @@ def kernel_scaling(
         M = (∏ u_l) g_out⟨φφᵀ⟩,   A = M + g_bias + κI,   a = A⁻¹y
         N_l (1 − u_l) = tr(A⁻¹M) − aᵀMa
 
-    Of several solutions, the one of largest action is taken. This is (9.13) and (9.37) of Helias
-    et al. (2026), with the trace's missing ½ restored. For several outputs each u_l is a matrix.
+    This is (9.13) and (9.37) of Helias et al. (2026), with the trace's missing ½ restored. Of
+    several solutions, the one of largest action is taken, and the fit's messages list the others.
+    For several outputs each u_l is a matrix, and `readout_norm` is the mean over the outputs.
     For a deep MLP that is nonlinear or has biases, and for other architectures, the rule is a
     heuristic, and the fit says so. The fit also has `order_parameters` and `action`.
 
     With `centered`, only ⟨φφᵀ⟩ − μμᵀ is scaled, where μ = ⟨φ⟩. That is the consistent form for an
-    activation with a mean, such as ReLU. With `local`, for a `ConvNet` of one layer and a flat
-    readout, u is a matrix over the positions (Aiudi et al., 2023).
+    activation with a mean, such as ReLU: μ couples to the sum of the readout weights, not to their
+    norm. With `local`, for a `ConvNet` of one layer, a flat readout and one output, u is a matrix
+    over the positions (Aiudi et al., 2023).
 
     Row i has the variance noise/`sample_weight[i]`. Several outputs must share one `noise`.
     """
@@ -81,7 +83,9 @@ def kernel_scaling(
     saddles = np.exp(ScalePosterior(spectrum, net.widths).saddles())
     if len(saddles) > 1:
         norms = ", ".join(f"{net.readout_gain * u:.3g}" for u in saddles[:, -1])
-        messages.append(f"The action has maxima at Q = {norms}; the first is the highest.")
+        messages.append(
+            f"The action has maxima at Q = {norms}; the highest, listed first, is used."
+        )
     single = ScalingFit(**shared, diagnostics=solved(*messages), factors=saddles[0])
     return finished(single._conditioned(hidden), started)
 
@@ -95,7 +99,7 @@ def _heuristics(net: Network, centered: bool) -> list[str]:
     is_odd = np.isclose(*np.asarray(net.phi(jnp.array([1.0, -1.0]))) * [1, -1])
     if not (is_odd or centered):
         messages.append(
-            "Scaling is a heuristic for an activation that is not odd, so has a mean, unless "
-            "`centered=True`."
+            "Scaling is a heuristic for this activation, which is not odd and so has a mean. "
+            "`centered=True` allows for the mean."
         )
     return messages

@@ -12,7 +12,7 @@ from bayesnet_fl.networks.kernels import hidden_kernel
 def check_mixable(net: Network, outputs: int, remedy: str) -> None:
     if outputs > 1 or (isinstance(net.noise, float) and net.noise == 0):
         raise ValueError(
-            f"The mixture over the kernel's scale needs one output, and `noise` above 0. {remedy}"
+            f"Kernel scaling's evidence needs one output, and `noise` above 0. {remedy}"
         )
 
 

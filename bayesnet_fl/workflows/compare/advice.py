@@ -65,7 +65,7 @@ def _on_predictions(study: Study) -> list[Advice]:
 
 def _on_tuning(message: str) -> Advice:
     if "mean field" in message:
-        return Advice(message, "--g-out fixes it.")
+        return Advice(message, "Set --g-out yourself.")
     if "`noise`" in message:
         return Advice(message, "The intervals may then be a little off; --noise sets it yourself.")
-    return Advice(message, "If the predictions are poor, set the variances with the --g flags.")
+    return Advice(message, "If the predictions are poor, set --g-in, --g-out and --g-bias.")

@@ -55,7 +55,7 @@ def lead_title(study: Study) -> str:
 
 def study_verdict(study: Study) -> str:
     if study.agreement.empty:
-        return "No theory is judged against the sampled network: that needs both among --fits."
+        return "No theory is judged, because --fits must name both network and a theory for that."
     return verdict(study.agreement, study.fits["network"].diagnostics.converged)
 
 
@@ -111,15 +111,13 @@ def _against_data(study: Study) -> Table:
     share, heading = (
         ("accuracy",) * 2 if study.plan.data.classes else ("coverage", f"in {LEVEL:.0%}")
     )
-    meaning = (
-        "RMSE is in the target's units, and the next column counts true values in the interval."
-    )
+    meaning = "RMSE is in the target's units. Next is the share of true values inside the interval."
     if study.plan.data.classes:
         meaning = "elpd and RMSE are for the classes written as ±1 or one-hot."
     return Table(
         "Which predicts the test data best?",
         "elpd is the log predictive density, summed over test rows: higher is better. ± is one "
-        f"standard error. {meaning}",
+        f"standard error. The weight is the fit's share in the best blend of all. {meaning}",
         ["fit", "elpd", "behind by", "weight", "RMSE", heading, "converged"],
         [
             [
@@ -167,8 +165,9 @@ def _diagnostics(study: Study) -> Table:
         )
     return Table(
         "How was each fit reached?",
-        "Q is the squared readout norm. R-hat is the worst, and ESS the least effective sample "
-        "size. Each of adaptation's draws averages thousands of particles, so it needs few.",
+        "Q is the squared norm of the readout weights. R-hat is near 1 if the chains agree, and "
+        "ESS counts their effective draws; both are for the worst monitored quantity. Adaptation "
+        "needs few draws, since each averages many neurons.",
         ["fit", "Q", "R-hat", "ESS", "seconds", "converged"],
         rows,
     )
