@@ -2,10 +2,19 @@
 
 import os
 import shutil
+import signal
+import sys
+import threading
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from types import FrameType
+
+if sys.platform != "win32":
+    import fcntl
+
+_scratch_files: set[Path] = set()
 
 
 def check_writable(path: str | os.PathLike[str]) -> Path:
@@ -22,7 +31,7 @@ def check_writable(path: str | os.PathLike[str]) -> Path:
 def check_can_write(folder: Path) -> None:
     existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not existing.is_dir() or not os.access(existing, os.W_OK):
-        raise ValueError(f"Cannot write into {existing}: not a writable folder. Change --out.")
+        raise ValueError(f"{existing} is not a folder that can be written into. Change --out.")
 
 
 def is_signed(path: Path, signature: str) -> bool:
@@ -37,23 +46,86 @@ def foreign(path: Path) -> ValueError:
 
 
 @contextmanager
+def locking(path: Path, refusal: str, *, shared: bool = False) -> Iterator[None]:
+    """Hold the kind of lock that HDF5 takes, which ends with the process however that dies."""
+    with ExitStack() as stack:
+        if sys.platform != "win32":
+            descriptor = os.open(path, os.O_RDONLY)
+            stack.callback(os.close, descriptor)
+            try:
+                fcntl.flock(
+                    descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB
+                )
+            except BlockingIOError:
+                raise ValueError(refusal) from None
+            except OSError:
+                pass  # Some clusters' file systems have no locks, and work must go on there.
+        yield
+
+
+@contextmanager
+def claiming(folder: Path) -> Iterator[None]:
+    """Make a folder for results, and keep other runs out of it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with locking(
+        folder, f"{folder} is locked by another run. Wait until that has ended, or change --out."
+    ):
+        yield
+
+
+@contextmanager
+def on_sigterm(handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
+    """For the block only, and only if the program has not taken charge of that signal itself."""
+    with ExitStack() as stack:
+        is_main = threading.current_thread() is threading.main_thread()
+        if is_main and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+            stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, handler))
+        yield
+
+
+@contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a scratch path, which takes the place of `path` once the block succeeds.
 
     A link stays a link, and a private file stays private.
     """
     final = check_writable(path).resolve()
-    scratch = final.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        yield scratch
-        with scratch.open("rb+") as written:
-            os.fsync(written.fileno())
-        with suppress(OSError):  # There is no old file, or its file system has no modes.
-            shutil.copymode(final, scratch)
-        scratch.replace(final)
+        with _scratch_beside(final) as scratch:
+            yield scratch
+            with scratch.open("rb+") as written:
+                os.fsync(written.fileno())
+            with suppress(OSError):  # There is no old file, or its file system has no modes.
+                shutil.copymode(final, scratch)
+            scratch.replace(final)
     except OSError as error:
         if error.errno is None:
             raise
         raise OSError(error.errno, os.strerror(error.errno), os.fspath(path)) from error
-    finally:
-        scratch.unlink(missing_ok=True)
+
+
+def write_file(path: str | os.PathLike[str], content: bytes) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)
+
+
+@contextmanager
+def _scratch_beside(final: Path) -> Iterator[Path]:
+    scratch = final.with_name(f".{uuid.uuid4().hex}.tmp")
+    with on_sigterm(_end_without_scratch_files):
+        _scratch_files.add(scratch)
+        try:
+            yield scratch
+        finally:
+            scratch.unlink(missing_ok=True)
+            _scratch_files.remove(scratch)
+
+
+def _end_without_scratch_files(number: int, frame: FrameType | None) -> None:
+    """The process still dies of the signal. An exception could be swallowed on its way out."""
+    for scratch in list(_scratch_files):
+        with suppress(OSError):
+            scratch.unlink()
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+    sys.exit(128 + number)  # A container's first process does not die of it.

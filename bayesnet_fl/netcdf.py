@@ -1,17 +1,16 @@
 """Groups of plain arrays in a netCDF file."""
 
-import io
 import json
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import xarray as xr
 
-from bayesnet_fl.files import replacing
+from bayesnet_fl import checksum
+from bayesnet_fl.files import locking
 
 
 def stored_names(*same: str, **renamed: str) -> dict[str, str]:
@@ -28,28 +27,73 @@ def restored(names: Mapping[str, str], values: Mapping[str, Any]) -> dict[str, A
     return {names[name]: value for name, value in values.items()}
 
 
-def write_groups(
-    path: str | os.PathLike[str], header: dict[str, Any], groups: Mapping[str, Mapping[str, Any]]
-) -> None:
-    """Write atomically. `header` holds the file's attributes."""
+def as_tree(header: dict[str, Any], groups: Mapping[str, Mapping[str, Any]]) -> xr.DataTree:
+    """`header` holds the file's attributes."""
     datasets = {name: _dataset(arrays) for name, arrays in groups.items()}
-    write_netcdf(path, xr.DataTree.from_dict({"/": xr.Dataset(attrs=header), **datasets}))
+    return xr.DataTree.from_dict({"/": xr.Dataset(attrs=header), **datasets})
 
 
-def write_netcdf(path: str | os.PathLike[str], data: xr.DataTree | xr.Dataset) -> None:
-    # Built in memory, since HDF5 crashes the process if the disk fills under it.
-    content = io.BytesIO()
-    data.to_netcdf(content, engine="h5netcdf")
-    with replacing(path) as scratch:
-        scratch.write_bytes(content.getbuffer())
+def encoded(data: xr.DataTree | xr.Dataset) -> bytes:
+    """A file's content, built in memory since HDF5 crashes the process if the disk fills."""
+    content = checksum.marked_file()
+    data.to_netcdf(content, mode="a", engine="h5netcdf")
+    return checksum.sealed(content)
 
 
-def has_format(path: Path, name: str) -> bool:
-    try:
-        with xr.open_dataset(path, engine="h5netcdf") as root:
-            return root.attrs.get("format") == name
-    except (KeyError, OSError, RuntimeError, ValueError):
+@contextmanager
+def opened(path: Path, name: str, remedy: str) -> Iterator[xr.DataTree]:
+    """A file of the format `name`. The checksum comes first, since damage can make HDF5 hang.
+
+    The `remedy` is for a file that is damaged, or of another format.
+    """
+    with _unchanging(path) as file:
+        if checksum.is_broken(file):
+            raise ValueError(
+                f"{path} is damaged: it does not match its checksum, so it was cut short or "
+                f"changed after it was saved. {remedy}"
+            )
+        if (tree := _tree_of(path, name)) is None:
+            kind = name.removeprefix("bayesnet-fl ")
+            raise ValueError(
+                f"{path} is not a {kind} saved by bayesnet-fl, or it is cut short. {remedy}"
+            )
+        with tree, reading(path):
+            yield tree
+
+
+def is_ours(path: Path, name: str) -> bool:
+    """Whether a new file of the format `name` may replace this one, as it may a damaged one."""
+    if not path.is_file():
         return False
+    with _unchanging(path) as file:
+        if checksum.is_broken(file):
+            return True
+        if (tree := _tree_of(path, name)) is not None:
+            tree.close()
+        return tree is not None
+
+
+@contextmanager
+def _unchanging(path: Path) -> Iterator[BinaryIO]:
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise ValueError(f"Cannot read {path}: {error.strerror}.") from None
+    refusal = f"{path} is locked, because a program has it open for writing. Close it there."
+    with file, locking(path, refusal, shared=True):
+        yield file
+
+
+def _tree_of(path: Path, name: str) -> xr.DataTree | None:
+    """The open file, if it has this format."""
+    try:
+        tree = xr.open_datatree(path, engine="h5netcdf")
+    except (KeyError, OSError, RuntimeError, ValueError):
+        return None
+    if str(tree.attrs.get("format")) == name:
+        return tree
+    tree.close()
+    return None
 
 
 @contextmanager

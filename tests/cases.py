@@ -159,6 +159,12 @@ def reduced(name):
     return SMALL | SHORT | REDUCED[name]
 
 
+def flipped(content, bit):
+    changed = bytearray(content)
+    changed[bit // 8] ^= 1 << bit % 8
+    return changed
+
+
 def reduced_flags(name):
     return [f"--set={key}={json.dumps(value)}" for key, value in reduced(name).items()]
 

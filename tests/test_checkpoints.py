@@ -129,10 +129,11 @@ def test_foreign_damaged_and_newer_files_are_refused_and_kept(tmp_path):
         sample(checkpoint=path)
 
 
-@pytest.mark.parametrize("stage", ["warmup", "sampling"])
-def test_version_1_checkpoints_resume(tmp_path, linear_fits, stage):
+@pytest.mark.parametrize("name", ["v1/warmup", "v1/sampling", "v3/warmup"])
+def test_saved_checkpoints_resume(tmp_path, linear_fits, name):
     """These files stand for users' own, so they are never made anew."""
-    sampled = sample(checkpoint=shutil.copy(SAVED / f"{stage}.nc", tmp_path)).predict(X_TEST)
+    path = shutil.copy(SAVED.parent / f"checkpoint_{name}.nc", tmp_path)
+    sampled = sample(checkpoint=path).predict(X_TEST)
     exact = linear_fits["exact"].predict(X_TEST)
     assert np.max(np.abs(sampled.mean - exact.mean) / sampled.mean_se) < 4
 

@@ -58,7 +58,14 @@ def keys(text, **overrides):
         ("grid.network.g_in = [1, 1.0]", "has a value twice"),
         ('grid.network.activation = ["erf", "rleu"]', "at network.activation = rleu: "),
         ("grid.network.g_in = [1]\ncases.a.b.network.g_in = 2", "set by both"),
-        ("[cases.loss.b]", "has a result's name"),
+        ("network.g_in = 1\n'network.g_in' = 2", "`network.g_in` is given twice"),
+        ("network.g_hidden = 2", "`network.g_hidden` is for networks with more than one hidden"),
+        ("grid.network.g_hidden = [1, 2]", "would go unused"),
+        ("network = { architecture = 'resnet', branch_scale = 2 }", "`network.branch_scale` is"),
+        ("data.input_shape = [3, 1]", "`data.input_shape` is for a convnet or an rnn"),
+        ("fits.network = { method = 'direct', warmup = 9 }", "`fits.network.warmup` is not for"),
+        ("cases.a.b = {}\ncases.a.c.data = { source = 'digits', p = 1 }", "`data.p` is for"),
+        ("[fits.nngp]\n[fits.ntk]\n[report]\nmaps = ['var_error']", "or a `reference`"),
         ("grid.network.g_in = [1]\nreport.x = 'g_in'", "is no axis"),
         ("report.curves = ['Q']", "one of rmse"),
         ("seeds = [1, 1]", "each once"),
@@ -136,6 +143,18 @@ def test_cases_and_grids_multiply_and_overrides_replace_them():
     assert [(own.labels, own.cell.key) for own in fewer] == [
         ({"kind": "plain", "seed": 3}, places[0].cell.key)
     ]
+
+
+def test_a_setting_is_taken_if_one_cell_uses_it_or_an_override_made_it_idle():
+    assert len(planned("network.g_hidden = 2\ngrid.network.depth = [1, 2]")) == 2
+    deep = "network = { depth = 2, g_hidden = 2 }"
+    assert planned(deep, **{"network.depth": 1})[0].cell.net.depth == 1
+    with pytest.raises(ValueError, match="would go unused"):
+        planned(deep, **{"network.depth": 1, "network.g_hidden": 3})
+    with pytest.raises(ValueError, match=r"`teacher\.g_hidden` is for networks with more"):
+        planned("teacher.g_hidden = 2", **{"data.source": "network"})
+    with pytest.raises(ValueError, match="`accuracy` needs a target of classes"):
+        prepare({"version": 1, "data.source": "diabetes", "report.curves": ["accuracy"]}, {})
 
 
 def test_a_key_follows_what_decides_the_results_and_nothing_else():

@@ -135,6 +135,15 @@ def test_a_file_of_format_version_7_still_opens(monkeypatch):
     assert [column.unit for column in fit.view.columns[:2]] == ["", "%"]
 
 
+def test_a_file_of_format_version_8_still_opens():
+    """It adds the checksum. Written once, too."""
+    folder = VERSION_1.with_name("v8")
+    case = json.loads((folder / "expected.json").read_text())
+    prediction = bfl.load(folder / "scaling.nc").predict(case["inputs"])
+    np.testing.assert_allclose(prediction.mean, case["mean"], rtol=1e-6)
+    np.testing.assert_allclose(prediction.var, case["var"], rtol=1e-6)
+
+
 def test_every_kind_of_fit_has_a_saved_file():
     assert {type(opened(path)) for path in VERSION_1.parent.glob("v*/*.nc")} == KINDS
 
@@ -167,8 +176,9 @@ def test_files_that_are_not_whole_fits_are_refused(tmp_path):
     path = tmp_path / "fit.nc"
     with pytest.raises(ValueError, match="no file"):
         bfl.load(path)
-    bfl.nngp(NET, X, Y).save(path)
-    whole = path.read_bytes()
+    with pytest.raises(ValueError, match="is a folder"):
+        bfl.load(tmp_path)
+    whole = Path(shutil.copy(VERSION_1 / "nngp.nc", path)).read_bytes()
     with h5py.File(path, "r+") as file:
         file.attrs["format_version"] = 99
     with pytest.raises(ValueError, match=r"version 99.*Upgrade"):

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+from dataclasses import replace
+from functools import wraps
 from pathlib import Path
 
 import cases
@@ -13,7 +15,9 @@ from typer.testing import CliRunner
 
 import bayesnet_fl as bfl
 from bayesnet_fl.cli import app
-from bayesnet_fl.workflows.sweep import catalogue
+from bayesnet_fl.workflows.registry import FITTERS
+from bayesnet_fl.workflows.sweep import api, catalogue, compute
+from bayesnet_fl.workflows.sweep.store import Store
 from bayesnet_fl.workflows.teachers import Teacher
 
 SAVED = Path(__file__).parent / "saved"
@@ -120,6 +124,92 @@ def test_a_failure_is_recorded_and_tried_again_and_text_stays_text(tmp_path):
     assert "<b>$" not in page
 
 
+ONE_CELL = {"seeds": [0], "network.width": 2, "save_fits": True}
+
+
+def watched(monkeypatch, broken):
+    """The names of the fitters as they are called. Those in `broken` fail."""
+    calls = []
+
+    def watch(name, function):
+        @wraps(function)
+        def call(*arguments, **options):
+            calls.append(name)
+            if name in broken:
+                raise MemoryError
+            return function(*arguments, **options)
+
+        return call
+
+    for name, fitter in FITTERS.items():
+        monkeypatch.setitem(FITTERS, name, replace(fitter, function=watch(name, fitter.function)))
+    return calls
+
+
+@pytest.mark.filterwarnings("ignore::bayesnet_fl.ConvergenceWarning")
+@pytest.mark.parametrize("failing", ["nngp", "exact"], ids=["a theory", "the reference"])
+def test_only_a_fit_that_failed_is_tried_again_until_it_succeeds(failing, tmp_path, monkeypatch):
+    def run(folder=tmp_path):
+        calls.clear()
+        return bfl.run_experiment(THEORIES, out=folder, overrides=ONE_CELL).table
+
+    broken = {failing}
+    calls = watched(monkeypatch, broken)
+    first = run()
+    assert first["fit"][first["error"] != ""].tolist() == [failing]
+    pd.testing.assert_frame_equal(run(), first)
+    assert calls == [failing]
+    with monkeypatch.context() as patch:
+        patch.setattr(api, "compute", lambda cell, _: compute.failure(cell, OSError("lost worker")))
+        pd.testing.assert_series_equal(run()["rmse"], first["rmse"])
+    broken.clear()
+    pd.testing.assert_frame_equal(run(), run(tmp_path / "undisturbed"))
+
+
+@pytest.mark.thorough
+@pytest.mark.filterwarnings("ignore::bayesnet_fl.ConvergenceWarning")
+def test_a_theory_is_tried_again_with_the_inferred_noise_and_no_sampling(tmp_path, monkeypatch):
+    changes = ONE_CELL | cases.SHORT | {"network.noise": "infer", "reference": "network"}
+    changes |= {"network.activation": "erf"}  # Which has no exact posterior.
+    calls = watched(monkeypatch, ())
+    first, again = (bfl.run_experiment(THEORIES, out=tmp_path, overrides=changes) for _ in range(2))
+    assert calls == ["sample", "nngp", "exact", "exact"]
+    pd.testing.assert_frame_equal(again.table, first.table)
+
+
+def test_a_cell_with_a_flipped_bit_is_not_reused(tmp_path):
+    folder = shutil.copytree(SAVED / "sweep_v3", tmp_path / "sweep")
+    ((_, cell),), (path,) = (
+        api.prepare(folder / "experiment.toml", {}).places,
+        folder.glob("cells/*"),
+    )
+    notes, whole = [], path.read_bytes()
+    store = Store(folder, False, notes.append)
+    intact, version = store.read(cell), whole.index(b'"format_version": 3')
+    places = [*range(version + 19), *range(len(whole) - 85, len(whole) - 60)]
+    bits = [8 * place + bit for place in places for bit in range(8)]
+    for bit in [*bits, *np.random.default_rng(0).integers(8 * len(whole), size=300)]:
+        path.unlink()  # Overwriting would wait for the disk.
+        path.write_bytes(cases.flipped(whole, bit))
+        assert store.read(cell) in (None, intact)
+    assert intact
+    assert "is damaged, so that cell is computed again" in notes[0]
+
+
+def test_an_axis_may_have_any_name(tmp_path):
+    changes = {f"cases.noise.{n}.network.noise": v for n, v in (("low", 0.5), ("high", 1))}
+    changes |= {f"cases.{axis}.only": {} for axis in ("seed", "sound", "all", "own_error")}
+    changes |= {"seeds": [0], "network.width": 2, "report.curves": ["rmse"], "report.x": "noise"}
+    results = bfl.run_experiment(THEORIES, out=tmp_path, overrides=changes)
+    table = results.table[results.table["fit"] == "nngp"]
+    assert table[["cases.noise", "noise", "cases.seed", "seed", "sound"]].to_numpy().tolist() == [
+        ["low", 0.5, "only", 0, "only"],
+        ["high", 1, "only", 0, "only"],
+    ]
+    assert (results.dataset["noise"].sel({"cases.noise": "low"}) == 0.5).all()
+    assert (tmp_path / "figures" / "rmse.png").exists()
+
+
 @pytest.mark.parametrize("name", ["results.csv", "results.nc", "report.html", "figures/rmse.png"])
 def test_someone_elses_file_is_not_replaced(name, tmp_path):
     (tmp_path / "figures").mkdir()
@@ -129,7 +219,7 @@ def test_someone_elses_file_is_not_replaced(name, tmp_path):
     assert not (tmp_path / "cells").exists()
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_sweep_of_each_format_version_is_found_whole(version, tmp_path):
     """Its files were written once, and must never be regenerated."""
     saved = SAVED / f"sweep_v{version}"
@@ -144,7 +234,7 @@ def test_a_sweep_of_each_format_version_is_found_whole(version, tmp_path):
     is_noted = "an earlier release computed" in (folder / "report.html").read_text()
     assert is_noted == new["predictive_var"].isna().all() == (version == 1)
     cell = next((folder / "cells").iterdir())
-    cell.write_text(json.dumps(json.loads(cell.read_text()) | {"format_version": 99}))
+    cell.write_text(json.dumps({"format": "bayesnet-fl cell", "format_version": 99}))
     with pytest.raises(ValueError, match="Upgrade"):
         bfl.run_experiment(folder / "experiment.toml", out=folder)
 

@@ -23,7 +23,7 @@ SavedFit = Annotated[Path, typer.Argument(help="A saved fit, such as results/net
 CsvFile = Annotated[
     Path | None, typer.Option(help="CSV file to write.", show_default="standard output")
 ]
-Prob = Annotated[float, typer.Option(help="Probability of the interval.")]
+Prob = Annotated[float, typer.Option(help="Probability that a label lies in its interval.")]
 
 
 def predict(
@@ -74,8 +74,8 @@ def suggest(
     with refusing():
         if maximize == minimize:
             raise ValueError(
-                "Give one of --maximize and --minimize, to say whether a high or a low target is "
-                f"better{', but not both' * maximize}."
+                f"Give one of --maximize and --minimize{', but not both' * maximize}, to say "
+                "whether a high or a low target is better."
             )
     _import_fits()
     from bayesnet_fl.workflows import predicting, suggesting

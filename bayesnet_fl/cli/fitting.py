@@ -32,6 +32,7 @@ from bayesnet_fl.cli.flags import (
     is_infer,
 )
 from bayesnet_fl.cli.status import NOT_CONVERGED, refusing
+from bayesnet_fl.files import claiming
 
 
 def fit(
@@ -39,7 +40,7 @@ def fit(
     target: Target = None,
     log_target: Annotated[
         bool,
-        typer.Option("--log-target", help="Fit the logarithm, but answer in the target's units."),
+        typer.Option("--log-target", help="Fit the target's logarithm, but answer in its units."),
     ] = False,
     likelihood: Annotated[
         str | None,
@@ -114,13 +115,14 @@ def fit(
         )
         folder.check_folder(out)
         planned = plan(request, whole)
-        display.show_plan(planned, output)
-        study = run_study(
-            planned,
-            announce=lambda stage: status.print(f"{stage}...", style="dim"),
-            deliver=partial(folder.write_fit, out, "network"),
-        )
-        folder.write_report(out, display.summary(study), display.render(study))
+        with claiming(out):
+            display.show_plan(planned, output)
+            study = run_study(
+                planned,
+                announce=lambda stage: status.print(f"{stage}...", style="dim"),
+                deliver=partial(folder.write_fit, out, "network"),
+            )
+            folder.write_report(out, display.summary(study), display.render(study))
         display.show(study, output)
     folder.show_written(out, ["network"], output)
     if not study.converged:
@@ -201,14 +203,15 @@ def compare(
         )
         folder.check_folder(out)
         planned = plan(request, whole)
-        display.show_plan(planned, output)
-        study = run_study(
-            planned,
-            announce=lambda stage: status.print(f"{stage}...", style="dim"),
-            deliver=partial(folder.write_fit, out),
-        )
-        display.show(study, output)
-        folder.write_report(out, summary(study), display.render(study))
+        with claiming(out):
+            display.show_plan(planned, output)
+            study = run_study(
+                planned,
+                announce=lambda stage: status.print(f"{stage}...", style="dim"),
+                deliver=partial(folder.write_fit, out),
+            )
+            display.show(study, output)
+            folder.write_report(out, summary(study), display.render(study))
     folder.show_written(out, study.fits, output)
     if not study.converged:
         raise typer.Exit(NOT_CONVERGED)

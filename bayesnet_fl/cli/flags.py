@@ -22,7 +22,8 @@ def _columns(action: str) -> Any:
 
 
 Sheet = Annotated[
-    str | None, typer.Option(help="A workbook's sheet.", show_default="the first with data")
+    str | None,
+    typer.Option(help="The sheet to read from a workbook.", show_default="the first with data"),
 ]
 DropMissing = Annotated[
     bool, typer.Option("--drop-missing", help="Leave out rows with a missing or unreadable cell.")
@@ -30,7 +31,7 @@ DropMissing = Annotated[
 Missing = Annotated[
     str | None,
     typer.Option(
-        help="Gaps: drop their rows, make them zero, or impute the median.",
+        help="What to do with empty cells: drop their rows, or fill in zero or the median.",
         show_default="refuse them",
         metavar="drop|zero|impute",
     ),
@@ -61,7 +62,9 @@ Others = Annotated[
     typer.Option("--set", help="Another setting of the network.", metavar="NAME=VALUE"),
 ]
 Seed = Annotated[int, typer.Option(min=0, help="Seed of the split and the chains.")]
-TargetEss = Annotated[int, typer.Option(min=1, help="Effective draws to sample.")]
+TargetEss = Annotated[
+    int, typer.Option(min=1, help="Sample until the effective sample size reaches this.")
+]
 Folder = Annotated[Path, typer.Option(help="Folder for the results.")]
 
 
@@ -103,7 +106,7 @@ def settings_of(pairs: list[str]) -> dict[str, Any]:
     for pair in pairs:
         name, _, text = pair.partition("=")
         if not text:
-            raise ValueError(f"--set takes NAME=VALUE, such as readout=mean_pool; got {pair!r}.")
+            raise ValueError(f"--set takes NAME=VALUE, with no spaces around the =; got {pair!r}.")
         # Only the last part is ours to spell. The others may be a user's names.
         *tables, last = name.strip().split(".")
         key = ".".join([*tables, last.replace("-", "_")])

@@ -1,5 +1,7 @@
 """The command that runs an experiment."""
 
+import sys
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +12,7 @@ from bayesnet_fl.cli.flags import (
     settings_of,
 )
 from bayesnet_fl.cli.status import FAILED, NOT_CONVERGED, refusing
+from bayesnet_fl.files import on_sigterm
 
 
 def run(
@@ -24,7 +27,7 @@ def run(
         typer.Option("--set", help="Change a key, as in network.width=50.", metavar="KEY=VALUE"),
     ] = None,
     workers: Annotated[
-        int | None, typer.Option(min=1, help="Start a local Dask cluster of so many processes.")
+        int | None, typer.Option(min=1, help="Run cells in this many local processes, with Dask.")
     ] = None,
     scheduler: Annotated[
         str | None, typer.Option(help="Use a running Dask cluster.", metavar="ADDRESS")
@@ -48,7 +51,9 @@ def run(
     from bayesnet_fl.workflows.sweep import api, page
 
     output, status = terminal.plain_console(), terminal.plain_console(stderr=True)
-    with refusing():
+    # A cluster must be closed, or its workers leave their scratch folders or go on computing.
+    closing = on_sigterm(lambda number, _: sys.exit(128 + number))
+    with refusing(), closing if workers or scheduler else nullcontext():
         planned = api.prepare(experiment, settings_of(overrides or []))
         terminal.show_notes(page.data_notes(planned.places), output)
         results = api.run(planned, out, workers, scheduler, partial(status.print, soft_wrap=True))

@@ -1,14 +1,58 @@
-"""The saved-fit format: netCDF arrays and one JSON attribute. docs/files.md describes it."""
+"""The saved-fit format: netCDF arrays and one JSON attribute, sealed as checksum.py describes.
+
+The attribute `fit` is JSON, with `Infinity` allowed. `content` below lists its keys. In `net`, a
+hyperprior is its NumPyro `family`, `parameters` and any `shape`, and a likelihood is a name, or its
+`name` and `parameters`. Python code is replaced by `values` to recognise it by. A `CustomNetwork`
+has its `point_shape`, the shapes of its `params`, and values of its `features`. Each of the table's
+`columns` has its `name`, `categories`, the `fill` of its gaps, whether an `indicator` marks them,
+its `unit` and its `decimal` mark.
+
+The group `data` has `X` and `y` as they were fitted, and any `sample_weight`. The group `scaling`
+is there if they were standardised; `log_labels` says whether `y_mean` and `y_scale` are of ln y.
+The group `state` depends on the `kind`:
+
+sample
+    `X_test`. `automatic` says whether `method`, `dtype`, `step_size` and, if there is a fourth
+    entry, `layer_dtype` were chosen for the user. `records/` has every draw, and `weights/` the
+    kept ones by NumPyro site, with the readout's if the fit predicts with it, and any `precision`.
+    Both have the hyperpriors' draws. With many rows per neuron, `readouts/` has each draw's `mean`
+    and the lower triangle of a `root` R of the covariance RᵀR.
+nngp, nngp_monte_carlo, ntk, exact, gaussian_process
+    Nothing, since they are recomputed from the data. The last one's `net` has the `noise`, and the
+    `kind` and `settings` of its `given_kernel`.
+kernel_scaling, kernel_scaling_matrix, kernel_scaling_local
+    `factors`: the u_l; those along each of the outputs' `axes`; or the matrix U.
+cavity
+    `particles/`; the outputs' `axes`, with the `reaction` and `field` along each; and
+    `readout_norms`, which is Q after every move.
+kernel_adaptation_linear, mean_field_readout_linear
+    The `basis` of the inputs' span, and the weights' `covariance` in it.
+kernel_adaptation_deep_linear
+    The `basis`, and as `transforms` a root of that covariance for each layer.
+kernel_adaptation_particles, mean_field_readout_particles
+    `particles/`, by NumPyro site.
+kernel_adaptation_second_order
+    `particles/` from the prior, and their `tilts`.
+
+Each version added to the one before:
+
+2. Hyperpriors.
+3. `automatic`, the option `centered`, and the matrix, mean-field, deep and second-order kinds.
+4. Other architectures, uniform weights, `gaussian_process`, `classes` and `columns`.
+5. `cavity` and `kernel_scaling_local`.
+6. `ntk`, `nngp_monte_carlo`, tuples of variances, likelihoods, weights by row, and the readout of a
+   `langevin` fit, without which it predicts with the best one.
+7. `log_labels`, `readouts/`, and each column's gaps and notation.
+8. The checksum.
+"""
 
 import json
-import os
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import xarray as xr
 
 from bayesnet_fl.data.scaling import Scaling
 from bayesnet_fl.fit.problem import Problem
@@ -17,12 +61,13 @@ from bayesnet_fl.likelihoods.categorical import Categorical
 from bayesnet_fl.mcmc.diagnostics import Diagnostics
 from bayesnet_fl.netcdf import (
     arrays_of,
+    as_tree,
     check_version,
-    has_format,
+    encoded,
+    opened,
     restored,
     stored,
     stored_names,
-    write_groups,
 )
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.description import describe, rebuild
@@ -31,11 +76,11 @@ from bayesnet_fl.tables.columns import Column
 if TYPE_CHECKING:
     from bayesnet_fl.fit.base import Fit
 
-FORMAT, FORMAT_VERSION = "bayesnet-fl fit", 7
+FORMAT, FORMAT_VERSION = "bayesnet-fl fit", 8
 SCALING = stored_names("x_mean", "x_scale", "y_mean", "y_scale", "log_labels")
 
 
-def write(fit: "Fit", path: str | os.PathLike[str]) -> None:
+def content(fit: "Fit") -> bytes:
     own, columns = stored(fit.STORED, fit), fit.view.columns
     groups: dict[str, Mapping[str, Any]] = {
         "data": {"X": fit.problem.X, "y": fit.problem.y},
@@ -58,20 +103,16 @@ def write(fit: "Fit", path: str | os.PathLike[str]) -> None:
         "columns": columns and [column.stored() for column in columns],
     }
     header = {"format": FORMAT, "format_version": FORMAT_VERSION, "fit": json.dumps(description)}
-    write_groups(path, header, groups)
-
-
-def is_saved_fit(path: Path) -> bool:
-    return has_format(path, FORMAT)
+    return encoded(as_tree(header, groups))
 
 
 def read(path: Path, net: Network | None) -> tuple[str, dict[str, Any], dict[str, Any]]:
     """Return the fit's kind, the arguments that every fit has, and its own by stored name."""
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder. Give a saved fit, such as {path / 'network.nc'}.")
     if not path.is_file():
         raise ValueError(f"There is no file {path}.")
-    if not is_saved_fit(path):
-        raise ValueError(f"{path} is not a fit saved by bayesnet-fl, or it is cut short.")
-    with xr.open_datatree(path, engine="h5netcdf") as tree:
+    with opened(path, FORMAT, "Use an intact copy of the fit, or fit again.") as tree:
         check_version(path, tree.attrs, FORMAT_VERSION)
         description = json.loads(tree.attrs["fit"])
         checks, names = description["diagnostics"], description["feature_names"]

@@ -21,6 +21,7 @@ from bayesnet_fl.checks import (
     as_time_limit,
 )
 from bayesnet_fl.data.scaling import Scaling
+from bayesnet_fl.files import write_file
 from bayesnet_fl.fit import archive, arviz_adapter, display, export, weights
 from bayesnet_fl.fit.estimates import Effort, Estimate, KernelEstimate
 from bayesnet_fl.fit.held_out import EXPORTED_DRAWS, HeldOut, LeftOut
@@ -308,8 +309,8 @@ class Fit(ABC):
         return export.to_arviz(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one netCDF file, atomically. `bfl.load` reads it back."""
-        archive.write(self, path)
+        """Write one netCDF file with a checksum, atomically. `bfl.load` reads it back."""
+        write_file(path, archive.content(self))
 
     def _refit(
         self,

@@ -1,4 +1,23 @@
-"""The checkpoint format: a `RunState` in netCDF. docs/files.md describes it."""
+"""The checkpoint format: a `RunState` in netCDF, sealed as checksum.py describes.
+
+The attribute `identity` is JSON: the network, SHA-256 digests of the data, and the options that
+decide the draws. The attribute `modes` is `null` during warm-up, and then what that found: "one",
+"several" or "unchecked". The groups are:
+
+run
+    The `stage` of warm-up, the `levels` of the stage before, each coordinate's `frequency`, the
+    dense mass's `axes`, whether the precision is `mixed` or `too_coarse`, and the moves `wanted` in
+    this round of sampling.
+chains/i
+    `position`, `step_size`, the random `key` and `moves`.
+windows/i
+    The log of the current stage of warm-up, with the `products` of the `coupled` coordinates.
+traces/i, records/i
+    The kept positions with their counters, and the record of every draw.
+
+Version 2 added `axes`, `mixed`, `products` and `coupled`, and version 3 the checksum. Older files
+resume without them.
+"""
 
 import hashlib
 import json
@@ -9,22 +28,22 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayesnet_fl.files import check_writable
+from bayesnet_fl.files import check_writable, write_file
 from bayesnet_fl.mcmc.chain import Chain
 from bayesnet_fl.mcmc.logs import Trace, Window
 from bayesnet_fl.mcmc.run_state import Modes, RunState
 from bayesnet_fl.netcdf import (
     arrays_of,
+    as_tree,
     check_version,
-    has_format,
-    reading,
+    encoded,
+    opened,
     restored,
     stored,
     stored_names,
-    write_groups,
 )
 
-FORMAT, FORMAT_VERSION = "bayesnet-fl checkpoint", 2
+FORMAT, FORMAT_VERSION = "bayesnet-fl checkpoint", 3
 RUN = stored_names("frequency", "axes", "stage", "levels", "mixed", "too_coarse", "wanted")
 _PATH = "before", "after", "step_sizes", "gradients", "moves"
 _SUMS = "sums", "products", "coupled", "normal_size", "sums_wanted"
@@ -66,15 +85,11 @@ class Checkpoint:
             "identity": json.dumps(self._identity),
             "modes": json.dumps(run.modes and run.modes.value),
         }
-        write_groups(self._path, header, groups)
+        write_file(self._path, encoded(as_tree(header, groups)))
 
     def _read(self) -> RunState:
-        if not has_format(self._path, FORMAT):
-            raise ValueError(
-                f"{self._path} exists, but is not a checkpoint of bayesnet-fl or is damaged. It "
-                "was left as it is. Give `checkpoint` another path."
-            )
-        with reading(self._path), xr.open_datatree(self._path, engine="h5netcdf") as tree:
+        remedy = "It was left as it is. To start afresh, give `checkpoint` another path."
+        with opened(self._path, FORMAT, remedy) as tree:
             self._check(tree.attrs)
             return _state(tree)
 

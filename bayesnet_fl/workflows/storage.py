@@ -14,10 +14,12 @@ from bayesnet_fl.workflows.registry import FITTERS
 def load(path: str | os.PathLike[str], *, net: Network | None = None) -> Fit:
     """Read a file written by `Fit.save`. Loading runs no code from the file.
 
+    A file that does not match its checksum is refused.
+
     Args:
         path: The file.
-        net: The network that was fitted. Needed only if it has a Python activation, which files
-            do not hold.
+        net: The network that was fitted. Needed only if it holds Python code, such as an
+            activation of your own, since files hold none.
     """
     file = Path(path).expanduser()
     if net is not None:
@@ -30,4 +32,6 @@ def load(path: str | os.PathLike[str], *, net: Network | None = None) -> Fit:
             for made in fitter.kinds:
                 if kind == made.KIND:
                     return made(**shared, **restored(made.STORED, own), fitter=fitter.function)
-    raise ValueError(f"{file} holds a fit of a kind unknown here, {kind!r}. Upgrade bayesnet-fl.")
+    raise ValueError(
+        f"{file} holds a kind of fit that this release lacks, {kind!r}. Upgrade bayesnet-fl."
+    )

@@ -8,8 +8,8 @@ from pathlib import Path
 from rich.console import Console
 
 from bayesnet_fl.files import check_can_write, foreign, is_signed, replacing
-from bayesnet_fl.fit import Fit
-from bayesnet_fl.fit.archive import is_saved_fit
+from bayesnet_fl.fit import Fit, archive
+from bayesnet_fl.netcdf import is_ours
 from bayesnet_fl.workflows.registry import compared
 from bayesnet_fl.workflows.report import html
 
@@ -30,11 +30,10 @@ def show_written(folder: Path, fits: Collection[str], console: Console) -> None:
     console.print(f"\nReport: {folder / 'report.html'}", soft_wrap=True)
     for path in (folder / f"{name}.nc" for name in compared() if name not in fits):
         if path.exists():
-            console.print(f"Note: {path} is from an earlier run.", soft_wrap=True)
+            console.print(f"Note: {path} is left over from an earlier run.", soft_wrap=True)
 
 
 def write_fit(folder: Path, name: str, fit: Fit) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
     fit.save(folder / f"{name}.nc")
 
 
@@ -49,7 +48,7 @@ def write_report(folder: Path, summary: Mapping[str, object], page: str) -> None
 
 def _is_ours(path: Path) -> bool:
     if path.name not in SIGNATURES:
-        return is_saved_fit(path)
+        return is_ours(path, archive.FORMAT)
     return is_signed(path, SIGNATURES[path.name])
 
 

@@ -6,7 +6,7 @@ import shlex
 import warnings
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,13 +15,14 @@ import pandas as pd
 import xarray as xr
 
 from bayesnet_fl.checks import as_count
+from bayesnet_fl.files import claiming
 from bayesnet_fl.fit import ConvergenceWarning
 from bayesnet_fl.workflows.sweep import catalogue, cells, outputs, page, spec
 from bayesnet_fl.workflows.sweep.cells import Cell, Place
 from bayesnet_fl.workflows.sweep.compute import Outcome, compute
 from bayesnet_fl.workflows.sweep.sources import is_built_in
-from bayesnet_fl.workflows.sweep.store import Store, has_failed
-from bayesnet_fl.workflows.sweep.table import COLUMNS, as_dataset, tidy
+from bayesnet_fl.workflows.sweep.store import Record, Store, has_failed, sound_rows
+from bayesnet_fl.workflows.sweep.table import as_dataset, tidy
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -62,7 +63,8 @@ def run_experiment(
 ) -> SweepResults:
     """Compute the cells that `out` lacks, and write the table and the report.
 
-    Warns with `ConvergenceWarning` if a fit did not converge or failed.
+    Warns with `ConvergenceWarning` if a fit did not converge or failed. A folder that another run
+    is writing into is refused.
 
     Args:
         experiment: A TOML file, the name of one that comes with the package, or the same as a
@@ -83,13 +85,13 @@ def run_experiment(
 def prepare(source: Source, overrides: Mapping[str, Any]) -> Planned:
     """Check everything that can be checked without fitting."""
     if not isinstance(source, str | os.PathLike | Mapping) or not isinstance(overrides, Mapping):
-        raise TypeError("`experiment` must be a path, name or dictionary, and `overrides` one too.")
+        raise TypeError(
+            "`experiment` must be a path, a name or a dictionary, and `overrides` a dictionary."
+        )
     path = Path("experiment") if isinstance(source, Mapping) else catalogue.locate(source)
     try:
         document = source if isinstance(source, Mapping) else catalogue.read_document(path)
         experiment = spec.parse(document, _with_absolute_sources(overrides))
-        if taken := set(experiment.axes) & set(COLUMNS):
-            raise ValueError(f"the axis {taken.pop()!r} has a result's name. Give it another.")
         places = cells.plan(experiment, path.parent)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
@@ -122,26 +124,47 @@ def run(
     _check_cluster(workers, scheduler)
     folder = Path("results", name) if out is None else Path(out).expanduser()
     outputs.check_folder(folder)
-    store = Store(folder, experiment.get("save_fits", False))
+    store = Store(folder, experiment.get("save_fits", False), announce)
+    with claiming(folder):
+        records, computed = _complete(store, places, workers, scheduler, announce)
+        title, table = experiment.get("title", name), tidy(places, records)
+        dataset = as_dataset(table, title)
+        outputs.write_tables(folder, table, dataset)
+        outputs.write_report(
+            folder, *page.render(experiment, title, recipe, table, places, records)
+        )
+    return SweepResults(table, dataset, folder, computed)
+
+
+def _complete(
+    store: Store,
+    places: Sequence[Place],
+    workers: int | None,
+    scheduler: Any,
+    announce: Callable[[str], None],
+) -> tuple[dict[str, Record], int]:
+    """Every cell's record, and how many had to be computed."""
     distinct = {place.cell.key: place for place in places}
-    records = {key: own for key, place in distinct.items() if (own := store.finished(place.cell))}
-    missing = [place.cell for key, place in distinct.items() if key not in records]
-    announce(f"Cells: {len(missing):,} to compute, and {len(records):,} already in {folder}.")
+    found = {key: store.read(place.cell) for key, place in distinct.items()}
+    records = {key: own for key, own in found.items() if own and not has_failed(own)}
+    missing = [
+        replace(place.cell, sound_rows=sound_rows(found[key]))
+        for key, place in distinct.items()
+        if key not in records
+    ]
+    announce(f"Cells: {len(missing):,} to compute, and {len(records):,} already in {store.folder}.")
+    if retried := sum(bool(cell.sound_rows) for cell in missing):
+        announce(f"In {retried:,} of those to compute, only the fits that failed are tried again.")
     for note in page.older_cells(records):
         announce(note)
     with closing(_outcomes(missing, store.save_fits, workers, scheduler, announce)) as finished:
         for cell, outcome in finished:
-            record = records[cell.key] = store.write(cell, outcome)
+            record = records[cell.key] = store.write(cell, outcome, found[cell.key])
             is_sound = all(row["converged"] for row in record["rows"].values())
             state = "" if is_sound else ": FAILED" if has_failed(record) else ": not converged"
             where = cells.located(distinct[cell.key].labels)
             announce(f"[{len(records)}/{len(distinct)}] {where}{state}")
-
-    title, table = experiment.get("title", name), tidy(places, records)
-    dataset = as_dataset(table, title)
-    outputs.write_tables(folder, table, dataset)
-    outputs.write_report(folder, *page.render(experiment, title, recipe, table, places, records))
-    return SweepResults(table, dataset, folder, len(missing))
+    return records, len(missing)
 
 
 def _check_cluster(workers: int | None, scheduler: Any) -> None:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from bayesnet_fl.posterior.methods import checked_method
 from bayesnet_fl.theory.tuning import tunable_variances
 from bayesnet_fl.workflows.networks import build_network, check_arranged, takes_flat_rows
 from bayesnet_fl.workflows.registry import FITTERS
-from bayesnet_fl.workflows.sweep import likelihoods
+from bayesnet_fl.workflows.sweep import likelihoods, unused
 from bayesnet_fl.workflows.sweep.sources import Rows, Sources, digest
 from bayesnet_fl.workflows.sweep.spec import Experiment, Point, under
 
@@ -31,6 +31,7 @@ class Cell:
     Attributes:
         fits: Each one's options, with its `fitter`.
         details: The arrays to record for the report.
+        sound_rows: By fit, the results of an earlier run in which other fits failed.
     """
 
     rows: Rows
@@ -42,6 +43,7 @@ class Cell:
     reference: str | None
     details: tuple[str, ...]
     seed: int
+    sound_rows: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -65,9 +67,10 @@ class Place(NamedTuple):
 def plan(experiment: Experiment, folder: Path) -> list[Place]:
     """Read the data and check every network. Files are looked for from `folder`."""
     sources = Sources(folder)
-    sources.check_all_used([point.settings for point in experiment.points()])
-    likelihoods.check_all_used(experiment)
-    places = []
+    for find in sources.idle, likelihoods.idle:
+        unused.check_settings(experiment, (find(own.settings) for own in experiment.points()))
+    likelihoods.check_report(experiment)
+    places, idle = [], []
     for point in experiment.points():
         try:
             for seed in experiment.seeds:
@@ -77,7 +80,12 @@ def plan(experiment: Experiment, folder: Path) -> list[Place]:
             raise ValueError(
                 f"at {located(point.labels)}: " * bool(point.labels) + as_keys(str(error))
             ) from None
-    likelihoods.check_same_scores(experiment, [(cell.net, cell.rows.data) for _, cell in places])
+        source = sources.name(point.settings)
+        idle.append(unused.idle_in_cell(point.settings, cell.net, cell.rows.data, source))
+    unused.check_settings(experiment, idle)
+    pairs = [(cell.net, cell.rows.data) for _, cell in places]
+    unused.check_report(experiment, pairs)
+    likelihoods.check_same_scores(experiment, pairs)
     return places
 
 
@@ -144,8 +152,12 @@ def _check_fit(name: str, options: dict[str, Any], problem: Problem) -> None:
     if method is not None and not problem.has_one_noise:
         checked_method(method, problem, options.get("batch_size"))
     if "step_size" in options and method not in ("langevin", "mclmc"):
-        raise ValueError(f"in `fits.{name}`, `step_size` is for the unadjusted methods.")
+        raise ValueError(
+            f"in `fits.{name}`, `step_size` is for the unadjusted methods, langevin and mclmc."
+        )
     if "batch_size" in options and method != "langevin":
         raise ValueError(f"in `fits.{name}`, `batch_size` is for the method langevin.")
+    if "max_steps" in options and method not in (None, "auto", "hmc"):
+        raise ValueError(f"in `fits.{name}`, `max_steps` is for the method hmc.")
     if options.get("keep", math.inf) < options.get("chains", 4):
-        raise ValueError(f"in `fits.{name}`, `keep` counts over all chains, so it is too small.")
+        raise ValueError(f"in `fits.{name}`, `keep` must be at least the number of chains.")

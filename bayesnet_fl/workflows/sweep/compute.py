@@ -1,16 +1,15 @@
 """One cell's work, as a worker does it."""
 
-import tempfile
 import time
 import warnings
+from collections.abc import Collection
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpyro.distributions import LogUniform
 
-from bayesnet_fl.fit import Fit
+from bayesnet_fl.fit import archive
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.mcmc.diagnostics import without_reported_warnings
 from bayesnet_fl.posterior.sampled_fit import SampledFit
@@ -40,7 +39,11 @@ def failure(cell: Cell, error: BaseException) -> Outcome:
 
 
 def compute(cell: Cell, save_fits: bool) -> Outcome:
-    """A fit that fails is recorded with its error, and the others go on."""
+    """A fit that fails is recorded with its error, and the others go on.
+
+    Those with `sound_rows` are left out, unless a fit that failed before now succeeds: its
+    distances need the reference itself, of which a row holds too little.
+    """
     make_room_for_programs()
     with one_blas_thread:
         try:
@@ -48,22 +51,37 @@ def compute(cell: Cell, save_fits: bool) -> Outcome:
             pipeline = Pipeline(cell.net, cell.rows.data, choose, standardize=cell.standardize)
         except Exception as error:
             return failure(cell, error)
-        rows, details, seconds, files, reference = {}, {}, {}, {}, None
-        for name in sorted(cell.fits, key=lambda name: name != cell.reference):
-            started = time.perf_counter()
-            try:
-                own, remarks = _fit_and_measure(cell, name, pipeline, reference)
-                if name == cell.reference:
-                    reference = own
-                if save_fits:
-                    files[name] = _as_bytes(own.fit)
-                messages = dict.fromkeys(
-                    (*own.fit.diagnostics.messages, *remarks, *pipeline.messages)
-                )
-                rows[name], details[name] = own.row | {"messages": " ".join(messages)}, own.details
-            except Exception as error:
-                rows[name] = _failed(error)
-            seconds[name] = time.perf_counter() - started
+        if cell.reference in cell.sound_rows:
+            drawn = cell.sound_rows[cell.reference]
+            pipeline.inferred = {
+                name: np.array([[drawn[name]]]) for name in pipeline.net.hyperpriors
+            }
+            trial = _fit_all(cell, pipeline, save_fits, skipped=cell.sound_rows)
+            if all("error" in row for row in trial.record["rows"].values()):
+                return trial
+            pipeline.inferred = {}
+            return _fit_all(cell, pipeline, save_fits, skipped=())
+        return _fit_all(cell, pipeline, save_fits, skipped=cell.sound_rows)
+
+
+def _fit_all(cell: Cell, pipeline: Pipeline, save_fits: bool, skipped: Collection[str]) -> Outcome:
+    """Once there is a new reference, all others are measured against it, `skipped` or not."""
+    rows, details, seconds, files, reference = {}, {}, {}, {}, None
+    for name in sorted(cell.fits, key=lambda name: name != cell.reference):
+        if name in skipped and reference is None:
+            continue
+        started = time.perf_counter()
+        try:
+            own, remarks = _fit_and_measure(cell, name, pipeline, reference)
+            if name == cell.reference:
+                reference = own
+            if save_fits:
+                files[name] = archive.content(own.fit)
+            messages = dict.fromkeys((*own.fit.diagnostics.messages, *remarks, *pipeline.messages))
+            rows[name], details[name] = own.row | {"messages": " ".join(messages)}, own.details
+        except Exception as error:
+            rows[name] = _failed(error)
+        seconds[name] = time.perf_counter() - started
     record = {"rows": rows, "details": details, "seconds": seconds, "versions": versions()}
     return Outcome(record, files)
 
@@ -109,9 +127,3 @@ def _variances(cell: Cell, problem: Problem) -> Tuned:
 def _failed(error: BaseException) -> dict[str, Any]:
     text = str(error) if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
     return {"converged": False, "error": text or type(error).__name__}
-
-
-def _as_bytes(fit: Fit) -> bytes:
-    with tempfile.TemporaryDirectory() as folder:
-        fit.save(Path(folder) / "fit.nc")
-        return (Path(folder) / "fit.nc").read_bytes()

@@ -33,6 +33,8 @@ LABELS = {
 MOST_PANELS, MOST_MAP_ROWS = 24, 48
 # A distance is told from Monte Carlo error if it is this many times its floor.
 RESOLVED = 2
+# Columns that are added for drawing start with an underscore, which no axis does.
+SOUND = "_sound"
 
 
 def curves(table: pd.DataFrame, quantity: str, x: str, others: Sequence[str]) -> Figure:
@@ -61,7 +63,7 @@ def curves(table: pd.DataFrame, quantity: str, x: str, others: Sequence[str]) ->
     for ax in grid[:, 0]:
         ax.set_ylabel(LABELS[quantity])
     keys = [Line2D([], [], label=name, **style) for name, style in styles.items()]
-    if not drawn["sound"].all():
+    if not drawn[SOUND].all():
         keys.append(Line2D([], [], color="red", marker="x", ls="", label="not converged"))
     figure.legend(handles=keys, loc="outside upper center", ncols=5, frameon=False)
     return figure
@@ -99,12 +101,12 @@ def distance_map(table: pd.DataFrame, quantity: str, x: str, others: Sequence[st
 def over_seeds(rows: pd.DataFrame, quantity: str, x: str) -> pd.DataFrame:
     """By x: the mean `value` and Monte Carlo `error`, the `spread` of that mean, and `sound`."""
     error = QUANTITIES[quantity]
-    own = rows.assign(own_error=rows[error] if error else 0.0)
+    own = rows.assign(_error=rows[error] if error else 0.0)
     return own.groupby(x, sort=_is_numeric(rows[x])).agg(
         value=(quantity, "mean"),
-        error=("own_error", "mean"),
+        error=("_error", "mean"),
         spread=(quantity, "sem"),
-        sound=("sound", "all"),
+        sound=(SOUND, "all"),
     )
 
 

@@ -21,16 +21,20 @@ GIVERS = {
     "log_loss": ["categorical"],
 }
 CLASSIFY = "Set `data.classify = true` to take each value as a class."
-MIXED = "`elpd` is of probabilities in some cells and of densities in others, on the same labels"
+MIXED = "`elpd` scores the same labels by probabilities in some cells, and by densities in others"
 
 
-def check_all_used(experiment: Experiment) -> None:
-    """As with the keys of a source, one point of the grid that has a use for a key is enough."""
+def idle(settings: Settings) -> dict[str, str]:
+    """The keys that this likelihood has no use for, and why."""
+    name = _name(under(settings, "network"))
+    return {
+        f"network.{key}": f"is for {_only(own)}" for key, own in TAKERS.items() if name not in own
+    }
+
+
+def check_report(experiment: Experiment) -> None:
+    """One point of the grid that gives a result is enough to draw it."""
     points = [under(point.settings, "network") for point in experiment.points()]
-    for key, takers in TAKERS.items():
-        names = [_name(own) for own in points if key in own]
-        if names and not set(names) & set(takers):
-            raise ValueError(f"`network.{key}` is for {_only(takers)}. Leave it out.")
     for key in "report.curves", "report.maps", "report.details":
         for result in filter(GIVERS.__contains__, experiment.get(key, ())):
             if not set(map(_name, points)) & set(GIVERS[result]):
@@ -66,7 +70,9 @@ def checked_problem(net: Network, data: Data) -> Problem:
     except ValueError:
         if not is_categorical(net):
             raise
-        raise ValueError(f"the labels are not classes that count from 0. {CLASSIFY}") from None
+        raise ValueError(
+            f"`categorical` needs labels that are whole numbers from 0. {CLASSIFY}"
+        ) from None
     if is_categorical(net) and not data.classes and y_test.max() > y.max():
         raise ValueError(f"the class {y_test.max():.0f} is in test rows only. {CLASSIFY}")
     return Problem(net, data.X, y)

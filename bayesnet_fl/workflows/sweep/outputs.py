@@ -7,8 +7,8 @@ from pathlib import Path
 import pandas as pd
 import xarray as xr
 
-from bayesnet_fl.files import check_can_write, foreign, is_signed, replacing
-from bayesnet_fl.netcdf import has_format, write_netcdf
+from bayesnet_fl.files import check_can_write, foreign, is_signed, replacing, write_file
+from bayesnet_fl.netcdf import encoded, is_ours
 from bayesnet_fl.workflows.report import html
 from bayesnet_fl.workflows.report.csv_text import inert
 from bayesnet_fl.workflows.sweep import schema, table
@@ -32,7 +32,7 @@ def check_folder(folder: Path) -> None:
     for name, signature in signatures.items():
         if (folder / name).exists() and not is_signed(folder / name, signature):
             raise foreign(folder / name)
-    if (folder / "results.nc").exists() and not has_format(folder / "results.nc", table.FORMAT):
+    if (folder / "results.nc").exists() and not is_ours(folder / "results.nc", table.FORMAT):
         raise foreign(folder / "results.nc")
 
 
@@ -40,7 +40,7 @@ def write_tables(folder: Path, tidy: pd.DataFrame, dataset: xr.Dataset) -> None:
     with replacing(folder / "results.csv") as scratch:
         safe = tidy.map(lambda cell: inert(cell) if isinstance(cell, str) else cell)
         safe.to_csv(scratch, index=False, lineterminator="\n")
-    write_netcdf(folder / "results.nc", dataset)
+    write_file(folder / "results.nc", encoded(dataset))
 
 
 def write_report(folder: Path, page: str, pictures: Mapping[str, bytes]) -> None:
@@ -50,5 +50,4 @@ def write_report(folder: Path, page: str, pictures: Mapping[str, bytes]) -> None
         (folder / "figures" / name).unlink(missing_ok=True)
     files = {folder / "figures" / name: content for name, content in pictures.items()}
     for path, content in (files | {folder / "report.html": page.encode(errors="replace")}).items():
-        with replacing(path) as scratch:
-            scratch.write_bytes(content)
+        write_file(path, content)

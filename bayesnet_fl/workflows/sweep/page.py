@@ -37,8 +37,8 @@ def verdict(table: pd.DataFrame, reference: str | None) -> list[str]:
             for name, own in judged.groupby("fit", sort=False)
         ]
         sentences.append(
-            f"Cells in which the means are shown to be within {TOLERANCE:.0%} of those of "
-            f"{reference!r}: {', '.join(counts)}."
+            f"Number of cells in which the predicted means are clearly within {TOLERANCE:.0%} of "
+            f"those of {reference!r}: {', '.join(counts)}."
         )
     return sentences
 
@@ -52,8 +52,8 @@ def overview(table: pd.DataFrame) -> Table:
         rows.append([str(name), f"{own['converged'].sum()} of {len(own)}", *texts])
     return Table(
         "Medians over all cells",
-        "The last three are relative distances from the reference. results.csv has every cell, "
-        "with its errors.",
+        "Q is the readout's norm. The last three columns are relative distances from the "
+        "reference. results.csv has every cell, with its Monte Carlo errors.",
         ["fit", "converged", "RMSE", "Q", "mean", "variance", "hidden kernel"],
         rows,
     )
@@ -66,10 +66,10 @@ def problems(table: pd.DataFrame) -> list[Advice]:
     for row in unsound[:MOST_WARNINGS].to_dict("records"):
         where = f"{row['fit']} at {located({a: row[a] for a in (*axes_of(table), 'seed')})}"
         if row["error"]:
-            remedy = "Running the same again tries this cell anew, and keeps the others."
+            remedy = "Remove the cause and run again: the fits that failed are tried anew."
             found.append(Advice(f"{where} failed: {row['error']}", remedy))
         else:
-            remedy = "Give the fit more draws or time, or the network more noise or width."
+            remedy = "Give the fit more draws or time, or give the network more noise or width."
             found.append(Advice(f"{where} did not converge. {row['messages']}", remedy))
     if (more := len(unsound) - MOST_WARNINGS) > 0:
         found.append(Advice(f"{more:,} more fits have problems.", "See results.csv."))
@@ -110,7 +110,9 @@ def render(
     varied = [f"{axis}: {', '.join(map(str, labels))}" for axis, labels in experiment.axes.items()]
     notes = data_notes(places) + older_cells(records)
     if any(record["versions"] != html.versions() for record in records.values()):
-        notes.append("Some cells were made with other versions than those below; see their files.")
+        notes.append(
+            "Some cells were computed with other versions of the libraries; see cells/*.json."
+        )
     page = html.page(
         title=title,
         converged=table["converged"].all(),
@@ -142,7 +144,7 @@ def _along_axis(experiment: Experiment, table: pd.DataFrame) -> Iterator[tuple[s
     for is_map, names in (False, experiment.get("report.curves", defaults)), (True, maps):
         for name in (name for name in names if table[name].count()):
             tainted = table["cell"].isin(unsound_cells) & (name in DISTANCES)
-            marked = table.assign(sound=table["converged"] & ~tainted)
+            marked = table.assign(**{curves.SOUND: table["converged"] & ~tainted})
             most = curves.MOST_MAP_ROWS if is_map else curves.MOST_PANELS
             caption = seeds + _caption(name, is_map, bool(seeds))
             caption += f" Only {most} of {panels} settings are shown." * (panels > most)
@@ -158,7 +160,7 @@ def _layout(experiment: Experiment, table: pd.DataFrame) -> tuple[str, list[str]
         # It takes the place of one axis that moves it, so that no curve mixes two settings.
         for axis in reversed(axes):
             others = [other for other in axes if other != axis]
-            counts = table.assign(all=0).groupby(["all", *others])[x].nunique()
+            counts = table.assign(_all=0).groupby(["_all", *others])[x].nunique()
             if (counts == table[axis].nunique()).all():
                 return x, others
     if not axes:
@@ -171,12 +173,16 @@ def _layout(experiment: Experiment, table: pd.DataFrame) -> tuple[str, list[str]
 def _caption(quantity: str, is_map: bool, has_seeds: bool) -> str:
     if is_map:
         return (
-            f"Relative distance from the reference. In brackets, it is under {curves.RESOLVED} "
-            "times its Monte Carlo floor. † marks a fit or reference that did not converge."
+            f"Relative distance from the reference. A value in brackets is under {curves.RESOLVED} "
+            "times what Monte Carlo error alone would give. † marks a fit or reference that did "
+            "not converge."
         )
-    bars = "Bars are standard errors over them. " * has_seeds
+    bars = "Bars are standard errors over the seeds. " * has_seeds
     if quantity in DISTANCES:
-        return f"{bars}Relative distance from the reference. Monte Carlo floors are dotted."
+        return (
+            f"{bars}Relative distance from the reference. Dotted lines show what Monte Carlo "
+            "error alone would give."
+        )
     return bars or "Bars are Monte Carlo errors, where those are known."
 
 

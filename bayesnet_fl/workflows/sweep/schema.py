@@ -6,6 +6,7 @@ from typing import Any
 from bayesnet_fl.data import Data
 from bayesnet_fl.likelihoods.named import NAMED as LIKELIHOODS
 from bayesnet_fl.names import listed, suggestion
+from bayesnet_fl.networks.base import VARIANCES
 from bayesnet_fl.workflows.rules import (
     COUNT,
     FLAG,
@@ -36,6 +37,18 @@ QUANTITIES = {
 }
 DISTANCES = tuple(name for name in QUANTITIES if name.endswith("_error"))
 DETAILS = ("discrepancy", "kernel", "order_parameters")
+# The columns of the results. None may hold a dot, for the sake of `axis_column`.
+NUMBERS = (
+    *("train_rows", "test_rows", "points_per_neuron"),
+    *VARIANCES,
+    *("rmse", "elpd", "elpd_se", "coverage", "accuracy", "confidence", "log_loss"),
+    *("predictive_var", "predictive_var_se"),
+    *("readout_norm", "readout_norm_se", "loss", "loss_se"),
+    *(column for name in DISTANCES for column in (name, str(QUANTITIES[name]))),
+    *("r_hat", "ess", "divergences"),
+)
+TEXTS = ("by_layer", "verdict", "messages", "error", "cell")
+COLUMNS = ("seed", "fit", "converged", *NUMBERS, *TEXTS)
 
 TOP = {
     "version": COUNT,
@@ -96,10 +109,17 @@ REPORT = {
 }
 
 
+def axis_column(axis: str) -> str:
+    """An axis of cases may have any name, even that of a result which a later release adds."""
+    return f"cases.{axis}" if axis in COLUMNS else axis
+
+
 def check_known(prefix: str, name: str, known: Collection[str], elsewhere: str = "") -> None:
     if name not in known:
         hint = elsewhere or suggestion(name, list(known))
-        raise ValueError(f"unknown key `{prefix}{name}`.{hint} It takes: {listed(list(known))}.")
+        raise ValueError(
+            f"unknown key `{prefix}{name}`.{hint} The keys here are: {listed(list(known))}."
+        )
 
 
 def check(prefix: str, path: tuple[str, ...], value: Any, rules: Mapping[str, Rule]) -> None:

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import math
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -13,6 +12,7 @@ import numpy as np
 
 from bayesnet_fl.data import Data
 from bayesnet_fl.mcmc.checkpoint import fingerprint
+from bayesnet_fl.networks import Network
 from bayesnet_fl.workflows import dataset
 from bayesnet_fl.workflows.dataset import BUILT_IN, DataRequest
 from bayesnet_fl.workflows.networks import build_network, takes_flat_rows
@@ -25,6 +25,12 @@ NAMES = ", ".join((*BUILT_IN, *TEACHERS))
 # The keys that only some sources take.
 OWN_KEYS = {"ising": {"data.dim", "data.p"}} | {
     name: {"data.dim", *(f"teacher.{key}" for key in keys)} for name, keys in TEACHERS.items()
+}
+_ONLY_FOR = {
+    key: "is for `data.source` = {} only".format(
+        " or ".join(f'"{name}"' for name, keys in OWN_KEYS.items() if key in keys)
+    )
+    for key in set().union(*OWN_KEYS.values())
 }
 
 
@@ -43,15 +49,14 @@ class Sources:
         self._whole, self._split = cache(dataset.load), cache(self._split_anew)
         self._taught: dict[tuple[DataRequest, Teacher | str, int, bool], Rows] = {}
 
-    def check_all_used(self, points: Sequence[Settings]) -> None:
-        used = {key for own in points for key in OWN_KEYS.get(self._name(own), ())}
-        for key in sorted({".".join(key) for own in points for key in own} - used):
-            if takers := [f'"{name}"' for name, keys in OWN_KEYS.items() if key in keys]:
-                raise ValueError(f"`{key}` is for `data.source` = {' or '.join(takers)} only.")
+    def idle(self, settings: Settings) -> dict[str, str]:
+        """The keys that this source has no use for, and why."""
+        taken = OWN_KEYS.get(self.name(settings), ())
+        return {key: why for key, why in _ONLY_FOR.items() if key not in taken}
 
     def has_teacher(self, settings: Settings) -> bool:
         source = settings.get(("data", "source"))
-        return isinstance(source, Teacher) or self._name(settings) in TEACHERS
+        return isinstance(source, Teacher) or self.name(settings) in TEACHERS
 
     def rows(self, settings: Settings, seed: int, flat: bool) -> Rows:
         wanted = under(settings, "data")
@@ -63,7 +68,7 @@ class Sources:
         if has_test and wanted.get("fixed_test") is False:
             raise ValueError("this source's test set is always fixed. Leave `data.fixed_test` out.")
         if self.has_teacher(settings):
-            return self._from_teacher(wanted, under(settings, "teacher"), seed, flat)
+            return self._from_teacher(wanted, settings, seed, flat)
         if isinstance(source, str) and source not in BUILT_IN:
             path = (self._folder / Path(source).expanduser()).absolute()
             if not path.exists():
@@ -71,7 +76,8 @@ class Sources:
             wanted["source"] = str(path)
         return self._split(DataRequest(**wanted), seed, flat)
 
-    def _name(self, settings: Settings) -> str:
+    def name(self, settings: Settings) -> str:
+        """That of a built-in source or teacher. Any other has none."""
         source = settings.get(("data", "source"))
         return source if isinstance(source, str) and is_built_in(source, self._folder) else ""
 
@@ -83,15 +89,16 @@ class Sources:
         return _rows(dataset.split(self._whole(*asked, flat=flat), request, seed), np.float64)
 
     def _from_teacher(
-        self, wanted: dict[str, Any], options: Mapping[str, Any], seed: int, flat: bool
+        self, wanted: dict[str, Any], settings: Settings, seed: int, flat: bool
     ) -> Rows:
         source = wanted.pop("source")
         wanted.setdefault("dim", math.prod(wanted.get("input_shape") or (DataRequest.dim,)))
         request = DataRequest(source="the teacher", **wanted)
         is_drawn = isinstance(source, Teacher)
+        options = under(settings, "teacher")
         key = request, source if is_drawn else repr((source, options)), seed, flat
         if key not in self._taught:
-            teacher = source if is_drawn else _teacher(source, request, options, seed)
+            teacher = source if is_drawn else _teacher(source, request, settings, seed)
             sizes = request.train or dataset.DEFAULT_TRAIN, request.test or TEACHER_TEST_ROWS
             drawn = replace(request, source=teacher.data(*sizes, seed))
             data = dataset.split(dataset.load(drawn, seed, flat=flat), drawn, seed)
@@ -117,19 +124,29 @@ def _rows(data: Data, precision: type[np.floating]) -> Rows:
     return Rows(data, digest([[fingerprint(np.asarray(own, precision)) for own in arrays], names]))
 
 
-def _teacher(name: str, request: DataRequest, given: Mapping[str, Any], seed: int) -> Teacher:
-    options = {key: own for key, own in given.items() if key in TEACHERS[name]}
+def teacher_network(settings: Settings) -> Network:
+    options = {"width": 100} | _teacher_options("network", settings)
+    options.pop("seed", None)
+    return build_network(str(options.pop("architecture", "mlp")), options)
+
+
+def _teacher_options(name: str, settings: Settings) -> dict[str, Any]:
+    return {key: own for key, own in under(settings, "teacher").items() if key in TEACHERS[name]}
+
+
+def _teacher(name: str, request: DataRequest, settings: Settings, seed: int) -> Teacher:
+    options = _teacher_options(name, settings)
     seed = options.pop("seed", seed)
     try:
         if name != "network":
             return getattr(Teacher, name)(request.dim, seed=seed, **options)
-        architecture = options.pop("architecture", "mlp")
-        net = build_network(architecture, {"width": 100} | options)
+        net = teacher_network(settings)
         if takes_flat_rows(net):
             return Teacher.network(net, request.dim, seed=seed)
         if math.prod(request.input_shape or (0,)) != request.dim:
             raise ValueError(
-                f"{architecture} needs --input-shape, such as [8, 8, 1], in place of `data.dim`."
+                f"{options['architecture']} needs --input-shape, such as [8, 8, 1], in place of "
+                "`data.dim`."
             )
         return Teacher.network(net, request.input_shape or (), seed=seed)
     except ValueError as error:

@@ -39,11 +39,13 @@ class Experiment:
         settings: Everything outside `grid` and `cases`.
         fitters: By the fits' names.
         axes: For each, the settings that each of its labels stands for.
+        overridden: The settings that the caller changed, wherever they stand.
     """
 
     settings: Settings
     fitters: dict[str, str]
     axes: dict[str, dict[Any, Settings]]
+    overridden: frozenset[str]
 
     def get(self, key: str, default: Any = None) -> Any:
         return self.settings.get(tuple(key.split(".")), default)
@@ -72,7 +74,7 @@ def under(settings: Settings, *prefix: str) -> dict[str, Any]:
 
 def parse(document: Mapping[str, Any], overrides: Mapping[str, Any]) -> Experiment:
     """An override of a setting takes the place of the grid over it."""
-    flat, changes = dict(flattened(document)), dict(flattened(overrides))
+    flat, changes = _each_once(document), dict(flattened(overrides))
     _check_version(flat.get(("version",)))
     if not any(key[0] == "fits" and len(key) > 1 for key in flat):
         flat |= {("fits", name): {} for name in DEFAULT_FITS}
@@ -93,7 +95,11 @@ def parse(document: Mapping[str, Any], overrides: Mapping[str, Any]) -> Experime
         elif key[::2] != ("fits", "fitter"):
             _check_setting("", key, value, fitters)
         settings[key] = value
-    experiment = Experiment(settings, fitters, _axes(flat, fitters))
+    axes = _axes(flat, fitters)
+    if (x := settings.get(("report", "x"))) in axes:
+        settings["report", "x"] = schema.axis_column(x)
+    columns = {schema.axis_column(name): own for name, own in axes.items()}
+    experiment = Experiment(settings, fitters, columns, _overridden(changes))
     _check_whole(experiment, changes)
     return experiment
 
@@ -107,6 +113,20 @@ def flattened(table: Mapping[str, Any], prefix: Key = ()) -> Iterator[tuple[Key,
             yield from flattened(value, key)
         else:
             yield key, _plain(value)
+
+
+def _each_once(document: Mapping[str, Any]) -> Settings:
+    flat: Settings = {}
+    for key, value in flattened(document):
+        if key in flat:
+            raise ValueError(f"`{'.'.join(key)}` is given twice. Leave one of them out.")
+        flat[key] = value
+    return flat
+
+
+def _overridden(changes: Settings) -> frozenset[str]:
+    start = {"grid": 1, "cases": 3}
+    return frozenset(".".join(key[start.get(key[0], 0) :]) for key in changes)
 
 
 def _plain(value: Any) -> Any:
@@ -131,8 +151,8 @@ def _check_version(version: Any) -> None:
 def _check_name(what: str, name: str) -> None:
     if not _NAME.fullmatch(name):
         raise ValueError(
-            f"{what} {name!r} needs a short name of small letters, digits, _ and -, that starts "
-            "with a letter."
+            f"{what} {name!r} needs a short name: a lower-case letter, and then up to 39 "
+            "lower-case letters, digits, _ or -."
         )
 
 
@@ -146,8 +166,8 @@ def _fitters(flat: Settings) -> dict[str, str]:
         elif fitter not in FITTERS:
             hint = suggestion(name, ["network", *FITTERS])
             raise ValueError(
-                f"`fits.{name}` names no fitter.{hint} Or give it a `fitter`: "
-                f"{one_of(*FITTERS).wanted}."
+                f"`fits.{name}` is not the name of a fitter.{hint} To keep the name, give it a "
+                f"`fitter`: {one_of(*FITTERS).wanted}."
             )
         fitters[name] = fitter
     return fitters
@@ -236,12 +256,15 @@ def _check_whole(experiment: Experiment, overrides: Settings) -> None:
     for axis, cases in axes.items():
         for key in {key for settings in cases.values() for key in settings}:
             if key in owners:
-                raise ValueError(f"`{'.'.join(key)}` is set by both {owners[key]} and `{axis}`.")
-            owners[key] = f"`{axis}`"
+                raise ValueError(
+                    f"`{'.'.join(key)}` is set by both {owners[key]} and the axis `{axis}`. Set it "
+                    "in one place."
+                )
+            owners[key] = f"the axis `{axis}`"
     x = experiment.get("report.x")
     # An override may have taken that axis away.
     if x not in (None, "points_per_neuron", *axes) and tuple(x.split(".")) not in overrides:
         raise ValueError(
-            f"`report.x` is {x!r}, which is no axis.{suggestion(x, list(axes))} Give one of: "
-            f"{listed([*axes, 'points_per_neuron'])}."
+            f"`report.x` is {x!r}, which is no axis of this sweep.{suggestion(x, list(axes))} "
+            f"Give one of: {listed([*axes, 'points_per_neuron'])}."
         )

@@ -1,45 +1,63 @@
-"""Finished cells on disk. Each appears whole or not at all, and its fits are written first."""
+"""Finished cells on disk. Each appears whole or not at all, and its fits are written first.
+
+A cell is cells/KEY.json, which may hold `Infinity`. Its `settings` are the network, the fits, the
+seed and a digest of the data, and KEY is the start of their SHA-256 digest. By fit, `rows` has the
+results, `seconds` the wall time, and `details` the arrays to draw with their Monte Carlo errors.
+`versions` are those of the libraries, and `checksum` is the digest of all the rest.
+
+Version 2 added `predictive_var`, its `_se`, and `by_layer`; cells of version 1 are reused with
+those columns empty. Version 3 added the checksum. results.nc has the same versions.
+"""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bayesnet_fl.files import foreign, replacing
+from bayesnet_fl.files import foreign, write_file
 from bayesnet_fl.netcdf import check_version
 from bayesnet_fl.workflows.sweep.cells import Cell
 from bayesnet_fl.workflows.sweep.compute import Outcome
+from bayesnet_fl.workflows.sweep.sources import digest
 
-FORMAT, FORMAT_VERSION = "bayesnet-fl cell", 2
+FORMAT, FORMAT_VERSION = "bayesnet-fl cell", 3
+FIRST_WITH_CHECKSUM = 3
+
+Record = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Store:
     folder: Path
     save_fits: bool
+    announce: Callable[[str], None]
 
-    def finished(self, cell: Cell) -> dict[str, Any] | None:
-        """The cell's record; None if it is absent or damaged, failed, or lacks its saved fits."""
-        path = self._record_path(cell)
-        try:
-            record = json.loads(path.read_bytes())
-        except (FileNotFoundError, ValueError):
+    def read(self, cell: Cell) -> Record | None:
+        """The cell's record, failures included. None if it is absent, or of no use as it is."""
+        if not (path := self._record_path(cell)).exists():
             return None
-        if not isinstance(record, dict) or record.get("format") != FORMAT:
+        if (record := _intact(path)) is None:
+            self.announce(f"{path} is damaged, so that cell is computed again.")
+            return None
+        if record.get("format") != FORMAT:
             raise foreign(path)
         check_version(path, record, FORMAT_VERSION)
-        has_fits = not self.save_fits or all(self._fit_path(cell, n).exists() for n in cell.fits)
-        return record if has_fits and not has_failed(record) else None
+        if self.save_fits and not all(self._fit_path(cell, n).exists() for n in sound_rows(record)):
+            return None
+        # Rows of version 1 lack columns, so they are not mixed with new ones.
+        return None if has_failed(record) and record["format_version"] == 1 else record
 
-    def write(self, cell: Cell, outcome: Outcome) -> dict[str, Any]:
+    def write(self, cell: Cell, outcome: Outcome, earlier: Record | None) -> Record:
+        """What the `outcome` lacks is taken from the `earlier` record."""
         header = {"format": FORMAT, "format_version": FORMAT_VERSION, "settings": cell.identity}
-        text = json.dumps(header | outcome.record)
+        record = json.loads(json.dumps(header | _merged(earlier, outcome.record)))
+        text = json.dumps(record | {"checksum": digest(record)})
         files = {self._fit_path(cell, name): content for name, content in outcome.files.items()}
         for path, content in (files | {self._record_path(cell): text.encode()}).items():
             path.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(path) as scratch:
-                scratch.write_bytes(content)
-        return json.loads(text)
+            write_file(path, content)
+        return record
 
     def _record_path(self, cell: Cell) -> Path:
         return self.folder / "cells" / f"{cell.key}.json"
@@ -48,5 +66,44 @@ class Store:
         return self.folder / "fits" / cell.key / f"{name}.nc"
 
 
-def has_failed(record: dict[str, Any]) -> bool:
-    return any("error" in row for row in record["rows"].values())
+def sound_rows(record: Record | None) -> dict[str, dict[str, Any]]:
+    rows = record["rows"] if record else {}
+    return {name: row for name, row in rows.items() if "error" not in row}
+
+
+def has_failed(record: Record) -> bool:
+    return len(sound_rows(record)) < len(record["rows"])
+
+
+def _intact(path: Path) -> Record | None:
+    """A checksum counts in any version, so a damaged version number does not switch it off."""
+    try:
+        record = json.loads(path.read_bytes())
+    except ValueError:
+        return None
+    if not isinstance(record, dict):
+        raise foreign(path)
+    if "checksum" in record:
+        return record if record.pop("checksum") == digest(record) else None
+    versions = range(FIRST_WITH_CHECKSUM, FORMAT_VERSION + 1)
+    return (
+        None
+        if record.get("format") == FORMAT and record.get("format_version") in versions
+        else record
+    )
+
+
+def _merged(earlier: Record | None, new: Record) -> Record:
+    # A retry that yields nothing, as when its worker dies, must not cost the sound fits.
+    kept = {
+        name: row
+        for name, row in sound_rows(earlier).items()
+        if name not in new["rows"] or not sound_rows(new)
+    }
+    if earlier is None or not kept:
+        return new
+    parts = {
+        part: new.get(part, {}) | {name: earlier[part][name] for name in kept}
+        for part in ("rows", "details", "seconds")
+    }
+    return parts | {"versions": earlier["versions"]}

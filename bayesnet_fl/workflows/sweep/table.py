@@ -7,22 +7,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesnet_fl.networks.base import VARIANCES
 from bayesnet_fl.workflows.sweep.cells import Place
-from bayesnet_fl.workflows.sweep.schema import DISTANCES, QUANTITIES
+from bayesnet_fl.workflows.sweep.schema import COLUMNS, NUMBERS, TEXTS
 
-FORMAT, FORMAT_VERSION = "bayesnet-fl results", 2
-NUMBERS = (
-    *("train_rows", "test_rows", "points_per_neuron"),
-    *VARIANCES,
-    *("rmse", "elpd", "elpd_se", "coverage", "accuracy", "confidence", "log_loss"),
-    *("predictive_var", "predictive_var_se"),
-    *("readout_norm", "readout_norm_se", "loss", "loss_se"),
-    *(column for name in DISTANCES for column in (name, str(QUANTITIES[name]))),
-    *("r_hat", "ess", "divergences"),
-)
-TEXTS = ("by_layer", "verdict", "messages", "error", "cell")
-COLUMNS = ("seed", "fit", "converged", *NUMBERS, *TEXTS)
+FORMAT, FORMAT_VERSION = "bayesnet-fl results", 3
 
 
 def tidy(places: Sequence[Place], records: Mapping[str, dict[str, Any]]) -> pd.DataFrame:
