@@ -106,7 +106,10 @@ def settings_of(pairs: list[str]) -> dict[str, Any]:
     for pair in pairs:
         name, _, text = pair.partition("=")
         if not text:
-            raise ValueError(f"--set takes NAME=VALUE, with no spaces around the =; got {pair!r}.")
+            raise ValueError(
+                "--set takes NAME=VALUE, such as readout=mean_pool, or for `run` network.width=50; "
+                f"got {pair!r}."
+            )
         # Only the last part is ours to spell. The others may be a user's names.
         *tables, last = name.strip().split(".")
         key = ".".join([*tables, last.replace("-", "_")])
