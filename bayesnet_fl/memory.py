@@ -11,9 +11,21 @@ OWN_GROUPS, GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 OWN_PAGES = Path("/proc/self/statm")
 
 
-def check_memory(needed_bytes: float, work: str, remedy: str, *, on_top: bool = False) -> None:
-    """With `on_top`, the address space that the process has taken counts against `ulimit`."""
-    allowed, source = min(_limits(_address_space() if on_top else 0), default=(math.inf, ""))
+def check_memory(
+    needed_bytes: float, work: str, remedy: str, *, on_top: bool = False, on_device: float = 0
+) -> None:
+    """Refuse `work` that would not fit.
+
+    With `on_top`, the address space that the process has taken counts against `ulimit`.
+    `on_device` is the bytes that each accelerator would hold, if JAX computes on any.
+    """
+    if on_device:
+        _check(on_device, _device_limits(), work, remedy)
+    _check(needed_bytes, _limits(_address_space() if on_top else 0), work, remedy)
+
+
+def _check(needed_bytes: float, limits: Iterator[tuple[int, str]], work: str, remedy: str) -> None:
+    allowed, source = min(limits, default=(math.inf, ""))
     if needed_bytes > allowed:
         raise ValueError(
             f"{work} needs about {_gigabytes(needed_bytes)} GB of memory, and {source} "
@@ -30,6 +42,15 @@ def _address_space() -> int:
         return int(OWN_PAGES.read_text().split()[0]) * os.sysconf("SC_PAGE_SIZE")
     except OSError:
         return 0
+
+
+def _device_limits() -> Iterator[tuple[int, str]]:
+    import jax  # Late, since reading a table needs no JAX.
+
+    for device in jax.local_devices():
+        # A CPU has no statistics of its own.
+        if limit := (device.memory_stats() or {}).get("bytes_limit"):
+            yield limit, f"on the {device.device_kind}, JAX may use"
 
 
 def _limits(taken: int) -> Iterator[tuple[int, str]]:

@@ -14,10 +14,25 @@ from threadpoolctl import threadpool_limits
 MEMORY_MAPS, MOST_MEMORY_MAPS = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
 
 
+def has_accelerator() -> bool:
+    return jax.default_backend() != "cpu"
+
+
+@contextmanager
+def full_products() -> Iterator[None]:
+    """Multiply float32 matrices with all their digits, where a GPU would use TensorFloat-32.
+
+    It acts on what is traced inside it. JAX may trace a `custom_jvp` rule later, when the caller
+    differentiates, so such a rule must enter it again.
+    """
+    with jax.default_matmul_precision("highest"):
+        yield
+
+
 @contextmanager
 def double_precision() -> Iterator[None]:
     """Let JAX use float64 in this thread. float32 arrays stay float32, at their full accuracy."""
-    with jax.enable_x64(True), jax.default_matmul_precision("highest"):
+    with jax.enable_x64(True), full_products():
         yield
 
 

@@ -62,6 +62,7 @@ def test_killing_a_worker_and_then_the_command_loses_nothing(undisturbed, tmp_pa
     with command(experiment, tmp_path) as process:
         workers = workers_after_a_cell(process)
         assert sorted(worker.cpu_affinity() for worker in workers) == [[core] for core in CORES[:2]]
+        assert {one.environ()["XLA_PYTHON_CLIENT_PREALLOCATE"] for one in workers} == {"false"}
         sockets = [own for one in (process, *workers) for own in one.net_connections()]
         assert {own.laddr.ip for own in sockets if own.status == "LISTEN"} == {"127.0.0.1"}
         process.kill()

@@ -17,7 +17,7 @@ from bayesnet_fl.bridge.starts import Starts
 from bayesnet_fl.bridge.target import ModelTarget
 from bayesnet_fl.checks import as_positive, as_time_limit, check_choice
 from bayesnet_fl.deadline import Deadline
-from bayesnet_fl.mcmc import modes
+from bayesnet_fl.mcmc import modes, placement
 from bayesnet_fl.mcmc.methods import TRANSITIONS, checked_precisions, checked_settings, dtype_name
 from bayesnet_fl.mcmc.precision import Precision
 from bayesnet_fl.mcmc.program import Sampler
@@ -101,7 +101,7 @@ def sample_model(
                 remedies=_remedies(transition),
             )
             observer = ModelObserver.of(target, log_likelihood, monitor)
-            _check_memory(observer, settings)
+            _check_memory(target, observer, settings)
             starts = Starts.of(target, init, settings.chains)
             export = Export.of(target, observer.variables, starts.centre)
         target = replace(target, starter=starts.draw, axes=_first_axes(target, method, settings))
@@ -192,13 +192,16 @@ def _remedies(transition: Transition) -> tuple[str, ...]:
     return f"set `target_accept={closer:.12g}`", smoother
 
 
-def _check_memory(observer: ModelObserver, settings: Settings) -> None:
+def _check_memory(target: ModelTarget, observer: ModelObserver, settings: Settings) -> None:
     numbers = sum(math.prod(variable.shape) for variable in observer.variables)
     largest = max(observer.variables, key=lambda variable: math.prod(variable.shape))
+    # What the model computes on the way is not known, so it may need more.
+    on_device = placement.numbers_on_device(settings.warmup_chains, target.size, numbers)
     check_memory(
         32 * numbers * settings.chains * settings.goal.first_moves,
         f"Recording {numbers:,} numbers on every draw, above all of the site {largest.title!r},",
         "Ask for fewer `draws` or `chains`.",
+        on_device=on_device * settings.warmup.precisions[-1].layers.itemsize,
     )
 
 

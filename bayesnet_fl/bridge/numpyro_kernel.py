@@ -20,6 +20,7 @@ from bayesnet_fl.mcmc.transitions.base import Parameters, State, evaluated
 from bayesnet_fl.mcmc.transitions.randomness import Randomness
 from bayesnet_fl.mcmc.transitions.split_hmc import SplitTrajectory
 from bayesnet_fl.mcmc.warmup import WarmupPlan, warmup_stages
+from bayesnet_fl.runtime import full_products
 
 
 class Plan(NamedTuple):
@@ -88,6 +89,7 @@ class SplitHMC(MCMCKernel):
     def model(self) -> Callable[..., Any]:
         return self._model
 
+    @full_products()
     def init(
         self, rng_key: Any, num_warmup: int, init_params: Any, model_args: Any, model_kwargs: Any
     ) -> SplitHMCState:
@@ -99,13 +101,14 @@ class SplitHMC(MCMCKernel):
             raise ValueError("`model` has no finite density at the start. Check the data for NaN.")
         return state
 
+    @full_products()
     def sample(self, state: SplitHMCState, model_args: Any, model_kwargs: Any) -> SplitHMCState:
         move = partial(_move, self._target(model_args, model_kwargs))
-        with jax.default_matmul_precision("highest"):
-            return (jax.vmap(move) if jnp.ndim(state.i) else move)(state)
+        return (jax.vmap(move) if jnp.ndim(state.i) else move)(state)
 
+    @full_products()
     def postprocess_fn(self, model_args: Any, model_kwargs: Any) -> Callable[..., Any]:
-        return self._target(model_args, model_kwargs).constrained
+        return full_products()(self._target(model_args, model_kwargs).constrained)
 
     def get_diagnostics_str(self, state: SplitHMCState) -> str:
         return f"{state.num_steps} steps of size {state.adapt_state.step_size:.2e}"

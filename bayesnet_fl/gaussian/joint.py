@@ -10,6 +10,8 @@ from jax import Array
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 
+from bayesnet_fl.runtime import full_products
+
 
 class JointLabels(Distribution):
     """A subclass sees labels as (points, outputs), in the precision of its `noise`."""
@@ -43,6 +45,7 @@ class JointLabels(Distribution):
             )
         return super().expand(batch_shape)
 
+    @full_products()
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         shape = (*sample_shape, self.event_shape[0], math.prod(self.event_shape[1:]))
         return self._draw(key, shape).reshape(*sample_shape, *self.event_shape)
@@ -64,4 +67,5 @@ class JointLabels(Distribution):
             )
         for _ in range(leading):
             function = jax.vmap(function)
-        return function(y.reshape(*y.shape[: leading + 1], -1))
+        with full_products():
+            return function(y.reshape(*y.shape[: leading + 1], -1))

@@ -11,6 +11,7 @@ from bayesnet_fl.gaussian.joint import JointLabels
 from bayesnet_fl.gaussian.process import held_out_log_density
 from bayesnet_fl.gaussian.readout import ReadoutPosterior, log_marginal, scaled_features
 from bayesnet_fl.gaussian.weighted_readout import WeightedReadout, conditioned
+from bayesnet_fl.runtime import full_products
 
 
 class Readout(JointLabels):
@@ -50,6 +51,7 @@ class Readout(JointLabels):
         super().__init__(len(features), outputs, validate_args)
         self.noise = _checked_noise(noise, self.event_shape).astype(features.dtype)
 
+    @full_products()
     def predict(self, y: ArrayLike, features: ArrayLike) -> tuple[Array, Array]:
         """The mean and variance of the noiseless output at new `features`, given the labels `y`."""
         labels = jnp.asarray(y, self.scaled.dtype).reshape(len(self.scaled), -1)

@@ -1,4 +1,4 @@
-"""Dense linear algebra, arranged the way that XLA runs fastest on a CPU."""
+"""Dense linear algebra, arranged the way that XLA runs fastest."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,6 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
+
+from bayesnet_fl.runtime import full_products, has_accelerator
 
 # Above this size, matrix products beat LAPACK's triangular solver.
 LARGEST_DIRECT_SOLVE = 64
@@ -20,6 +22,7 @@ def transposed(matrix: Array) -> Array:
     return jax.lax.optimization_barrier(matrix.T)
 
 
+@full_products()
 def dense(
     inputs: Array, weights: Array, gain: Any, bias: Array | None, phi: Callable[[Array], Array]
 ) -> Array:
@@ -44,6 +47,7 @@ def _by_point(inputs: Array, weights: Array) -> Array:
 
 
 @_by_point.defjvp
+@full_products()
 def _by_point_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     (inputs, weights), (d_inputs, d_weights) = primals, tangents
     from_weights = jnp.tensordot(transposed(inputs), d_weights, (0, 0))
@@ -56,6 +60,7 @@ def _by_neuron(columns: Array, weights: Array) -> Array:
 
 
 @_by_neuron.defjvp
+@full_products()
 def _by_neuron_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     (columns, weights), (d_columns, d_weights) = primals, tangents
     change = jnp.tensordot(weights, d_columns, (0, 0)) + transposed(d_weights) @ columns
@@ -73,6 +78,7 @@ def lower_gram(rows: Array) -> Array:
 
 
 @lower_gram.defjvp
+@full_products()
 def _lower_gram_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     # The derivative of a Cholesky factor reads both triangles of the tangent.
     half = tangents[0] @ primals[0].T
@@ -104,7 +110,8 @@ def solve(root: Array, columns: Array) -> Array:
 
 def invert_lower(root: Array) -> Array:
     size = len(root)
-    if size <= LARGEST_DIRECT_SOLVE:
+    # An accelerator would run the many small solves one after another, each on a few of its cores.
+    if size <= LARGEST_DIRECT_SOLVE or has_accelerator():
         # Solving from the right is twice as fast in OpenBLAS.
         identity = jnp.eye(size, dtype=root.dtype)
         return jax.lax.linalg.triangular_solve(root, identity, lower=True, transpose_a=True).T

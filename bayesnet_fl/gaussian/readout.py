@@ -21,6 +21,7 @@ from bayesnet_fl.gaussian.linalg import (
     transposed,
     whiten,
 )
+from bayesnet_fl.runtime import full_products
 
 
 def scaled_features(features: Array, g_out: ArrayLike, g_bias: ArrayLike | None) -> Array:
@@ -158,6 +159,7 @@ def _change(gradients: tuple[Array, ...], tangents: Any) -> Array:
     return sum(changes[1:], changes[0])
 
 
+@full_products()
 def _solve(F: Array, y: Array, noise: Array) -> tuple[ReadoutPosterior, tuple[Array, ...]]:
     """With a = A⁻¹y and k outputs: ∂F = (aaᵀ − kA⁻¹)F, ∂y = −a, ∂κ = (‖a‖² − k tr A⁻¹)/2.
 

@@ -17,6 +17,7 @@ from scipy.special import logsumexp
 
 from bayesnet_fl.gaussian.process import held_out_log_density
 from bayesnet_fl.gaussian.scale_grid import Density, convolve
+from bayesnet_fl.runtime import full_products
 
 # The grid ends where the prior has fallen by this many nats, or at this |ln s|.
 TAIL_NATS, TAIL_NATS_PER_POINT, LOG_SCALE_LIMIT = 1000, 10, 40.0
@@ -88,6 +89,7 @@ def log_mixture(K: Array, D: Array, y: Array, prior: ScalePrior) -> Array:
 
 
 @log_mixture.defjvp
+@full_products()
 def _log_mixture_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     # By hand, since the eigenvectors have no derivative where eigenvalues repeat.
     basis, inverse, solved, log_weights, value = _posterior(*primals)

@@ -7,12 +7,9 @@ from typing import Protocol
 import jax
 import numpy as np
 
-from bayesnet_fl.mcmc.placement import Placement
+from bayesnet_fl.mcmc.placement import Placement, block_length
 from bayesnet_fl.mcmc.program import Block, ChainState, MoveInputs, Sampler, Schedule, Trajectory
 from bayesnet_fl.mcmc.transitions.randomness import Randomness
-
-# A block is kept small in memory.
-LARGEST_BLOCK, BLOCK_NUMBERS = 32, 2**18
 
 
 @dataclass
@@ -35,6 +32,10 @@ class Chain:
         pages = [Randomness.draw(rng, (size, legs), len(self.position)) for rng in rngs]
         return jax.tree.map(lambda *parts: np.concatenate(parts)[row : row + size], *pages)
 
+    def sibling(self, number: int) -> "Chain":
+        """A chain of the same superchain: it starts here, and shares the first word of the key."""
+        return replace(self, key=self.key + np.array([0, number], np.uint32))
+
     def fork(self, *label: int) -> "Chain":
         """A chain at the same place, with a random stream of its own for each label."""
         key = np.random.SeedSequence([*self.key, self.moves], spawn_key=label).generate_state(2)
@@ -47,6 +48,9 @@ class Log(Protocol):
     moves: int
 
     def add(self, block: Block) -> None: ...
+
+    def pause(self) -> None:
+        """No block follows for now. Whatever the log holds on an accelerator comes to the host."""
 
 
 class Timekeeper(Protocol):
@@ -71,7 +75,7 @@ def follow(
     A block starts from the positions alone, and where it ends changes no draw. So the clock may
     decide its length.
     """
-    size = min(max(BLOCK_NUMBERS // sampler.target.size, 1), LARGEST_BLOCK)
+    size = block_length(sampler.target.size)
     legs = sampler.observer.most_legs(sampler.target)
     states = placement.gather([ChainState(c.position, np.float64(c.step_size)) for c in chains])
     while (done := logs[0].moves) < len(schedules[0].gain):
@@ -91,7 +95,8 @@ def follow(
             chain.moves += count
             log.add(block)
         timekeeper.hears(count * len(chains), count * steps)
-    for chain, current in zip(chains, placement.scatter(states), strict=True):
+    for chain, log, current in zip(chains, logs, placement.scatter(states), strict=True):
+        log.pause()
         chain.position, chain.step_size = current.position, float(current.step_size)
 
 

@@ -8,7 +8,7 @@ Draws have shape (chains, draws, …) throughout.
 import math
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -35,9 +35,11 @@ def mixing(*quantities: np.ndarray) -> Mixing:
     return worst(own for draws in quantities for own in _by_block(draws))
 
 
-def by_name(quantities: Mapping[str, np.ndarray]) -> dict[str, Mixing]:
-    """Judge each quantity that varies."""
-    blocks = {name: _by_block(draws) for name, draws in quantities.items()}
+def by_name(
+    quantities: Mapping[str, np.ndarray], superchains: int | None = None
+) -> dict[str, Mixing]:
+    """Judge each quantity that varies; with `superchains`, by nested R-hat."""
+    blocks = {name: _by_block(draws, superchains) for name, draws in quantities.items()}
     return {name: worst(own) for name, own in blocks.items() if own}
 
 
@@ -68,13 +70,13 @@ def mean_error(draws: np.ndarray) -> np.ndarray:
     return np.concatenate(errors).reshape(draws.shape[2:])
 
 
-def _by_block(draws: np.ndarray) -> list[Mixing]:
+def _by_block(draws: np.ndarray, superchains: int | None = None) -> list[Mixing]:
     if draws.size and (draws.shape[1] < FEWEST_DRAWS or not np.isfinite(draws).all()):
         return [UNMIXED]
-    return [own for own in map(_of_block, _column_blocks(draws)) if own]
+    return [own for block in _column_blocks(draws) if (own := _of_block(block, superchains))]
 
 
-def _of_block(block: np.ndarray) -> Mixing | None:
+def _of_block(block: np.ndarray, superchains: int | None) -> Mixing | None:
     halves = _split(block[..., np.ptp(block, axis=(0, 1)) > 0])
     if halves.size == 0:
         return None
@@ -82,10 +84,27 @@ def _of_block(block: np.ndarray) -> Mixing | None:
         return UNMIXED
     bulk = _normal_scores(halves)
     folded = _normal_scores(np.abs(halves - np.median(halves, axis=(0, 1))))
+    statistic = partial(_nested, superchains=superchains) if superchains else gelman_rubin
     # Two values, equally far from their median, fold into one.
     with np.errstate(divide="ignore", invalid="ignore"):
-        r_hat = np.fmax(gelman_rubin(bulk), gelman_rubin(folded)).max()
+        r_hat = np.fmax(statistic(bulk), statistic(folded)).max()
     return Mixing(float(r_hat), float(_ess(bulk).min()))
+
+
+def _nested(halves: np.ndarray, superchains: int) -> np.ndarray:
+    """Nested R-hat (Margossian et al., 2024): √(1 + B/W), for chains that start in groups.
+
+    B is the variance of the superchains' means. W is the mean variance within one: that of its
+    chains' means, plus the mean of their own variances. B falls as chains are added, whereas plain
+    R-hat falls only as each chain grows. As in split R-hat, the two halves of a superchain count
+    separately, so that a drift which all chains share shows too.
+    """
+    groups = [half[k::superchains] for half in np.split(halves, 2) for k in range(superchains)]
+    between = np.var([group.mean(axis=(0, 1)) for group in groups], axis=0, ddof=1)
+    within = [
+        g.mean(axis=1).var(axis=0, ddof=1) + g.var(axis=1, ddof=1).mean(axis=0) for g in groups
+    ]
+    return np.sqrt(1 + between / np.mean(within, axis=0))
 
 
 def _column_blocks(draws: np.ndarray) -> Iterator[np.ndarray]:

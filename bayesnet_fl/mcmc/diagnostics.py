@@ -20,7 +20,7 @@ class Diagnostics:
     Attributes:
         converged: Whether every check passed. If not, `messages` says why.
         r_hat: The worst rank-normalised split R-hat: infinite if it cannot be computed, and None
-            for a fit that is not judged by it.
+            for a fit that is not judged by it. If it is nested, `messages` says so.
         ess: The least bulk effective sample size; None likewise.
         divergences: Divergent trajectories after warm-up.
         messages: Problems and remarks, in plain sentences.

@@ -87,7 +87,9 @@ def in_rounds(
         most = goal.most_moves if is_timed else min(goal.most_moves, affordable)
         is_late, is_frozen = runner.out_of_time, bool(verdict.frozen_chains(records))
         is_last = is_late or moves >= most or is_frozen
-        monitors = _judged(observer.monitors(target, records), None if is_last else goal)
+        monitors = _judged(
+            observer.monitors(target, records), None if is_last else goal, run.superchains
+        )
         state = worst(monitors.values())
         is_split = run.modes is Modes.SEVERAL and state.r_hat > HOPELESS_R_HAT
         if is_last or goal.is_met(state) or (is_split and moves >= MOVES_TO_CROSS):
@@ -137,11 +139,15 @@ def _ensure_a_draw(sampler: Sampler, run: RunState, runner: Runner) -> None:
         runner.follow(sampler, run.chains, one, run.traces, hurried, at_any_cost=True)
 
 
-def _judged(draws: Mapping[str, np.ndarray], goal: Goal | None) -> dict[str, Mixing]:
+def _judged(
+    draws: Mapping[str, np.ndarray], goal: Goal | None, superchains: int | None
+) -> dict[str, Mixing]:
     """Each monitor's mixing; from a few of its entries, if those already miss the `goal`."""
     columns = {name: values.reshape(*values.shape[:2], -1) for name, values in draws.items()}
-    monitors = by_name({name: values[..., :SCREENED_ENTRIES] for name, values in columns.items()})
+    first = {name: values[..., :SCREENED_ENTRIES] for name, values in columns.items()}
+    monitors = by_name(first, superchains)
     if goal is None or goal.is_met(worst(monitors.values())):
-        rest = by_name({name: values[..., SCREENED_ENTRIES:] for name, values in columns.items()})
+        later = {name: values[..., SCREENED_ENTRIES:] for name, values in columns.items()}
+        rest = by_name(later, superchains)
         monitors |= {name: worst([own, monitors.get(name, own)]) for name, own in rest.items()}
     return monitors

@@ -3,12 +3,19 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from numpy.typing import ArrayLike
 
-from bayesnet_fl.mcmc.adaptation import moments
+from bayesnet_fl.mcmc.adaptation import Values, moments
+from bayesnet_fl.mcmc.device_rows import DeviceRows
 from bayesnet_fl.mcmc.program import Block
+
+_Totals = tuple[np.ndarray | Array, np.ndarray | Array]
 
 
 def _empty() -> np.ndarray:
@@ -32,6 +39,9 @@ class Path:
         self.gradients += int(block.records["n_steps"].sum())
         self.moves += len(block.before)
 
+    def pause(self) -> None:
+        pass
+
     @property
     def works(self) -> np.ndarray:
         """The change in log density at each change of tilt, at a fixed position."""
@@ -44,11 +54,12 @@ class Window(Path):
 
     `products` sums the outer products of each `coupled` group's position, and of its gradient.
     Positions count from `origin`, or rounding would lose a small spread to a large mean. That and
-    `diverging` matter only to `sample_model`, so checkpoints leave them out.
+    `diverging` matter only to `sample_model`, so checkpoints leave them out. On an accelerator
+    the sums stay there until a pause, so that the positions need not be copied.
     """
 
-    sums: np.ndarray = field(default_factory=_empty)
-    products: np.ndarray = field(default_factory=_empty)
+    sums: np.ndarray | Array = field(default_factory=_empty)
+    products: np.ndarray | Array = field(default_factory=_empty)
     coupled: np.ndarray = field(default_factory=lambda: np.zeros((0, 0), int))
     normal_size: int = 0
     sums_wanted: bool = False
@@ -60,15 +71,61 @@ class Window(Path):
         self.diverging = np.append(self.diverging, block.records["diverging"][:, 0])
         if not self.sums_wanted:
             return
-        positions, gradients = (np.array(v, float) for v in (block.positions, block.gradients))
-        gradients[:, : self.normal_size] -= positions[:, : self.normal_size]
         # Move by move, so that the rounding does not depend on where blocks end.
-        for position, gradient in zip(positions - self.origin, gradients, strict=True):
-            terms = moments(position, gradient)
-            self.sums = terms + self.sums if self.sums.size else terms
-            groups = np.array([position[self.coupled], gradient[self.coupled]])
-            terms = groups @ groups.mT
-            self.products = terms + self.products if self.products.size else terms
+        add = _add_on_device if isinstance(block.positions, DeviceRows) else _add_on_host
+        totals = (self.sums, self.products) if self.sums.size else (np.zeros(()),) * 2
+        rows = block.positions, block.gradients
+        self.sums, self.products = add(totals, *rows, self.origin, self.coupled, self.normal_size)
+
+    def pause(self) -> None:
+        self.sums, self.products = np.asarray(self.sums), np.asarray(self.products)
+
+
+def _terms(
+    position: Values, gradient: Values, origin: ArrayLike, coupled: np.ndarray, normals: int
+) -> tuple[Values, Values]:
+    """What one move adds to a window's `sums` and `products`."""
+    xp = position.__array_namespace__()
+    position, gradient = position.astype(float), gradient.astype(float)
+    gradient = xp.concatenate([gradient[:normals] - position[:normals], gradient[normals:]])
+    position = xp.subtract(position, origin)
+    groups = xp.stack([position[coupled], gradient[coupled]])
+    return moments(position, gradient), groups @ groups.mT
+
+
+def _add_on_host(
+    totals: _Totals,
+    positions: np.ndarray,
+    gradients: np.ndarray,
+    origin: ArrayLike,
+    coupled: np.ndarray,
+    normals: int,
+) -> _Totals:
+    for position, gradient in zip(positions, gradients, strict=True):
+        sums, products = _terms(position, gradient, origin, coupled, normals)
+        totals = sums + totals[0], products + totals[1]
+    return totals
+
+
+@partial(jax.jit, static_argnums=5)
+def _add_on_device(
+    totals: _Totals,
+    positions: DeviceRows,
+    gradients: DeviceRows,
+    origin: ArrayLike,
+    coupled: np.ndarray,
+    normals: int,
+) -> _Totals:
+    of_move = partial(_terms, origin=origin, coupled=coupled, normals=normals)
+    sums, products = jax.vmap(of_move)(positions.padded(), gradients.padded())
+
+    def added(total: np.ndarray | Array, terms: Array) -> Array:
+        # Unrolled, this is one kernel.
+        for row, term in enumerate(terms):
+            total = total + jnp.where(row < positions.count, term, 0)
+        return jnp.asarray(total)
+
+    return added(totals[0], sums), added(totals[1], products)
 
 
 @dataclass
@@ -92,6 +149,9 @@ class Trace:
     def add(self, block: Block) -> None:
         legs = {name: values[:, : self.legs] for name, values in block.records.items()}
         self.extend(legs, block.positions)
+
+    def pause(self) -> None:
+        pass
 
     def extend(self, records: Mapping[str, np.ndarray], positions: ArrayLike) -> None:
         """Records are (moves, legs, …), and positions (moves, size)."""

@@ -19,6 +19,8 @@ _KINDS: tuple[type[Transition], ...] = (SplitTrajectory, Nuts, Mala, Mclmc, Lang
 TRANSITIONS = {kind.NAME: kind for kind in _KINDS}
 R_HAT_LIMIT = 1.01
 FEWEST_MOVES, MOST_MOVES = 200, 10_000
+# So many chains are judged by nested R-hat, and each may then be shorter.
+MANY_CHAINS, FEWEST_NESTED_MOVES = 32, 50
 
 
 def checked_settings(
@@ -34,6 +36,7 @@ def checked_settings(
     progress: bool | None,
     step_size: float | None,
     remedies: tuple[str, ...] = Goal.remedies,
+    may_nest: bool = False,
 ) -> Settings:
     chains, target_ess = as_count("chains", chains), as_positive("target_ess", target_ess)
     draws = None if draws is None else as_count("draws", draws)
@@ -42,6 +45,8 @@ def checked_settings(
             "`step_size` is for the unadjusted methods, langevin and mclmc; "
             f"{kind.NAME} needs none."
         )
+    nested = may_nest and chains >= MANY_CHAINS
+    fewest = FEWEST_NESTED_MOVES if nested else FEWEST_MOVES
     return Settings(
         chains=chains,
         warmup=WarmupPlan(
@@ -49,11 +54,12 @@ def checked_settings(
             extend=warmup is None,
             precisions=precisions,
             step_size=None if step_size is None else as_positive("step_size", step_size),
+            nested=nested,
         ),
         goal=Goal(
             ess=target_ess,
             r_hat=R_HAT_LIMIT,
-            first_moves=draws or max(math.ceil(target_ess / chains), FEWEST_MOVES),
+            first_moves=draws or max(math.ceil(target_ess / chains), fewest),
             most_moves=draws or max(MOST_MOVES, math.ceil(25 * target_ess)),
             recycle=draws is None,
             remedies=remedies if kind.ADJUSTED else ("lower `step_size`", *remedies),

@@ -29,7 +29,8 @@ def starting_scales(
 ) -> np.ndarray:
     """A factor on the weights for each chain: 1, a large one, a small one, then others between.
 
-    Two chains get the ends of that range.
+    Two chains get the ends of that range. Beyond four the factors repeat, so that the chains of a
+    superchain share theirs.
 
     The range takes in the factor at which a prior draw explains the labels best. `target` is a
     collapsed one, in float64, whose output grows as that factor to the power `depth`.

@@ -1,7 +1,8 @@
 """Where chains run: one to a thread on a CPU, or batched and sharded on accelerators."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
+from operator import itemgetter
 from typing import Any, Protocol
 
 import jax
@@ -9,10 +10,14 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from bayesnet_fl.mcmc import program
+from bayesnet_fl.mcmc.device_rows import DeviceRows
+from bayesnet_fl.mcmc.loops import BATCH_AXIS, in_lockstep
 from bayesnet_fl.mcmc.program import Block, ChainState, MoveInputs, Sampler, Trajectory
-from bayesnet_fl.runtime import wide_vectors
+from bayesnet_fl.runtime import has_accelerator, wide_vectors
 
 CHAIN_AXIS = "chain"
+# A block is kept small in memory.
+LARGEST_BLOCK, BLOCK_NUMBERS = 32, 2**18
 
 
 class Placement(Protocol):
@@ -35,12 +40,19 @@ class Placement(Protocol):
         """`program.advance`, with each chain's block cut to `count` rows."""
 
 
-def has_accelerator() -> bool:
-    return jax.default_backend() != "cpu"
-
-
 def choose() -> Placement:
     return Batched() if has_accelerator() else Threaded()
+
+
+def block_length(numbers_per_move: int) -> int:
+    return min(max(BLOCK_NUMBERS // numbers_per_move, 1), LARGEST_BLOCK)
+
+
+def numbers_on_device(chains: int, size: int, work: int) -> int:
+    """About what each device holds of a batch, if a gradient takes `work` numbers on the way."""
+    # A move needs some twenty vectors. A block adds each move's position and gradient, and the
+    # block before it is still alive.
+    return chains // _devices_for(chains) * ((20 + 4 * block_length(size)) * size + work)
 
 
 class Threaded:
@@ -95,32 +107,23 @@ class Batched:
     ) -> tuple[ChainState, list[Block]]:
         advance = sampler.target.compiled(_advance_all(_mesh(len(inputs))))
         states, block = advance(sampler, states, _stacked(inputs), retilt, trajectory, count)
+        rows = block.unpacked(np.s_[:, :count])
+        vectors = (DeviceRows.by_chain(own, count) for own in (block.positions, block.gradients))
         return states, [
-            block.unpacked(np.s_[chain, :count])._replace(
-                positions=_OnDevice(block.positions, chain, count),
-                gradients=_OnDevice(block.gradients, chain, count),
-            )
-            for chain in range(len(inputs))
+            jax.tree.map(itemgetter(chain), rows)._replace(positions=positions, gradients=gradients)
+            for chain, (positions, gradients) in enumerate(zip(*vectors, strict=True))
         ]
-
-
-class _OnDevice:
-    """One chain's rows, which reach the host only if NumPy asks for them. Most are never kept."""
-
-    def __init__(self, rows: jax.Array, chain: int, count: int) -> None:
-        self._rows, self._chain, self._count = rows, chain, count
-
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        return np.array(np.asarray(self._rows[self._chain])[: self._count], dtype, copy=copy)
 
 
 @cache
 def _advance_all(mesh: Mesh) -> Any:
     split, whole = PartitionSpec(CHAIN_AXIS), PartitionSpec()
 
+    one = partial(program.advance, step_loop=in_lockstep)
+
     def advance(*arguments: Any) -> Any:
         return jax.shard_map(
-            jax.vmap(program.advance, in_axes=(None, 0, 0, None, None, None)),
+            jax.vmap(one, in_axes=(None, 0, 0, None, None, None), axis_name=BATCH_AXIS),
             mesh=mesh,
             in_specs=(whole, split, split, whole, whole, whole),
             out_specs=split,
@@ -130,10 +133,12 @@ def _advance_all(mesh: Mesh) -> Any:
     return advance
 
 
+def _devices_for(chains: int) -> int:
+    return max(n for n in range(1, len(jax.local_devices()) + 1) if chains % n == 0)
+
+
 def _mesh(chains: int) -> Mesh:
-    devices = jax.local_devices()
-    count = max(n for n in range(1, len(devices) + 1) if chains % n == 0)
-    return Mesh(np.array(devices[:count]), (CHAIN_AXIS,))
+    return Mesh(np.array(jax.local_devices()[: _devices_for(chains)]), (CHAIN_AXIS,))
 
 
 def _stacked(rows: Sequence[Any]) -> Any:

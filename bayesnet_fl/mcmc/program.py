@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array
 
 from bayesnet_fl.mcmc.adaptation import tuned_step
+from bayesnet_fl.mcmc.loops import Loop, alone
 from bayesnet_fl.mcmc.packing import Packed
 from bayesnet_fl.mcmc.precision import Precision
 from bayesnet_fl.mcmc.target import Target, Tilt
@@ -144,12 +145,14 @@ class PackedBlock(NamedTuple):
     positions: Array
     gradients: Array
 
-    def unpacked(self, rows: slice | tuple[int, slice]) -> Block:
+    def unpacked(self, rows: slice | tuple[slice, slice]) -> Block:
         """These rows, on the host, but without their positions and gradients."""
         records = self.records.unpacked()
         numbers = np.asarray(self.numbers)[rows]
         # A chain whose log density could not be evaluated still has the −∞ of a move at rest.
-        before, after, step_sizes = np.where(np.isneginf(numbers), np.nan, numbers).T
+        before, after, step_sizes = np.moveaxis(
+            np.where(np.isneginf(numbers), np.nan, numbers), -1, 0
+        )
         own = {name: values[rows] for name, values in records.items()}
         return Block(before, after, step_sizes, own, None, None)
 
@@ -168,6 +171,7 @@ def advance(
     retilt: Array,
     trajectory: Trajectory,
     count: int,
+    step_loop: Loop = alone,
 ) -> tuple[ChainState, PackedBlock]:
     """Make the first `count` moves of `inputs`. `retilt` marks the first, and each new tilt."""
     target, transition, _, frequency = sampler
@@ -181,7 +185,9 @@ def advance(
             start = state._replace(logdensity=jnp.where(is_stale, -jnp.inf, state.logdensity))
         else:
             start = transition.state_at(target, tilt, state.position)
-        parameters = Parameters(target, tilt, frequency, jnp.where(is_stale, 0, step_size))
+        parameters = Parameters(
+            target, tilt, frequency, jnp.where(is_stale, 0, step_size), step_loop
+        )
         own_trajectory = jax.tree.map(partial(jnp.where, is_stale), _AT_REST, trajectory)
         end, slack, records = _legs(sampler, parameters, start, random, own_trajectory)
         tuned = tuned_step(step_size, gain, slack, transition.LARGEST_STEP)

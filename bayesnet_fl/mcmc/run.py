@@ -130,6 +130,11 @@ def judged(run: RunState, draws: driver.Draws, deadline: Deadline, warmed: float
 def _findings(run: RunState, draws: driver.Draws) -> tuple[list[str], list[str]]:
     """What rules out convergence, and what is only worth knowing."""
     problems, remarks = list(draws.problems), []
+    if run.superchains:
+        remarks.append(
+            f"R-hat is nested: it compares {run.superchains} groups of chains, each from its own "
+            "starting point. ArviZ's plain R-hat of such short chains is higher."
+        )
     if run.too_coarse:
         remarks.append("float32 is too coarse here, which slows the chains: use float64.")
     if run.modes is Modes.UNCHECKED:

@@ -9,6 +9,9 @@ from bayesnet_fl.mcmc.chain import Chain
 from bayesnet_fl.mcmc.logs import Trace, Window
 from bayesnet_fl.mcmc.precision import Precision
 
+# One for each of the starting scales. Chain i belongs to superchain i modulo this.
+SUPERCHAINS = 4
+
 
 class Modes(Enum):
     """What warm-up found out."""
@@ -54,6 +57,17 @@ class RunState:
     def tune_again(self) -> None:
         """For a target that has changed a little. The chains keep their places, not their draws."""
         self.stage, self.modes, self.windows, self.traces = 1, None, [], []
+
+    @property
+    def superchains(self) -> int | None:
+        """Their number, if nested R-hat applies. The keys tell which chains share their start.
+
+        It does not apply once a chain has been replaced by a copy of another. Nor could it tell
+        whether the chains cross between modes.
+        """
+        words = [chain.key[0] for chain in self.chains]
+        is_nested = len(words) > SUPERCHAINS and words[SUPERCHAINS:] == words[:-SUPERCHAINS]
+        return SUPERCHAINS if is_nested and self.modes is not Modes.SEVERAL else None
 
     @property
     def dtype(self) -> np.dtype:

@@ -23,7 +23,7 @@ from bayesnet_fl.mcmc.precision import (
     rounding_error,
 )
 from bayesnet_fl.mcmc.program import MOST_STEPS, Sampler, Schedule, Trajectory
-from bayesnet_fl.mcmc.run_state import Modes, RunState
+from bayesnet_fl.mcmc.run_state import SUPERCHAINS, Modes, RunState
 from bayesnet_fl.mcmc.runner import Runner
 from bayesnet_fl.mcmc.target import Tilt, log_density
 from bayesnet_fl.mcmc.transitions.base import Transition
@@ -47,6 +47,7 @@ class WarmupPlan:
         step_size: None to tune it.
         adapt: Whether to estimate the frequencies.
         shortest_window: The fewest moves to estimate them from.
+        nested: Whether the chains start from only `SUPERCHAINS` points.
     """
 
     moves: int
@@ -55,6 +56,7 @@ class WarmupPlan:
     step_size: float | None = None
     adapt: bool = True
     shortest_window: int = SHORTEST_WINDOW
+    nested: bool = False
 
 
 class Stage(NamedTuple):
@@ -100,10 +102,11 @@ def warm_up(
     if not run.chains:
         rng = np.random.default_rng(seed)
         with runner.deadline.compiling():
-            starts = sampler.target.starts(len(scales), rng)
+            starts = sampler.target.starts(SUPERCHAINS if plan.nested else len(scales), rng)
             _check_finite(log_density(sampler.target, starts[0]))
         step_size = plan.step_size or sampler.transition.FIRST_STEP
-        run.chains = [Chain.at(position, step_size, rng) for position in starts]
+        first = [Chain.at(position, step_size, rng) for position in starts]
+        run.chains = [first[i % len(first)].sibling(i // len(first)) for i in range(len(scales))]
         run.axes = np.eye(len(sampler.target.coupled()))
         run.frequency, run.stage, run.windows = np.asarray(sampler.frequency), 0, []
         run.precision = fastest_accurate(plan.precisions, is_accurate)

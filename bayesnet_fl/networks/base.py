@@ -38,6 +38,7 @@ from bayesnet_fl.networks.settings import (
 )
 from bayesnet_fl.networks.sites import NOISE_LAYER, to_uniform, unit_normal
 from bayesnet_fl.networks.tangent import tangent_kernel
+from bayesnet_fl.runtime import full_products
 
 VARIANCES = ("g_in", "g_hidden", "g_out", "g_bias", "noise")
 # A number, a traced number, a NumPyro distribution, or a tuple of numbers.
@@ -327,6 +328,7 @@ class Network(ABC):
             {name: jax.tree.map(lambda v: T * v, getattr(self, name)) for name in VARIANCES}
         )
 
+    @full_products()
     def model(
         self,
         X: ArrayLike,
@@ -348,6 +350,7 @@ class Network(ABC):
         """
         models.full(self, X, y, outputs, sample_weight)
 
+    @full_products()
     def collapsed_model(
         self,
         X: ArrayLike,
@@ -362,6 +365,7 @@ class Network(ABC):
         """
         models.collapsed(self, X, y, outputs, sample_weight)
 
+    @full_products()
     def kernel(self, X1: ArrayLike, X2: ArrayLike | None = None) -> Array:
         """The NNGP kernel of the noiseless output, g_out·⟨φφᵀ⟩ + g_bias: (len(X1), len(X2)).
 
@@ -370,6 +374,7 @@ class Network(ABC):
         self.check_fixed("`kernel`", VARIANCES)
         return output_kernel(self, *input_pair(self, X1, X2))
 
+    @full_products()
     def ntk(self, X1: ArrayLike, X2: ArrayLike | None = None) -> Array:
         """The tangent kernel ⟨∇f·∇f′⟩ in the unit-normal weights, shaped as `kernel` is.
 

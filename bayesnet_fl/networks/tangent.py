@@ -71,10 +71,12 @@ def _mean_over_draws(net: "Network", X1: Array, X2: Array | None) -> Array:
                 return handlers.substitute(output, by_site(weights))(x)
 
         rows = min(max(BLOCK_NUMBERS // weights.size, 1), BLOCK_ROWS)
+        needed = X1.dtype.itemsize * (3 * len(X1) * len(X2) + 6 * rows * weights.size)
         check_memory(
-            X1.dtype.itemsize * (3 * len(X1) * len(X2) + 6 * rows * weights.size),
+            needed,
             f"A tangent kernel of {len(X1):,} by {len(X2):,} inputs and {weights.size:,} weights",
             "Use fewer inputs or neurons.",
+            on_device=needed,
         )
 
         def against_second(x1: Array) -> Array:

@@ -16,11 +16,14 @@ from bayesnet_fl.mcmc.methods import checked_precisions, checked_settings, dtype
 from bayesnet_fl.mcmc.run import Allowance
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.description import describe
+from bayesnet_fl.posterior.direct import Direct
 from bayesnet_fl.posterior.methods import checked_method
 from bayesnet_fl.posterior.run import WEIGHT_BUDGET_BYTES, hidden_size, run_network
 from bayesnet_fl.posterior.sampled_fit import SampledFit
 
 MOST_KEPT = 2_000
+# Four draws a chain are the fewest that give an error bar, and thinning may halve them.
+FEWEST_KEPT_PER_CHAIN = 8
 
 
 def sample(
@@ -56,7 +59,8 @@ def sample(
         method: "hmc", "direct", "nuts" or "mala"; or "mclmc" or "langevin", which are unadjusted.
             "auto" takes "direct" for a linear MLP with no biases, no hyperpriors and one
             output, and else "hmc". `fit.options["method"]` tells which.
-        chains: On a CPU they run on threads, and on accelerators in one batch.
+        chains: On a CPU they run on threads, and on accelerators in one batch. 32 or more
+            start in four groups and are judged by nested R-hat, so that each may be short.
         warmup: Tuning moves per chain. By default, as many as the chains need to settle.
         draws: Draws per chain, one for each move. By default, sampling goes on until `target_ess`
             is reached and R-hat is below 1.01, or a chain has made 10,000 moves (25 times
@@ -66,10 +70,11 @@ def sample(
         max_seconds: Time limit, not counting compilation, of which warm-up may take half. A run
             that it cuts short depends on the machine's speed, and `checkpoint` lets it go on.
         keep: The most draws of the weights to keep, over all chains. By default 2,000, or as many
-            as fit in 256 MB.
+            as fit in 256 MB, but at least 8 for each chain.
         dtype: "float32" or "float64", of the likelihood. By default, float32 where its rounding
             error is measured to be harmless; NUTS takes float64.
-        seed: The same seed gives the same draws.
+        seed: The same seed gives the same draws on one machine. On a GPU that also takes
+            XLA_FLAGS=--xla_gpu_deterministic_ops=true.
         progress: Whether to show a progress bar; by default, in a terminal or notebook.
         checkpoint: A file to save to as the run goes. The same call resumes from it.
         step_size: For "langevin", the time step dt; for "mclmc", the step over the root of the
@@ -108,6 +113,7 @@ def sample(
         progress=progress,
         step_size=step_size,
         remedies=("raise the noise" if net.label_model.HAS_NOISE else "lower `g_out`",),
+        may_nest=kind is not Direct,
     )
     plan = replace(settings.warmup, adapt=chosen.ADAPTS_MASSES)
     allowance = replace(_checked_keep(keep, settings.chains), size=hidden_size(problem))
@@ -155,7 +161,7 @@ def sample(
 
 def _checked_keep(keep: int | Allowance | None, chains: int) -> Allowance:
     if keep is None:
-        return Allowance(MOST_KEPT, budget=WEIGHT_BUDGET_BYTES)
+        return Allowance(MOST_KEPT, FEWEST_KEPT_PER_CHAIN * chains, WEIGHT_BUDGET_BYTES)
     if isinstance(keep, Allowance):
         return keep
     if 0 < (count := as_count("keep", keep, 0)) < chains:

@@ -8,9 +8,10 @@ import numpy as np
 from jax import Array
 
 from bayesnet_fl.deadline import Deadline
-from bayesnet_fl.mcmc import driver, placement
-from bayesnet_fl.mcmc.chain import BLOCK_NUMBERS, LARGEST_BLOCK, Chain, Timekeeper
+from bayesnet_fl.mcmc import driver
+from bayesnet_fl.mcmc.chain import Chain, Timekeeper
 from bayesnet_fl.mcmc.packing import Packed
+from bayesnet_fl.mcmc.placement import block_length
 from bayesnet_fl.mcmc.precision import Precision, fastest_accurate, largest_error, rounding_error
 from bayesnet_fl.mcmc.progress import progress_bar
 from bayesnet_fl.mcmc.run import Run, Settings, judged
@@ -20,7 +21,12 @@ from bayesnet_fl.mcmc.transitions.randomness import RECORDING, Randomness
 from bayesnet_fl.posterior.direct import Direct
 from bayesnet_fl.posterior.observables import NetworkObserver
 from bayesnet_fl.posterior.target import NetworkTarget
-from bayesnet_fl.runtime import make_room_for_programs, one_blas_thread, wide_vectors
+from bayesnet_fl.runtime import (
+    has_accelerator,
+    make_room_for_programs,
+    one_blas_thread,
+    wide_vectors,
+)
 
 # Every sampled fit has these.
 STATISTICS = {"acceptance_rate": 1.0, "diverging": False, "n_steps": 0}
@@ -40,8 +46,7 @@ def run_direct(
     state, choices = run or RunState(), settings.warmup.precisions
     rows = len(target.X) + (0 if observer.test_inputs is None else len(observer.test_inputs))
     # A block is always made whole, so its work is kept small as well as its memory.
-    numbers = target.size + rows * sum(target.net.widths)
-    size = min(max(BLOCK_NUMBERS // numbers, 1), LARGEST_BLOCK)
+    size = block_length(target.size + rows * sum(target.net.widths))
     typed = {
         p: (target.astype(p.layers, mixed=p is Precision.MIXED), observer.astype(p.layers))
         for p in choices
@@ -104,5 +109,5 @@ def _block(
         record = observer.record(target, position, parts, own.stream(RECORDING))
         return position, Packed.of(record | STATISTICS)
 
-    batch = len(random.words) if placement.has_accelerator() else None
+    batch = len(random.words) if has_accelerator() else None
     return jax.lax.map(one, random, batch_size=batch)

@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesnet_fl.deadline import Deadline
 from bayesnet_fl.fit.problem import Problem
-from bayesnet_fl.mcmc import modes
+from bayesnet_fl.mcmc import modes, placement
 from bayesnet_fl.mcmc.checkpoint import Checkpoint
 from bayesnet_fl.mcmc.program import Sampler
 from bayesnet_fl.mcmc.run import Run, Settings, run_chains
@@ -154,8 +154,15 @@ def check_size(problem: Problem, X_test: np.ndarray | None, settings: Settings) 
     records = goal.first_moves * test_points * (2 * problem.outputs + 1)
     kept = min(settings.keep.fewest, settings.chains * goal.most_moves)
     numbers = settings.chains * (20 * weights + 6 * activities + 3 * records) + 2 * kept * weights
+    # A batch also holds every chain's Gram matrix at once, with its factor and inverse.
+    gram = min(len(problem.X), positions * problem.net.widths[-1]) ** 2
+    on_device = placement.numbers_on_device(
+        settings.warmup_chains, weights, 8 * (activities + gram)
+    )
     check_memory(
         8 * numbers,
-        f"Sampling {weights:,} weights on {len(problem.X) + test_points:,} points",
+        f"Sampling {weights:,} weights on {len(problem.X) + test_points:,} points, in "
+        f"{settings.chains:,} {'chain' if settings.chains == 1 else 'chains'},",
         "Use a narrower network, or fewer points, chains, draws or kept draws.",
+        on_device=on_device * settings.warmup.precisions[-1].gram.itemsize,
     )

@@ -119,10 +119,12 @@ def train(
     test_rows, records = 0 if test is None else len(test), steps // every + 2 if every else 100
     work = 8 * size + (12 * len(problem.X) + 3 * test_rows) * activities
     kept = 4 * size + 3 * records * (1 + test_rows * problem.outputs)
+    working = 8 * (networks if together else 1) * work
     check_memory(
-        8 * (networks * kept + (networks if together else 1) * work),
+        8 * networks * kept + working,
         f"Training {networks:,} × {size:,} weights on {len(problem.X):,} rows",
         "Use fewer `networks`, neurons or rows, or a larger `every`.",
+        on_device=working,
     )
 
     # A network's own generator makes its run the same however many others there are.

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 from jax import Array
 
+from bayesnet_fl.mcmc.loops import Loop, alone
 from bayesnet_fl.mcmc.target import Target, Tilt, jit_for_target
 from bayesnet_fl.mcmc.transitions.randomness import Randomness
 
@@ -43,12 +44,14 @@ class Parameters(NamedTuple):
 
     Attributes:
         frequency: For each coordinate, the inverse root of its mass.
+        loop: What takes the steps.
     """
 
     target: Target
     tilt: Tilt
     frequency: Array
     step_size: Array
+    loop: Loop = alone
 
 
 class Algorithm:

@@ -105,7 +105,7 @@ class Mala(Transition):
             return state, carry[1] + info.acceptance_rate / steps
 
         first = mala.MALAState(*to_whole(parameters, start)), jnp.zeros(())
-        end, acceptance = jax.lax.fori_loop(0, steps, step, first)
+        end, acceptance = parameters.loop(steps, step, first)
         statistics = {"acceptance_rate": acceptance, "diverging": False, "n_steps": steps}
         return None, from_whole(parameters, end), Move(statistics, acceptance - MALA_ACCEPTANCE)
 
@@ -147,7 +147,7 @@ class Mclmc(Transition):
         position, value, gradient = to_whole(parameters, start)
         direction = generate_unit_vector(for_direction, position)
         first = integrators.IntegratorState(position, direction, value, gradient), jnp.zeros(())
-        end, variance = jax.lax.fori_loop(0, steps, step, first)
+        end, variance = parameters.loop(steps, step, first)
         # The variance grows as the sixth power of the step. Overshoots are punished harder.
         slack = jnp.clip(1 - jnp.sqrt(variance / MCLMC_ENERGY_VARIANCE), -3, 1) / 4
         diverging = ~(size * variance < 1000)

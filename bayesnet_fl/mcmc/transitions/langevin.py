@@ -72,7 +72,7 @@ class Langevin(Transition):
             moved = sgld.build_kernel()(for_noise, scaled, force, for_batch, time_step)
             return moved.astype(scaled.dtype)
 
-        scaled = jax.lax.fori_loop(0, steps, step, start.position / parameters.frequency)
+        scaled = parameters.loop(steps, step, start.position / parameters.frequency)
         end = self.state_at(parameters.target, parameters.tilt, parameters.frequency * scaled)
         # An unstable step blows up within a move. The chain then stays, and the move is reported.
         diverging = ~(end.logdensity > start.logdensity - 1000 - 10 * jnp.abs(start.logdensity))

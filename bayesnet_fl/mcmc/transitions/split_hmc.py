@@ -84,23 +84,21 @@ class SplitTrajectory(Transition):
         self, parameters: Parameters, start: State, phase: Phase, random: Randomness, steps: Array
     ) -> tuple[Phase, State, Move]:
         # Importing BlackJAX starts JAX's backend, which would fix the user's device count.
-        from blackjax.mcmc import proposal, trajectory
+        from blackjax.mcmc import proposal
 
         normal = parameters.target.is_normal(start.position.dtype)
 
-        def step(point: tuple[State, Array], step_size: Array) -> tuple[State, Array]:
+        def step(_: Array, point: tuple[State, Array]) -> tuple[State, Array]:
             # With this drift, the three shears rotate a unit normal by exactly 2·arctan(kick).
             # Unlike rounded sines and cosines, they keep volume and energy over a million weights.
-            kick = step_size / 2 * parameters.frequency
+            kick = phase.step_size / 2 * parameters.frequency
             drift = 2 * kick / (1 + normal * kick**2)
             state, momentum = point
             momentum += kick * (state.logdensity_grad - normal * state.position)
             state = evaluated(parameters.target, parameters.tilt, state.position + drift * momentum)
             return state, momentum + kick * (state.logdensity_grad - normal * state.position)
 
-        end, momentum = trajectory.static_integration(step)(
-            (phase.state, phase.momentum), phase.step_size, steps
-        )
+        end, momentum = parameters.loop(steps, step, (phase.state, phase.momentum))
         # Differences are summed, not energies, whose size would swamp them in float32.
         growth = normal * (end.position**2 - start.position**2)
         growth = jnp.sum(growth + (momentum**2 - phase.first_momentum**2)) / 2

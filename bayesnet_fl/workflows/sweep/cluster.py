@@ -75,6 +75,9 @@ def _local(stack: ExitStack, workers: int, announce: Callable[[str], None]) -> C
         # Forking a process in which JAX has started makes it hang.
         "distributed.worker.multiprocessing-method": "spawn",
         "distributed.scheduler.worker-saturation": 1.0,
+        # Each worker would take three quarters of a GPU's memory at once. A value that the user
+        # has set in the environment wins.
+        "distributed.nanny.pre-spawn-environ.XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     }
     stack.enter_context(dask.config.set(settings))
     cluster = LocalCluster(
@@ -107,6 +110,6 @@ def _existing(stack: ExitStack, scheduler: Any, announce: Callable[[str], None])
     elif max(threads.values()) > 1:
         raise ValueError(
             "The cluster's workers must have one thread each, since a cell starts threads of its "
-            "own. Start them with `--nthreads 1`."
+            "own. Start them with `--nthreads 1 --memory-limit 0`."
         )
     return client
