@@ -199,7 +199,7 @@ def _check_memory(target: ModelTarget, observer: ModelObserver, settings: Settin
     on_device = placement.numbers_on_device(settings.warmup_chains, target.size, numbers)
     check_memory(
         32 * numbers * settings.chains * settings.goal.first_moves,
-        f"Recording {numbers:,} numbers on every draw, above all of the site {largest.title!r},",
+        f"Recording {numbers:,} numbers a draw, whose largest site is {largest.title!r},",
         "Ask for fewer `draws` or `chains`.",
         on_device=on_device * settings.warmup.precisions[-1].layers.itemsize,
     )

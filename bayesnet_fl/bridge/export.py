@@ -52,7 +52,7 @@ class Export:
 
     def remarks(self, records: Mapping[str, np.ndarray]) -> list[str]:
         found = []
-        if changes := [f"{old!r} is {new!r}" for old, new in self.renamed.items()]:
+        if changes := [f"{old!r} is stored as {new!r}" for old, new in self.renamed.items()]:
             found.append(f"ArviZ data cannot hold every site's name, so {listed(changes, 4)}.")
         for variable in self.variables:
             if not (is_finite := np.isfinite(records[variable.record])).all():

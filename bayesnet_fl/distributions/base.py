@@ -67,7 +67,7 @@ class TheoryLikelihood(JointLabels):
         result = super().log_prob(value)
         if not isinstance(result, jax.core.Tracer) and jnp.isnan(result).any():
             raise ValueError(
-                "The density is NaN: the data hold one, or the kernel is singular in this "
-                "precision. Check the data, raise `noise`, or use float64."
+                "The density is NaN. Either the data contain a NaN, or the kernel is singular in "
+                "this precision. Check the data, raise `noise`, or use float64."
             )
         return result

@@ -112,8 +112,8 @@ class ScalePosterior:
         first, last = np.floor(lower / step), np.ceil(upper / step)
         if np.sum(last - first) * np.sum(np.sort(last - first)[:-1]) > MOST_CONVOLUTION_TERMS:
             raise ValueError(
-                "These widths are too many or too unequal for quadrature. Use `bfl.sample`, with "
-                '`method="hmc"`.'
+                "The layers are too many, or their widths too unequal, to integrate over the "
+                'kernel\'s scale. Use `bfl.sample`, with `method="hmc"`.'
             )
         factors = [
             Density.of_factor(shape, int(a), int(b), step)

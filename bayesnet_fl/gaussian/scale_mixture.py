@@ -22,7 +22,7 @@ from bayesnet_fl.runtime import full_products
 # The grid ends where the prior has fallen by this many nats, or at this |ln s|.
 TAIL_NATS, TAIL_NATS_PER_POINT, LOG_SCALE_LIMIT = 1000, 10, 40.0
 CUT_OFF = (
-    "The labels need a scale of the kernel beyond the grid, so their density is too low. "
+    "The labels need a scale of the kernel beyond the grid, so their density is underestimated. "
     "Standardise them, or change `g_out`."
 )
 

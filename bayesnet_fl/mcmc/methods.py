@@ -84,8 +84,9 @@ def checked_precisions(
     )
     if not choices:
         raise ValueError(
-            f"`layer_dtype` is {layers} and `dtype` {gram}. They can differ only as float32 and "
-            "float64, where the readout is integrated out. Leave `layer_dtype` out."
+            f"`layer_dtype` is {layers} and `dtype` {gram}. The only mixture is float32 layers "
+            "with a float64 `dtype`, and it needs a method and a network whose readout is "
+            "integrated out. Leave `layer_dtype` out."
         )
     return choices
 

@@ -144,7 +144,8 @@ def _findings(run: RunState, draws: driver.Draws) -> tuple[list[str], list[str]]
     if run.modes is Modes.SEVERAL:
         # Several chains that start out apart and then pass R-hat have crossed between the modes.
         (problems if problems or len(run.chains) == 1 else remarks).append(
-            "Warm-up found separate modes, and neither proved negligible."
+            "Warm-up found separate modes, and could not show that one of them holds nearly all "
+            "the probability."
         )
     diverging = draws.records["diverging"]
     if diverging.any() and not problems:

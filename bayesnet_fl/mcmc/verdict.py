@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesnet_fl.mcmc.convergence import FEWEST_DRAWS, Mixing, worst
 from bayesnet_fl.mcmc.precision import Precision
+from bayesnet_fl.names import listed
 
 LEAST_ACCEPTANCE = 0.1
 MOST_DIVERGENT_SHARE = 0.01
@@ -56,9 +57,11 @@ def problems(
     *others, last = "Lengthen warm-up", *wider, *goal.remedies
     found, advice = [], f"{', '.join(others)}, or {last}."
     if frozen := frozen_chains(records):
+        which = f"{listed(list(map(str, frozen)), 10)} of {len(records['diverging'])}"
         found.append(
-            f"Chain {', '.join(map(str, frozen))} of {len(records['diverging'])} (counting from "
-            f"0) is frozen: it hardly ever moves. {advice}"
+            f"Chain {which} (counting from 0) is frozen: it hardly ever moves. {advice}"
+            if len(frozen) == 1
+            else f"Chains {which} (counting from 0) are frozen: they hardly ever move. {advice}"
         )
     if not state.r_hat < goal.r_hat:
         value = f"is {state.r_hat:.3f}" if np.isfinite(state.r_hat) else "cannot be computed"
@@ -87,8 +90,8 @@ def outlook(
     state = worst(monitors.values())
     if not np.isfinite(state.r_hat):
         return [
-            "The draws are too few, or too alike, to tell the slowest monitor, the Monte Carlo "
-            "error or how much longer it would need. Use none of its numbers."
+            "The draws are too few, or too alike, to estimate the Monte Carlo error or how much "
+            "longer the run would need. Do not use this fit's numbers."
         ]
     slowest = max(monitors, key=lambda name: goal.shortfall(monitors[name]))
     error = (

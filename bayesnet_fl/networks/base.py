@@ -163,8 +163,8 @@ class Network(ABC):
             return self, list(inputs)
         if not type(self).hidden_kernels.__module__.startswith(f"{__package__}."):
             raise ValueError(
-                f"The `hidden_kernels` of {type(self).__name__} take one `g_in`. Scale each input "
-                "by the root of its own instead, or use `bfl.sample`."
+                f"The `hidden_kernels` of {type(self).__name__} take one `g_in` for all features. "
+                "Multiply each feature by the root of its `g_in` instead, or use `bfl.sample`."
             )
         roots = jnp.sqrt(jnp.asarray(self.g_in, inputs[0].dtype))
         return self.given({"g_in": 1.0}), [X * jnp.broadcast_to(roots, X.shape) for X in inputs]

@@ -26,7 +26,7 @@ def check_hyperprior(name: str, prior: dist.Distribution) -> None:
     is_known = not isinstance(lowest, jax.core.Tracer)
     if prior.support.is_discrete or (is_known and np.min(lowest) < 0):
         raise ValueError(
-            f"`{name}` is positive, so its distribution must be continuous and above 0, which "
+            f"`{name}` needs a continuous distribution on the positive numbers, which "
             f"this {type(prior).__name__} is not. Use one such as `LogNormal` or `Gamma`."
         )
 

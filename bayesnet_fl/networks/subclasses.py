@@ -55,12 +55,13 @@ def _check_rows_apart(net: Network, X: np.ndarray) -> None:
     if not np.isfinite(together).all():
         raise ValueError(
             "`features` is NaN or infinite at the first input, with weights from the prior. "
-            "Weights take either sign: hold a positive one, with None in `variances`."
+            "Sampled weights can be negative. If one must stay positive, fix it at its value in "
+            "`params` by giving it None in `variances`."
         )
     if np.linalg.norm(together - alone) > 1e-4 * np.linalg.norm(together):
         raise ValueError(
-            "`features` gives a point other values among other points, as batch normalisation does "
-            "in training. A prediction needs each row on its own: use layer normalisation."
+            "The `features` of one row depend on the other rows, as under batch normalisation in "
+            "training. Each row must be computed on its own: use layer normalisation."
         )
 
 

@@ -55,13 +55,16 @@ def sample(
         net: The network. Variances that are distributions are inferred.
         X: Training inputs, with one row per point.
         y: Labels, (points,) or (points, outputs).
-        X_test: Inputs to predict at on every draw. Others are predicted from the kept weights.
+        X_test: Inputs to predict at on every draw. Any others, even a subset of these, are
+            predicted from the kept weights.
         method: "hmc", "direct", "nuts" or "mala"; or "mclmc" or "langevin", which are unadjusted.
             "auto" takes "direct" for a linear MLP with no biases, no hyperpriors and one
             output, and else "hmc". `fit.options["method"]` tells which.
         chains: On a CPU they run on threads, and on accelerators in one batch. 32 or more
             start in four groups and are judged by nested R-hat, so that each may be short.
-        warmup: Tuning moves per chain. By default, as many as the chains need to settle.
+        warmup: Tuning moves per chain. By default, as many as the chains need to settle; under 30
+            cannot rule out a false mode. A move is one trajectory. For "mala", "mclmc" and
+            "langevin" it is a run of steps, which `sample_stats.n_steps` counts.
         draws: Draws per chain, one for each move. By default, sampling goes on until `target_ess`
             is reached and R-hat is below 1.01, or a chain has made 10,000 moves (25 times
             `target_ess`, if that is more) or, with no time limit, taken 2 million gradients; "hmc"

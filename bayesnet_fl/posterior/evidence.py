@@ -46,7 +46,7 @@ def anneal(problem: Problem, effort: Effort, seed: int) -> Estimate:
         annealer = Annealer(typed, run.chains, runner, np.random.default_rng([seed, 3]))
         value, se, problem_found = _estimate(annealer, scales, effort.target_se)
     if run.modes is Modes.SEVERAL:
-        problem_found = "The posterior has separate modes, whose weights may be wrong."
+        problem_found = "The posterior has separate modes, and each may have got the wrong share."
     if problem_found:
         message = f"`log_evidence` did not converge. {problem_found}"
         warnings.warn(message, ConvergenceWarning, stacklevel=5)

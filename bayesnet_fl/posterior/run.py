@@ -111,7 +111,7 @@ def observed_target(
 ) -> tuple[NetworkTarget, NetworkObserver]:
     net = problem.net
     if net.noise == 0 and net.label_model.HAS_NOISE:
-        raise ValueError("This fitter needs `noise` above 0. For exact labels, use `bfl.nngp`.")
+        raise ValueError("This fitter needs `noise` above 0. For noiseless labels, use `bfl.nngp`.")
     collapsed = method.kind.COLLAPSED and net.collapses
     target = _target(problem, span, collapsed=collapsed, weight=weight)
     observer = NetworkObserver(None if X_test is None else span.extended(X_test))

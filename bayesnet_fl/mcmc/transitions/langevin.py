@@ -36,7 +36,7 @@ class Langevin(Transition):
     Attributes:
         decay: The weight decay γ of the slowest layer, which sets the time between draws.
         roughness: The factor by which minibatches make the curvature seem larger.
-        batch_size: Rows per gradient; None for all.
+        batch_size: Rows per gradient, drawn with replacement; None for all.
     """
 
     decay: float = 1.0

@@ -15,6 +15,7 @@ from bayesnet_fl.mcmc.transitions.randomness import MOVING, Randomness
 ACCEPTANCE = 0.8
 DIVERGENT_ENERGY = 1000.0
 # Where trajectories need many steps, the data hold the weights back, and short ones only diffuse.
+# Beyond a quarter turn, though, the weights' norm comes back to where it was.
 STEPS_WHEN_STIFF, LONGEST_STRETCH = 16, 1.2
 # The steps per trajectory over which a target's `frequency_profile` is faded out.
 FADING_STEPS = (14, 20)
