@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-thorough test-slow test-gpu test-lowest calibration lint benchmark notebooks
+.PHONY: demo test test-thorough test-slow test-gpu test-lowest calibration lint benchmark benchmark-gpu notebooks
 
 demo: $(VENV)/.runtime
 	$(BIN)/bayesnet-fl compare digits --train 100 --test 500 --out results/demo
@@ -19,6 +19,10 @@ test-slow: $(VENV)/.test
 
 test-gpu: $(VENV)/.test $(VENV)/.cuda
 	$(BIN)/pytest -m gpu $(PYTEST_ARGS)
+
+# The quicker GPU tests and a short benchmark, in 8 minutes. BENCHMARK_ARGS names the data's folder.
+benchmark-gpu: $(VENV)/.test $(VENV)/.cuda
+	$(BIN)/python benchmarks/gpu.py $(BENCHMARK_ARGS)
 
 notebooks: $(VENV)/.notebooks
 	$(BIN)/python notebooks/run.py $(NOTEBOOK_ARGS)

@@ -8,7 +8,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from cases import POSTERIORS, z_against
+from cases import POSTERIORS, log_likelihood, sharp_problem, z_against
 from numpyro.infer import MCMC
 from test_any_model import assert_regression_posterior, regression, regression_data
 
@@ -37,7 +37,7 @@ def on_two_host_devices():
         spread.add(tuple(len(shard.data) for shard in states.position.addressable_shards))
         return states, blocks
 
-    placement.has_accelerator, placement.Batched.advance = lambda: True, spy
+    jax.default_backend, placement.Batched.advance = lambda: "gpu", spy
     assert_exact("tanh_biases", chains=6, target_ess=1000)
     assert spread == {(3, 3)}
 
@@ -63,20 +63,78 @@ def test_chains_are_sharded_and_numpyro_runs_them_in_parallel():
 @pytest.mark.slow
 @pytest.mark.parametrize("method", ["hmc", "direct", "nuts", "mala", "mclmc", "langevin"])
 def test_every_method_runs_in_a_batch(monkeypatch, method):
-    monkeypatch.setattr(placement, "has_accelerator", lambda: True)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     name = {"hmc": "depth3_three_roots", "direct": "depth2_width8"}.get(method, "tanh_biases")
     assert_exact(name, method=method)
 
 
 @pytest.mark.gpu
 @needs_gpu
-@pytest.mark.parametrize("name", POSTERIORS)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(n, marks=() if n == "tanh_biases" else pytest.mark.slow) for n in POSTERIORS],
+)
 def test_a_gpu_matches_the_exact_posterior(name):
     assert isinstance(placement.choose(), placement.Batched)
     assert_exact(name, method="hmc", chains=32, target_ess=2000)
 
 
 @pytest.mark.gpu
+@needs_gpu
+def test_a_gpu_gives_the_kernel_and_the_likelihood_with_all_of_float32s_digits():
+    """TensorFloat-32 keeps ten bits, which here costs about 0.5 nats."""
+    data = bfl.data.digits().split(300, 5).standardized()
+    net, X, y = bfl.MLP(300, activation="linear"), data.X, data.y
+    np.testing.assert_allclose(net.kernel(np.float32(X)), X @ X.T / X.shape[1], atol=2e-5)
+    F = np.tanh(X @ np.random.default_rng(0).normal(size=(X.shape[1], 300)) / 8)
+    found = bfl.distributions.Readout(np.float32(F), 1.0, 0.01).log_prob(y)
+    assert found == pytest.approx(log_likelihood(F @ F.T / 300, y, 0.01), abs=0.05)
+
+
+@pytest.mark.gpu
+@needs_gpu
+def test_work_beyond_a_gpus_memory_is_refused():
+    X = np.random.default_rng(0).normal(size=(2000, 5))
+    with pytest.raises(ValueError, match="JAX may use"):
+        bfl.sample(bfl.MLP(2000), X, X[:, 0], chains=2**14)
+
+
+def print_draws():
+    net, X, y, X_test = sharp_problem()
+    print(bfl.sample(net, X, y, X_test=X_test, method="hmc").records["f"].tolist())
+
+
+@pytest.mark.gpu
+@pytest.mark.slow
+@needs_gpu
+def test_a_gpu_repeats_its_draws_under_deterministic_operations():
+    flags = {
+        "XLA_FLAGS": "--xla_gpu_deterministic_ops=true",
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        "JAX_ENABLE_COMPILATION_CACHE": "false",
+    }
+    command = [sys.executable, "-c", "import test_devices; test_devices.print_draws()"]
+    first, second = (
+        subprocess.check_output(command, cwd=Path(__file__).parent, env=os.environ | flags)
+        for _ in range(2)
+    )
+    assert first.startswith(b"[[[")
+    assert first == second
+
+
+@pytest.mark.slow
+def test_the_gpu_benchmark_runs_dry_without_dask(tmp_path):
+    blocked = "import sys; sys.modules.update(dask=None, distributed=None)"
+    (tmp_path / "sitecustomize.py").write_text(blocked)
+    command = [sys.executable, Path(__file__).parents[1] / "benchmarks" / "gpu.py", "--dry-run"]
+    table = subprocess.check_output(
+        command, env=os.environ | {"PYTHONPATH": str(tmp_path)}, text=True
+    )
+    assert table.count("| `square` |") == 3
+
+
+@pytest.mark.gpu
+@pytest.mark.slow
 @needs_gpu
 def test_float32_products_on_a_gpu_are_exact_enough_for_the_acceptance_test():
     """With TensorFloat-32's ten bits, the step would shrink, or float64 be chosen."""
