@@ -124,8 +124,8 @@ def test_draws_and_keep_are_honoured():
 
 
 def test_the_default_keep_stays_within_the_memory_budget(monkeypatch):
-    monkeypatch.setattr("bayesnet_fl.posterior.api.WEIGHT_BUDGET_BYTES", 10_000)
-    assert 5_000 < sum(w.nbytes for w in sample().weights.values()) <= 10_000
+    monkeypatch.setattr("bayesnet_fl.posterior.api.WEIGHT_BUDGET_BYTES", 40_000)
+    assert 20_000 < sum(w.nbytes for w in sample().weights.values()) <= 40_000
 
 
 @pytest.mark.parametrize(
