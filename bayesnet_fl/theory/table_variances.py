@@ -24,9 +24,8 @@ from bayesnet_fl.theory.default_variances import (
 from bayesnet_fl.theory.tuning import Tuned, maximise_evidence
 
 CENTRES = {"g_in": 8.0, "g_hidden": 0.5, "g_out": 4.0, "g_bias": 2.0}
-# Of each ln g_in. A table is nearly exact if the NNGP leaves less noise than this. The tight prior
-# then takes over: effects that are too small to show in the tuning rows matter there, and neurons
-# with a large g_in saturate and stick.
+# Of each ln g_in. A table is nearly exact if the NNGP leaves less noise than this. Small effects
+# matter there, and the loose prior may take them for noise, so the tight one wins if it leaves less.
 LOOSE_SD, TIGHT_SD, NEARLY_EXACT = 0.5, 0.1, 0.01
 # A network can lower the noise of such a table for ever, by bending single neurons to single
 # rows, and chains then never meet. So the floor rises with the rows, as the cost of sampling does,
@@ -61,7 +60,8 @@ def judged_table(
     found = maximise_evidence(some, searched, least, prior_sd=LOOSE_SD, deadline=deadline).net
     noise = np.asarray(found.noise)
     if (is_exact := bool(noise.max() < NEARLY_EXACT)) and by_input:
-        found = maximise_evidence(some, searched, least, prior_sd=TIGHT_SD, deadline=deadline).net
+        tight = maximise_evidence(some, searched, least, prior_sd=TIGHT_SD, deadline=deadline).net
+        found = tight if np.max(tight.noise) < noise.max() else found
     chosen |= dict.fromkeys(by_input, found.g_in)
     if "noise" in names:
         by_size = LEAST_NOISE * (len(problem.X) / len(some.X)) ** 2
