@@ -18,6 +18,7 @@ from bayesnet_fl.workflows.dataset import DataRequest
 from bayesnet_fl.workflows.fit.plan import Request, plan
 from bayesnet_fl.workflows.fit.sampling import Effort, sampled
 from bayesnet_fl.workflows.fit.scoring import Scores, folds
+from bayesnet_fl.workflows.report.phrases import rounded, with_band
 from bayesnet_fl.workflows.scores import negative_bounds
 
 LOAD, KIND, ODD = "<b>load</b> $x^$", "<script>alert(1)</script>", "<img src=x onerror=alert(2)>"
@@ -152,6 +153,12 @@ def test_coverage_by_range_shows_what_the_whole_hides():
     ranges = Scores(rows.sample(frac=1, random_state=0), 1, 800, True).by_range()
     assert [own.coverage for own in ranges] == [1, 1, 1, 0.6]
     assert ranges[-1] == (150, 199, 50, 0.6, pytest.approx(3 * 0.4**0.5))
+
+
+def test_a_band_is_written_to_one_decimal_place_and_nearly_nothing_as_zero():
+    assert with_band(-5e-5, -0.25, 3.5391) == ["0.0", "-0.2", "3.5"]
+    assert with_band(1234.567, 1234.5, 1234.62) == ["1,234.57", "1,234.50", "1,234.62"]
+    assert rounded(-5.16e-5, 0.2) == "0"
 
 
 def test_a_logarithm_is_advised_only_where_it_can_help():

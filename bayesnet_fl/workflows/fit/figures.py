@@ -6,6 +6,7 @@ import textwrap
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from bayesnet_fl.fit.effects import BAND, Effect
 from bayesnet_fl.plot.style import COLOURS, GUIDE, literal, several_axes
@@ -25,7 +26,7 @@ def illustrations(study: Study) -> list[Illustration]:
 def _effects(study: Study) -> Illustration:
     count = len(study.effects)
     rows, columns = math.ceil(count / COLUMNS), min(count, COLUMNS)
-    figure = Figure(figsize=(max(3.2 * columns, 4.8), 3 * rows), layout="constrained")
+    figure = Figure(figsize=(9.6, 3 * rows), layout="constrained")
     grid = figure.subplots(rows, columns, sharey=True, squeeze=False)
     axes = several_axes(grid, rows, columns, (0, 0))
     for place, (ax, whole) in enumerate(zip(axes, study.effects, strict=False)):
@@ -65,18 +66,28 @@ def _unseen(study: Study) -> Illustration:
     left.scatter(rows["mean"], rows["y"], s=9, c=colours, linewidths=0)
     left.plot(*[[rows["mean"].min(), rows["mean"].max()]] * 2, **GUIDE)
     left.set(xlabel="predicted", ylabel="measured")
-    ends = rows["lower"] - rows["mean"], rows["upper"] - rows["mean"]
-    right.vlines(rows["mean"], *ends, color="0.85", zorder=0)
-    right.scatter(rows["mean"], rows["y"] - rows["mean"], s=9, c=colours, linewidths=0)
-    right.set(xlabel="predicted", ylabel="measured less predicted")
-    if study.plan.request.log_target:
-        left.set(xscale="log", yscale="log")
-        right.set(xscale="log")
+    is_logarithmic = study.plan.request.log_target
+    against, word = (np.divide, "over") if is_logarithmic else (np.subtract, "less")
+    lower, upper, measured = (against(rows[own], rows["mean"]) for own in ("lower", "upper", "y"))
+    right.vlines(rows["mean"], lower, upper, color="0.85", zorder=0)
+    right.scatter(rows["mean"], measured, s=9, c=colours, linewidths=0)
+    right.set(xlabel="predicted", ylabel=f"measured {word} predicted")
+    for ax in (left, right) if is_logarithmic else ():
+        ax.set(xscale="log", yscale="log")
+        for axis in ax.xaxis, ax.yaxis:
+            # The default labels, such as 2 × 10³, are wide enough to overlap.
+            axis.set_major_locator(LogLocator(subs=_log_ticks(*axis.get_view_interval())))
+            axis.set_major_formatter("{x:g}")
+            axis.set_minor_formatter(NullFormatter())
     caption = (
         f"Red rows lie outside their {LEVEL:.0%} intervals, which are grey on the right. About "
         f"{1 - LEVEL:.0%} should, evenly from left to right."
     )
     return Illustration("Predictions of unseen rows", caption, figure)
+
+
+def _log_ticks(low: float, high: float) -> tuple[int, ...]:
+    return (1,) if high > 300 * low else (1, 2, 5)
 
 
 def _short(text: str, most: int) -> str:

@@ -9,7 +9,7 @@ from bayesnet_fl.workflows.fit import wording
 from bayesnet_fl.workflows.fit.study import Study
 from bayesnet_fl.workflows.fit.suspects import FAR, UNLIKELY_CLASS, Suspect
 from bayesnet_fl.workflows.report.parts import Table
-from bayesnet_fl.workflows.report.phrases import rounded
+from bayesnet_fl.workflows.report.phrases import rounded, with_band
 from bayesnet_fl.workflows.scores import LEVEL
 
 MOST_INPUTS, MOST_CATEGORIES, MOST_SUSPECTS = 12, 8, 10
@@ -51,14 +51,14 @@ def _importance(study: Study) -> Table:
 def _effects(study: Study) -> Table:
     rows = []
     for effect, quantity in (one_curve(study, own) for own in study.effects):
-        last, step = len(effect.values) - 1, float(np.min(effect.upper - effect.lower))
+        last = len(effect.values) - 1
         if effect.is_categorical:
             values = {place: str(effect.values[place]) for place in shown_categories(effect)}
         else:
             apart = np.ptp(effect.values) / 10
             values = {place: rounded(effect.values[place], apart) for place in (0, last // 2, last)}
         for number, (place, value) in enumerate(values.items()):
-            mean, *band = (rounded(own[place], step) for own in effect[1:4])
+            mean, *band = with_band(*(own[place] for own in effect[1:4]))
             mean = f"{quantity} {mean}" if study.scores.are_classes else mean
             rows.append(["" if number else effect.name, value, mean, " to ".join(band)])
     average = "geometric mean" if study.plan.request.log_target else "average"
@@ -100,7 +100,7 @@ def _coverage(study: Study) -> Table:
     scores, ranges = study.scores.overall(), study.scores.by_range()
     rows = [row("all", len(study.scores.rows), scores["coverage"], scores["rmse"])]
     for low, high, count, coverage, rmse in ranges if len(ranges) > 1 else ():
-        name = f"{rounded(low, high - low)} to {rounded(high, high - low)}"
+        name = " to ".join(rounded(end, high - low) for end in (low, high))
         rows.append(row(name, count, coverage, rmse))
     return Table(
         f"Do the {LEVEL:.0%} intervals hold?",
