@@ -24,15 +24,15 @@ PAGES = ["README", *sorted(path.stem for path in ROOT.glob("docs/*.md"))]
 # Each page's commands, and the files that they must leave.
 COMMANDS = {
     "README": ["results/demo/report.html", "results/price/report.html"],
-    "command-line": ["results/report.html", "predictions.csv"],
+    "command-line": ["results/report.html", "predictions.csv", "next.csv"],
     "experiments": [
         f"results/{n}/results.csv" for n in ("q_against_width", "mine", "validity_map")
     ],
-    "own-data": ["results/report.html", "prices.csv"],
     "which-theory": [f"results/{n}_map/results.csv" for n in ("cavity", "validity")],
 }
 SMALLER = {
     "compare": ["--train=12", "--test=5", "--max-seconds=2", "--target-ess=5"],
+    "fit": ["--width=4", "--depth=1", "--max-seconds=4", "--target-ess=5"],
     **{f"run {name}": cases.reduced_flags(name) for name in cases.REDUCED},
     "run mine.toml": [*cases.reduced_flags("mlp"), "--set=network.width=200"],
 }
@@ -77,9 +77,6 @@ def write_inputs(folder):
     houses.to_csv(folder / "new_houses.csv", index=False)
     houses["price"] = houses["area"] + 0.5 * rng.normal(size=20)
     houses.to_csv(folder / "table.csv", index=False)
-    houses.to_excel(folder / "houses.xlsx", index=False)
-    digits = bfl.data.digits()
-    pd.DataFrame(digits.X[:3], columns=digits.feature_names).to_csv(folder / "new.csv", index=False)
     (folder / "mine.toml").write_text(*cases.blocks("experiments", "toml"))
 
 
@@ -101,13 +98,8 @@ def write_commands(folder):
     return f'make() {{ [ "$1" = test ] || command make -f {makefile} -o .venv/.runtime "$1"; }}\n'
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        pytest.param(page, marks=pytest.mark.thorough if page == "own-data" else pytest.mark.slow)
-        for page in COMMANDS
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("page", COMMANDS)
 def test_the_commands_run(page, tmp_path):
     write_inputs(tmp_path)
     commands = tmp_path / ".venv" / "bin"
