@@ -104,7 +104,9 @@ def gaussian_process(kernel, y, noise):
 
 
 def z_against(prediction, expected):
-    """The worst z-score of the means, and of the variances."""
+    """The worst z-score of the means, and of the variances, against a prediction or a dict."""
+    if not isinstance(expected, dict):
+        expected = {name: getattr(expected, name) for name in ("mean", "var", "mean_se", "var_se")}
     return [
         worst_z(
             getattr(prediction, name),

@@ -140,8 +140,8 @@ def test_deep_particles_match_the_deterministic_solver_in_every_layer(linear_fit
     disguised = net.replace(activation=linear_fits["particles"].net.activation)
     particles, expected = bfl.kernel_adaptation(disguised, X, y), solved.predict(X_test)
     assert particles.diagnostics.converged
-    assert max(z_against(particles.predict(X_test), vars(expected))) < 4.5
-    assert max(z_against(particles.predict(X_test), vars(nngp.predict(X_test)))) > 6
+    assert max(z_against(particles.predict(X_test), expected)) < 4.5
+    assert max(z_against(particles.predict(X_test), nngp.predict(X_test))) > 6
     for layer in range(2):
         kernel, floor = particles._hidden_kernel(layer, particles.problem.X, None)
         assert np.linalg.norm(kernel - solved.hidden_kernel(layer)) < 2 * floor

@@ -75,7 +75,7 @@ def test_a_saved_fit_comes_back_whole(fit, tmp_path):
 def test_a_wide_network_gives_the_nngp():
     wide = NET.replace(width=10**5)
     prediction = bfl.cavity(wide, X, Y).predict(X_TEST)
-    assert max(z_against(prediction, vars(bfl.nngp(wide, X, Y).predict(X_TEST)))) < 4
+    assert max(z_against(prediction, bfl.nngp(wide, X, Y).predict(X_TEST))) < 4
     assert max(z_against(prediction, QUADRATURE.moments)) > 4
 
 

@@ -75,8 +75,7 @@ def test_each_library_gives_the_density_of_the_built_in_mlp(make):
 
 
 def assert_is_the_mlps_posterior(fit):
-    theirs = bfl.sample(MLP, X, Y, X_test=X_TEST, target_ess=3000, seed=1).predict(X_TEST)
-    expected = {name: getattr(theirs, name) for name in ("mean", "var", "mean_se", "var_se")}
+    expected = bfl.sample(MLP, X, Y, X_test=X_TEST, target_ess=3000, seed=1).predict(X_TEST)
     assert fit.diagnostics.converged
     assert max(z_against(fit.predict(X_TEST), expected)) < 4
     assert max(z_against(bfl.nngp(MLP, X, Y).predict(X_TEST), expected)) > 4

@@ -48,7 +48,7 @@ def test_a_nonlinear_network_matches_quadrature_over_one_neuron():
     prediction = fit.predict(one_neuron.X_TEST)
     assert fit.diagnostics.converged
     assert max(z_against(prediction, one_neuron.solve(fit.net, "mean field").moments)) < 4.5
-    assert max(z_against(prediction, vars(nngp))) > 10
+    assert max(z_against(prediction, nngp)) > 10
 
 
 @pytest.mark.slow

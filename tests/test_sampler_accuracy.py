@@ -147,8 +147,8 @@ def test_several_outputs_with_biases_agree_between_hmc_and_nuts():
         for method in ("hmc", "nuts")
     )
     assert hmc.mean.shape == hmc.var.shape == (3, 2)
-    assert max(z_against(hmc, vars(nuts))) < 4
-    assert max(z_against(hmc, vars(bfl.nngp(net, X, y).predict(X_test)))) > 4
+    assert max(z_against(hmc, nuts)) < 4
+    assert max(z_against(hmc, bfl.nngp(net, X, y).predict(X_test))) > 4
 
 
 @pytest.mark.parametrize("method", ["hmc", "direct"])
@@ -158,5 +158,5 @@ def test_a_mean_field_network_matches_its_exact_posterior(method):
     fit = bfl.sample(net, case.X, case.y, X_test=case.X_test, method=method, target_ess=2000)
     sampled = fit.predict(case.X_test)
     mean_field, standard = (bfl.exact(n, case.X, case.y) for n in (net, case.net))
-    assert max(z_against(sampled, vars(mean_field.predict(case.X_test)))) < 4
-    assert max(z_against(sampled, vars(standard.predict(case.X_test)))) > 4
+    assert max(z_against(sampled, mean_field.predict(case.X_test))) < 4
+    assert max(z_against(sampled, standard.predict(case.X_test))) > 4
