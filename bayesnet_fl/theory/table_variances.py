@@ -15,8 +15,8 @@ from bayesnet_fl.likelihoods.categorical import Categorical
 from bayesnet_fl.networks.hyperpriors import median
 from bayesnet_fl.networks.settings import shape_of
 from bayesnet_fl.theory.default_variances import (
-    LEAST_NOISE,
     MOST_NOISE,
+    are_classes,
     default_variances,
     least_noise,
     some_rows,
@@ -30,23 +30,16 @@ LOOSE_SD, TIGHT_SD, NEARLY_EXACT = 0.5, 0.1, 0.01
 # A network can lower the noise of such a table for ever, by bending single neurons to single
 # rows, and chains then never meet. So the floor rises with the rows, as the cost of sampling does,
 # but never beyond this share of the NNGP's noise.
-SHARE_OF_NNGP, HIGHEST_FLOOR = 0.5, 5e-4
+SHARE_OF_NNGP, LOWEST_FLOOR, HIGHEST_FLOOR, ROWS_FOR_HIGHEST = 0.5, 5e-5, 5e-4, 600
 
 
 def table_variances(
     problem: Problem, names: Sequence[str], *, infer_noise: bool, deadline: Deadline | None = None
 ) -> Tuned:
     """The problem's network with the variances in `names` chosen, for standardised data."""
-    return judged_table(problem, names, infer_noise=infer_noise, deadline=deadline)[0]
-
-
-def judged_table(
-    problem: Problem, names: Sequence[str], *, infer_noise: bool, deadline: Deadline | None = None
-) -> tuple[Tuned, bool]:
-    """`table_variances`, and whether the table is nearly exact."""
     net = problem.net
     if isinstance(net.label_model, Categorical):
-        return default_variances(problem, names, infer_noise=False), False
+        return default_variances(problem, names, infer_noise=False)
     chosen: dict[str, object] = {name: CENTRES[name] for name in names if name != "noise"}
     if "g_out" in names and net.parameterization == "mean_field":
         chosen["g_out"] = CENTRES["g_out"] * net.widths[-1]
@@ -59,13 +52,14 @@ def judged_table(
 
     found = maximise_evidence(some, searched, least, prior_sd=LOOSE_SD, deadline=deadline).net
     noise = np.asarray(found.noise)
-    if (is_exact := bool(noise.max() < NEARLY_EXACT)) and by_input:
+    if noise.max() < NEARLY_EXACT and by_input:
         tight = maximise_evidence(some, searched, least, prior_sd=TIGHT_SD, deadline=deadline).net
         found = tight if np.max(tight.noise) < noise.max() else found
     chosen |= dict.fromkeys(by_input, found.g_in)
     if "noise" in names:
-        by_size = LEAST_NOISE * (len(problem.X) / len(some.X)) ** 2
-        floor = max(min(by_size, SHARE_OF_NNGP * float(noise.min()), HIGHEST_FLOOR), least)
+        by_size = HIGHEST_FLOOR * min(len(problem.X) / ROWS_FOR_HIGHEST, 1) ** 3
+        lowest = least if are_classes(problem.y) else LOWEST_FLOOR
+        floor = max(min(by_size, SHARE_OF_NNGP * float(noise.min())), lowest)
         prior = LogUniform(floor, MOST_NOISE).expand(shape_of(net.noise))
         chosen["noise"] = prior if infer_noise else found.noise
-    return Tuned(net.replace(**chosen), ()), is_exact
+    return Tuned(net.replace(**chosen), ())

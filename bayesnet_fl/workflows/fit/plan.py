@@ -7,6 +7,7 @@ import numpy as np
 from bayesnet_fl.data import Data
 from bayesnet_fl.data.scaling import is_constant
 from bayesnet_fl.fit.problem import Problem
+from bayesnet_fl.likelihoods import Likelihood, StudentT
 from bayesnet_fl.likelihoods.named import NAMED
 from bayesnet_fl.networks import Network
 from bayesnet_fl.theory.tuning import tunable_variances
@@ -21,6 +22,8 @@ FEWEST_ROWS = 5
 DEPTH, WIDTH, ACTIVATION = 2, 47, "tanh"
 # Student's t samples a number for each row, which a larger table has not the time for.
 MOST_ROWS_FOR_STUDENT = 5000
+# Under heavier tails the network gives up hard rows: chains differ in which, and intervals narrow.
+DEGREES = 10.0
 # The time limit for so many rows at most, and for more.
 SMALL_ROWS, SMALL_SECONDS, LARGE_SECONDS = 2000, 230, 500
 
@@ -103,11 +106,11 @@ def _all_rows(data: Data, source: object) -> Data:
     return data if data.classes else replace(data, y=data.y.ravel())
 
 
-def _likelihood(request: Request, data: Data) -> str:
+def _likelihood(request: Request, data: Data) -> str | Likelihood:
     if "likelihood" in request.settings:
         raise ValueError("Give the likelihood with --likelihood, not with --set.")
     if request.likelihood is None:
-        by_size = "student_t" if len(data.X) <= MOST_ROWS_FOR_STUDENT else "normal"
+        by_size = StudentT(DEGREES) if len(data.X) <= MOST_ROWS_FOR_STUDENT else "normal"
         return "categorical" if data.classes else by_size
     if (name := request.likelihood.strip().lower().replace("-", "_")) not in NAMED:
         raise ValueError(f"--likelihood is one of {', '.join(NAMED)}; got {request.likelihood!r}.")

@@ -8,11 +8,8 @@ import numpy as np
 
 from bayesnet_fl.deadline import Deadline
 from bayesnet_fl.fit import Fit
-from bayesnet_fl.fit.problem import Problem
-from bayesnet_fl.likelihoods import StudentT
 from bayesnet_fl.mcmc.diagnostics import without_reported_warnings
-from bayesnet_fl.theory.table_variances import judged_table
-from bayesnet_fl.theory.tuning import Tuned
+from bayesnet_fl.theory.table_variances import table_variances
 from bayesnet_fl.workflows.fit.plan import Plan
 from bayesnet_fl.workflows.pipeline import Pipeline, kept_draws
 from bayesnet_fl.workflows.registry import FITTERS
@@ -22,9 +19,6 @@ PROBES = 16
 # Rows times steps in a trajectory. In a large table, whole ones would leave too few to tune on.
 ROW_STEPS, FEWEST_STEPS = 1_000_000, 64
 KEPT_BYTES, TUNING_SHARE = 100e6, 0.25
-# In a nearly exact table, a large residual is mostly a misfit. Under the usual heavy tails, chains
-# would differ in which of those rows they give up.
-DEGREES_IF_EXACT = 10.0
 
 
 class Effort(NamedTuple):
@@ -37,7 +31,8 @@ class Effort(NamedTuple):
 def sampled(plan: Plan, rows: np.ndarray, effort: Effort) -> Fit:
     """Scaling and variances come from these `rows` alone, so that the others are truly unseen."""
     request, whole, deadline = plan.request, plan.data, Deadline(effort.seconds)
-    choose = partial(_chosen, plan, Deadline(TUNING_SHARE * effort.seconds, deadline))
+    limit = Deadline(TUNING_SHARE * effort.seconds, deadline)
+    choose = partial(table_variances, names=plan.to_choose, infer_noise=True, deadline=limit)
     data = replace(whole, X=whole.X[rows], y=whole.y[rows])
     pipeline = Pipeline(plan.net, data, choose, log_target=request.log_target)
     probes = np.random.default_rng(request.seed).permutation(len(rows))[:PROBES]
@@ -54,10 +49,3 @@ def sampled(plan: Plan, rows: np.ndarray, effort: Effort) -> Fit:
             max_steps=max(ROW_STEPS // len(rows), FEWEST_STEPS),
             seed=request.seed,
         )
-
-
-def _chosen(plan: Plan, deadline: Deadline, problem: Problem) -> Tuned:
-    tuned, is_exact = judged_table(problem, plan.to_choose, infer_noise=True, deadline=deadline)
-    if is_exact and plan.request.likelihood is None and isinstance(plan.net.label_model, StudentT):
-        return tuned._replace(net=tuned.net.replace(likelihood=StudentT(DEGREES_IF_EXACT)))
-    return tuned

@@ -1,7 +1,7 @@
 """Fitting a table, scoring the network, and asking what it has found."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -40,10 +40,7 @@ def run_study(plan: Plan, announce: Callable[[str], None], deliver: Callable[[Fi
     announce(f"Sampling the network on all {len(data.X):,} rows, for at most {seconds:.0f} seconds")
     fit = sampled(plan, np.arange(len(data.X)), Effort(seconds))
     deliver(fit)
-    # Another likelihood would be another network, and compile anew.
-    request = replace(plan.request, likelihood=fit.net.label_model.NAME)
-    same = replace(plan, request=request, net=plan.net.replace(likelihood=fit.net.likelihood))
-    scores = score(same, SCORING_SHARE * plan.seconds, announce)
+    scores = score(plan, SCORING_SHARE * plan.seconds, announce)
     announce("Measuring the inputs' effects")
     # With no input that varies, there is nothing to share among them.
     has_variety = np.ptp(data.X, axis=0).any()
