@@ -103,7 +103,7 @@ FITTERS = {
         (SampledFit,),
         options={
             "method": one_of("auto", *TRANSITIONS, "direct"),
-            **dict.fromkeys(("chains", "draws", "keep", "batch_size"), COUNT),
+            **dict.fromkeys(("chains", "draws", "keep", "batch_size", "max_steps"), COUNT),
             **dict.fromkeys(("target_ess", "max_seconds", "step_size"), POSITIVE),
             "warmup": whole(0),
             **dict.fromkeys(("dtype", "layer_dtype"), one_of("float32", "float64")),
