@@ -27,6 +27,8 @@ CENTRES = {"g_in": 8.0, "g_hidden": 0.5, "g_out": 4.0, "g_bias": 2.0}
 # Of each ln g_in. A table is nearly exact if the NNGP leaves less noise than this. Small effects
 # matter there, and the loose prior may take them for noise, so the tight one wins if it leaves less.
 LOOSE_SD, TIGHT_SD, NEARLY_EXACT = 0.5, 0.1, 0.01
+# Every input then has a large g_in, under which neurons saturate. Half of it mixes twice as fast.
+SHARE_OF_TIGHT = 0.5
 # A network can lower the noise of such a table for ever, by bending single neurons to single
 # rows, and chains then never meet. So the floor rises with the rows, as the cost of sampling does,
 # but never beyond this share of the NNGP's noise.
@@ -54,7 +56,8 @@ def table_variances(
     noise = np.asarray(found.noise)
     if noise.max() < NEARLY_EXACT and by_input:
         tight = maximise_evidence(some, searched, least, prior_sd=TIGHT_SD, deadline=deadline).net
-        found = tight if np.max(tight.noise) < noise.max() else found
+        if np.max(tight.noise) < noise.max():
+            found = tight.replace(g_in=[SHARE_OF_TIGHT * g for g in np.ravel(tight.g_in)])
     chosen |= dict.fromkeys(by_input, found.g_in)
     if "noise" in names:
         by_size = HIGHEST_FLOOR * min(len(problem.X) / ROWS_FOR_HIGHEST, 1) ** 3
