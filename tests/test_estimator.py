@@ -134,7 +134,9 @@ def by_hand(model, X, y, X_new, weights=1.0):
     K, P = np.asarray(model.fit_.net.kernel(both), float), len(X)
     gain = np.linalg.solve(K[:P, :P] + np.diag(np.ones(P) * model.noise / weights), K[:P, P:]).T
     covariance = K[P:, P:] - gain @ K[:P, P:] + model.noise * np.eye(len(X_new))
-    return y.mean() + gain @ (y - y.mean()), y.var() * covariance
+    shares = np.minimum(np.ones(P) * weights, np.median(weights))
+    centre = np.average(y, weights=shares)
+    return centre + gain @ (y - centre), np.cov(y, aweights=shares, ddof=0) * covariance
 
 
 def test_weights_and_covariances_are_those_of_the_process():
@@ -150,6 +152,19 @@ def test_weights_and_covariances_are_those_of_the_process():
     # 8,192 draws give a correlation to 0.011.
     np.testing.assert_allclose(covariance / scale, expected[1] / scale, atol=0.04)
     assert covariance[0, 1] / scale[0, 1] > 0.3
+
+
+def test_rows_of_tiny_weight_count_as_little_as_those_of_none():
+    X, y = curve(30, 0)
+    y[:10] += 1e5
+    model, answers = BayesianNetworkRegressor(method="nngp", activation="erf"), []
+    for weight in 0, 1e-14:
+        model.fit(X, y, sample_weight=np.where(np.arange(30) < 10, weight, 1))
+        answers.append(model.predict(X[10:], return_std=True))
+    (mean, sd), (other_mean, other_sd) = answers
+    # The light rows still count in the scale of the inputs.
+    np.testing.assert_allclose(other_mean, mean, atol=sd.mean() / 2)
+    np.testing.assert_allclose(other_sd, sd, rtol=0.2)
 
 
 def test_a_logarithmic_target_gives_the_log_normals_moments():

@@ -2,6 +2,8 @@
 
 import json
 import shlex
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +16,16 @@ from typer.testing import CliRunner
 
 import bayesnet_fl as bfl
 from bayesnet_fl.cli import app
+from bayesnet_fl.theory.table_variances import table_variances
 from bayesnet_fl.workflows.dataset import DataRequest
 from bayesnet_fl.workflows.fit.plan import Request, plan
 from bayesnet_fl.workflows.fit.sampling import Effort, sampled
 from bayesnet_fl.workflows.fit.scoring import Scores, folds
-from bayesnet_fl.workflows.report.phrases import rounded, with_band
+from bayesnet_fl.workflows.fit.study import Study
+from bayesnet_fl.workflows.fit.suspects import wild_inputs
+from bayesnet_fl.workflows.fit.wording import verdict
+from bayesnet_fl.workflows.pipeline import Pipeline
+from bayesnet_fl.workflows.report.phrases import with_band
 from bayesnet_fl.workflows.scores import negative_bounds
 
 LOAD, KIND, ODD = "<b>load</b> $x^$", "<script>alert(1)</script>", "<img src=x onerror=alert(2)>"
@@ -158,7 +165,46 @@ def test_coverage_by_range_shows_what_the_whole_hides():
 def test_a_band_is_written_to_one_decimal_place_and_nearly_nothing_as_zero():
     assert with_band(-5e-5, -0.25, 3.5391) == ["0.0", "-0.2", "3.5"]
     assert with_band(1234.567, 1234.5, 1234.62) == ["1,234.57", "1,234.50", "1,234.62"]
-    assert rounded(-5.16e-5, 0.2) == "0"
+    assert with_band(20, 0.3, 900) == ["20", "0.3", "900"]
+
+
+@pytest.mark.parametrize(
+    ("usual", "wild"),
+    [
+        (np.resize([200, 400, 600], 60), [6000]),
+        (np.linspace(0, 10, 60), [5210, 7340]),
+        (np.linspace(0, 10, 60), [-999, -999]),
+        (np.resize([1, 10, 100, 1000], 60), []),
+        (np.resize([0, 1], 60), []),
+        (np.r_[np.zeros(59), 1], []),
+    ],
+)
+def test_wild_inputs_are_found_but_no_level_of_a_design(usual, wild):
+    X = np.r_[wild, usual][:, None]
+    data = bfl.data.Data(X, np.cos(np.arange(len(X))))
+    found = wild_inputs(bfl.nngp(bfl.MLP(4), data.standardized().X, data.y), data)
+    assert sorted(own.row for own in found) == list(range(len(wild)))
+    assert all(own.squeezes and own.expected == (usual.min(), usual.max()) for own in found)
+
+
+def test_a_fold_may_lack_a_rare_class():
+    data = bfl.data.Data(np.arange(6.0)[:, None], np.arange(6) == 5).classified()
+    fold, net = replace(data, X=data.X[:5], y=data.y[:5]), bfl.MLP(2, likelihood="categorical")
+    choose = partial(table_variances, names=["g_in"], infer_noise=True)
+    assert Pipeline(net, fold, choose).net.label_model.classes == 2
+
+
+def test_a_saved_fit_that_is_worse_than_its_scores_says_so():
+    X = np.linspace(-1, 1, 30)[:, None]
+    data = bfl.data.Data(X, X[:, 0])
+    scores = Scores(pd.DataFrame({"y": data.y, "mean": data.y + 0.1}), 1, 24, False)
+    scores.rows[["lower", "upper", "naive", "log_density"]] = 0.0
+    planned = plan(Request(data=DataRequest(source=""), settings={}), data)
+    for sign in 1, -1:
+        fit = bfl.nngp(bfl.MLP(4), X, sign * data.y)
+        fit = replace(fit, diagnostics=replace(fit.diagnostics, converged=False))
+        study = Study(planned, fit, scores, pd.DataFrame(), [], [])
+        assert ("worse than these scores" in verdict(study)) == (sign < 0)
 
 
 def test_a_logarithm_is_advised_only_where_it_can_help():
@@ -173,7 +219,7 @@ def test_a_logarithm_is_advised_only_where_it_can_help():
     ("change", "flags", "message"),
     [
         ({"idle": [np.nan, *np.linspace(0, 3, ROWS - 1) ** 2]}, [], "--missing"),
-        ({"life": np.cos(np.arange(ROWS))}, ["--log-target"], "must be above 0"),
+        ({"life": np.cos(np.arange(ROWS))}, ["--log-target"], "above 0, but is not in lines 4, 5"),
         ({}, ["--target", KIND, "--log-target"], "not for classes"),
         ({}, ["--target", KIND, "--likelihood", "normal"], "holds classes"),
         ({}, ["--likelihood", "categorical"], "--classify"),
@@ -202,6 +248,7 @@ def test_a_run_that_is_cut_short_says_so_everywhere_and_advises_the_logarithm(tm
     for text in result.stdout, *(path.read_text() for path in tmp_path.glob("*.[hj]*")):
         assert "did not converge" in text
         assert "Add --log-target" in text
+        assert "spoil this fit" in text
     assert not bfl.load(tmp_path / "network.nc").diagnostics.converged
     worst = summary_in(tmp_path)["mistyped"][0]
     assert (worst["line"], worst["column"], worst["value"]) == (TYPO + 2, "idle", 6000)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def _variance(of: str) -> Any:
-    return typer.Option(help=f"Variance of {of}.", show_default="tuned", metavar="VARIANCE")
+    return typer.Option(help=f"Variance of {of}.", show_default="chosen", metavar="VARIANCE")
 
 
 def _columns(action: str) -> Any:

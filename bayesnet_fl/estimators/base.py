@@ -44,7 +44,8 @@ class NetworkEstimator(BaseEstimator, ABC):
 
         def choose(problem: Problem) -> Tuned:
             given = {n: getattr(self, n) for n in tunable_variances(problem.net, problem.X)}
-            free = [name for name, value in given.items() if value is None or is_by_input(value)]
+            given |= {"g_in": None} if is_by_input(self.g_in) else {}
+            free = [name for name, value in given.items() if value is None]
             net = problem.net.replace(**{name: given[name] for name in given if name not in free})
             return self._choose(replace(problem, net=net), free, deadline)
 

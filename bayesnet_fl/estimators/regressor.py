@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.stats import gmean
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_array, validate_data
 
@@ -105,7 +104,7 @@ class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, NetworkEstimato
         """Warns with `bfl.ConvergenceWarning` if the method does not converge.
 
         Row i has the variance noise/weight_i, and a weight of 0 leaves it out. Unless `noise` is
-        given, only the weights' ratios count, and predictions are for a row of typical weight.
+        given, only the weights' ratios count, and predictions are for a row of median weight.
         """
         check_choice("method", self.method, FITTERS)
         if isinstance(likelihood := checked_likelihood(self.likelihood), Categorical):
@@ -152,7 +151,7 @@ class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, NetworkEstimato
                 "zero, and two above it at least."
             )
         kept = weights > 0
-        weights = weights[kept] / (gmean(weights[kept]) if self.noise is None else 1)
+        weights = weights[kept] / (np.median(weights[kept]) if self.noise is None else 1)
         if np.allclose(weights, 1, rtol=1e-12, atol=0):
             return kept, None
         if not FITTERS[self.method].takes("sample_weight"):
@@ -181,17 +180,15 @@ class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, NetworkEstimato
         return Tuned(net, messages)
 
     def _tuned(self, problem: Problem, free: list[str], deadline: Deadline) -> Tuned:
-        if is_by_input(self.g_in):
-            return table_variances(
-                problem, free, infer_noise=self.method == "sample", deadline=deadline
-            )
-        if self.method == "sample":
-            return default_variances(problem, free, infer_noise=True, deadline=deadline)
-        problem.net.check_fixed("A theory")
-        if self.method == "cavity":
-            return default_variances(problem, free, infer_noise=False, deadline=deadline)
+        if not (is_sampled := self.method == "sample"):
+            problem.net.check_fixed("A theory")
         limit = deadline if FITTERS[self.method].takes("max_seconds") else None
-        net, messages = maximise_evidence(problem, free, LEAST_NOISE, deadline=limit)
+        if is_by_input(self.g_in):
+            net, messages = table_variances(problem, free, infer_noise=is_sampled, deadline=limit)
+        elif is_sampled or self.method == "cavity":
+            net, messages = default_variances(problem, free, infer_noise=is_sampled, deadline=limit)
+        else:
+            net, messages = maximise_evidence(problem, free, LEAST_NOISE, deadline=limit)
         if self.method == "mean_field":
             net = net.replace(parameterization="mean_field")
         return Tuned(net, messages)

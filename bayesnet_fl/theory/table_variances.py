@@ -25,7 +25,7 @@ from bayesnet_fl.theory.tuning import Tuned, maximise_evidence
 
 CENTRES = {"g_in": 8.0, "g_hidden": 0.5, "g_out": 4.0, "g_bias": 2.0}
 # Of each ln g_in. A table is nearly exact if the NNGP leaves less noise than this. Small effects
-# matter there, and the loose prior may take them for noise, so the tight one wins if it leaves less.
+# matter there, and the loose prior may take them for noise, so the tight one is tried too.
 LOOSE_SD, TIGHT_SD, NEARLY_EXACT = 0.5, 0.1, 0.01
 # Every input then has a large g_in, under which neurons saturate. Half of it mixes twice as fast.
 SHARE_OF_TIGHT = 0.5
@@ -33,6 +33,7 @@ SHARE_OF_TIGHT = 0.5
 # rows, and chains then never meet. So the floor rises with the rows, as the cost of sampling does,
 # but never beyond this share of the NNGP's noise.
 SHARE_OF_NNGP, LOWEST_FLOOR, HIGHEST_FLOOR, ROWS_FOR_HIGHEST = 0.5, 5e-5, 5e-4, 600
+HURRIED = "Time ran out while the variances were chosen. A longer limit may predict better."
 
 
 def table_variances(
@@ -65,4 +66,5 @@ def table_variances(
         floor = max(min(by_size, SHARE_OF_NNGP * float(noise.min())), lowest)
         prior = LogUniform(floor, MOST_NOISE).expand(shape_of(net.noise))
         chosen["noise"] = prior if infer_noise else found.noise
-    return Tuned(net.replace(**chosen), ())
+    is_hurried = deadline is not None and deadline.has_passed
+    return Tuned(net.replace(**chosen), (HURRIED,) * is_hurried)

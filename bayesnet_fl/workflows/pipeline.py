@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesnet_fl.data import Data
 from bayesnet_fl.data.classes import class_indices
-from bayesnet_fl.data.scaling import Scaling, logarithms
+from bayesnet_fl.data.scaling import Scaling, is_constant, logarithms
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.fit.table_view import TableView
@@ -44,14 +44,19 @@ class Pipeline:
         log_target: bool = False,
         sample_weight: np.ndarray | None = None,
     ) -> None:
-        self.data = as_fitted(data, net.label_model, standardize=standardize, log_target=log_target)
+        self.data = as_fitted(
+            data,
+            net.label_model,
+            standardize=standardize,
+            log_target=log_target,
+            weights=sample_weight,
+        )
+        net = _with_every_class(net, data)
         anything = dict.fromkeys(("hyperpriors", "any_likelihood", "any_scale"), True)
         rows, self._weights = (self.data.X, self.data.y), sample_weight
         problem = Problem.checked(net, *rows, sample_weight=sample_weight, **anything)
-        self.net, self.messages = choose(problem)
-        if isinstance(net.label_model, Categorical) and data.classes:
-            # A class that no training row has still gets its output.
-            self.net = self.net.for_labels(np.arange(len(data.classes)))
+        net, self.messages = choose(problem)
+        self.net = _with_every_class(net, data)
         self.inferred: dict[str, np.ndarray] = {}
 
     @property
@@ -74,7 +79,12 @@ class Pipeline:
 
 
 def as_fitted(
-    data: Data, likelihood: Likelihood, *, standardize: bool, log_target: bool = False
+    data: Data,
+    likelihood: Likelihood,
+    *,
+    standardize: bool,
+    log_target: bool = False,
+    weights: np.ndarray | None = None,
 ) -> Data:
     """The data with their labels in the likelihood's form and units."""
     if log_target and (data.classes or not likelihood.HAS_NOISE):
@@ -98,7 +108,25 @@ def as_fitted(
     scaling = Scaling.of(original.X, original.y, **shared, log_labels=log_target)
     if (units := likelihood.label_units(labels)) is not None:
         scaling = replace(scaling, y_mean=units[0], y_scale=units[1])
+    elif weights is not None:
+        scaling = _weighted(scaling, labels, weights)
     return original._transformed(scaling.scale_inputs, scaling.scale_labels, scaling)
+
+
+def _with_every_class(net: Network, data: Data) -> Network:
+    """A class that no training row has still gets its output."""
+    if isinstance(net.label_model, Categorical) and data.classes:
+        return net.for_labels(np.arange(len(data.classes)))
+    return net
+
+
+def _weighted(scaling: Scaling, labels: np.ndarray, weights: np.ndarray) -> Scaling:
+    """A wild label of little weight does not set the units, and neither does one heavy row."""
+    shares = np.minimum(weights, np.median(weights))
+    mean = np.average(labels, axis=0, weights=shares)
+    spread = np.sqrt(np.average((labels - mean) ** 2, axis=0, weights=shares))
+    scale = np.where(is_constant(labels), scaling.y_scale, spread)
+    return replace(scaling, y_mean=np.asarray(mean), y_scale=scale)
 
 
 def kept_draws(chains: int = 4, budget: float = WEIGHT_BUDGET_BYTES) -> Allowance:

@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from bayesnet_fl.names import listed
 from bayesnet_fl.posterior.sampled_fit import SampledFit
 from bayesnet_fl.workflows.fit.study import Study
 from bayesnet_fl.workflows.report.parts import Advice
+from bayesnet_fl.workflows.report.phrases import rounded
 from bayesnet_fl.workflows.scores import LEVEL, is_off, negative_bounds
 
 # Scores on unseen rows flatter a fit if this share of them repeat the inputs of another row.
@@ -13,18 +15,40 @@ MANY_REPEATS = 0.1
 
 def advice(study: Study) -> list[Advice]:
     on_scores = _on_classes if study.scores.are_classes else _on_numbers
-    return [*_on_convergence(study), *on_scores(study), *_on_repeats(study)]
+    return [
+        *_on_wild_inputs(study),
+        *_on_convergence(study),
+        *on_scores(study),
+        *_on_repeats(study),
+    ]
+
+
+def _on_wild_inputs(study: Study) -> list[Advice]:
+    if not study.squeezed:
+        return []
+    problem = (
+        f"Next to the wild values in {listed(list(map(repr, study.squeezed)))}, the other rows "
+        "look alike, so the network can hardly learn from them."
+    )
+    remedy = "Correct or remove those rows. If they are right, give the column's logarithm instead."
+    return [Advice(problem, remedy)]
 
 
 def _on_convergence(study: Study) -> list[Advice]:
     if study.converged:
         return []
     problem = "The sampler did not converge, so the bands may be too narrow. "
-    remedy = (
-        "The scores on unseen rows are measured, and hold all the same. Raise --max-seconds, or "
-        "make the posterior easier with --depth 1, which may predict less well."
-    )
-    return [Advice(problem + " ".join(study.fit.diagnostics.messages), remedy)]
+    remedy = "Raise --max-seconds."
+    if len(study.fit.net.widths) > 1:
+        remedy += " --depth 1 converges sooner, but may predict less well."
+    found = [Advice(problem + " ".join(study.fit.diagnostics.messages), remedy)]
+    if study.is_worse_than_scored:
+        problem = (
+            f"The saved fit has an RMSE of {rounded(study.own_rmse)} on rows that it has seen, "
+            "which is worse than its scores. A chain has gone astray."
+        )
+        found.append(Advice(problem, "Do not use it. Raise --max-seconds, or change --seed."))
+    return found
 
 
 def _on_classes(study: Study) -> list[Advice]:
@@ -43,6 +67,9 @@ def _on_numbers(study: Study) -> list[Advice]:
     likelihood = study.fit.net.label_model
     if problem := negative_bounds(study.plan.data.y, rows["lower"].to_numpy()):
         found.append(Advice(problem, "Add --log-target. Results stay in the target's own units."))
+
+    if len(np.unique(study.plan.data.y)) == 2:
+        found.append(Advice("The target has two values.", "Add --classify to get probabilities."))
 
     def is_wrong(coverage: float, count: int) -> bool:
         # An interval of whole numbers holds more than it must.

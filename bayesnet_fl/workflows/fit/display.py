@@ -12,6 +12,7 @@ from bayesnet_fl.workflows.fit.plan import Plan, command
 from bayesnet_fl.workflows.fit.study import Study
 from bayesnet_fl.workflows.fit.tables import tables
 from bayesnet_fl.workflows.report.html import as_png, page
+from bayesnet_fl.workflows.report.phrases import line_of
 from bayesnet_fl.workflows.report.terminal import show_conclusion, show_notes, show_table
 
 
@@ -62,7 +63,7 @@ def summary(study: Study) -> dict[str, object]:
         },
         "seed": plan.request.seed,
         "net": describe(fit.net),
-        "tuned": [name for name in plan.to_choose if name not in inferred],
+        "tuned": ["g_in"] if "g_in" in plan.to_choose and not data.classes else [],
         "inferred": inferred,
         "fits": {"network": {**scores.overall(), **asdict(fit.diagnostics)}},
         "agreement": {},
@@ -74,8 +75,8 @@ def summary(study: Study) -> dict[str, object]:
             for own in study.effects
         },
         "mistyped": [
-            {"line": wording.line_of(plan, row), "column": name, "value": value, "expected": ends}
-            for row, name, value, ends, _ in study.suspects
+            {"line": line_of(data, row), "column": name, "value": value, "expected": ends}
+            for row, name, value, ends, *_ in study.suspects
         ],
         "notes": [*plan.notes, *_remarks(study), *map(str, advice(study))],
         "command": command(plan),

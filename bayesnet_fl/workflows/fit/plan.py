@@ -9,12 +9,14 @@ from bayesnet_fl.data.scaling import is_constant
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.likelihoods import Likelihood, StudentT
 from bayesnet_fl.likelihoods.named import NAMED
+from bayesnet_fl.names import listed
 from bayesnet_fl.networks import Network
 from bayesnet_fl.theory.tuning import tunable_variances
 from bayesnet_fl.workflows import dataset
 from bayesnet_fl.workflows.dataset import DataRequest
 from bayesnet_fl.workflows.networks import build_network, check_arranged, takes_flat_rows
 from bayesnet_fl.workflows.pipeline import as_fitted
+from bayesnet_fl.workflows.report.phrases import line_of, row_word
 from bayesnet_fl.workflows.report.recipe import command_line
 
 FEWEST_ROWS = 5
@@ -62,6 +64,13 @@ def plan(request: Request, whole: Data) -> Plan:
     data = _all_rows(data, request.data.source)
     if net.noise == 0:
         raise ValueError("--noise must be above 0, or the network cannot be sampled.")
+    if request.log_target and not data.classes and (rows := np.flatnonzero(data.y <= 0)).size:
+        places = listed([line_of(data, row) for row in rows], 6)
+        raise ValueError(
+            f"With --log-target, {data.target_name!r} must be above 0, but is not in "
+            f"{row_word(data)}{'s' * (len(rows) > 1)} {places}. Correct or remove that, or leave "
+            "out --log-target."
+        )
     fitted = as_fitted(data, net.label_model, standardize=True, log_target=request.log_target)
     tunable = tunable_variances(Problem(net, fitted.X, fitted.y).net, data.X)
     idle = [name for name in ("g_hidden", "noise") if name in settings and name not in tunable]

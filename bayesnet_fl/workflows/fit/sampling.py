@@ -37,7 +37,7 @@ def sampled(plan: Plan, rows: np.ndarray, effort: Effort) -> Fit:
     pipeline = Pipeline(plan.net, data, choose, log_target=request.log_target)
     probes = np.random.default_rng(request.seed).permutation(len(rows))[:PROBES]
     with without_reported_warnings():
-        return pipeline.fit(
+        fit = pipeline.fit(
             FITTERS["sample"],
             X_test=pipeline.data.X[probes],
             chains=effort.chains,
@@ -49,3 +49,5 @@ def sampled(plan: Plan, rows: np.ndarray, effort: Effort) -> Fit:
             max_steps=max(ROW_STEPS // len(rows), FEWEST_STEPS),
             seed=request.seed,
         )
+    messages = fit.diagnostics.messages + pipeline.messages
+    return replace(fit, diagnostics=replace(fit.diagnostics, messages=messages))

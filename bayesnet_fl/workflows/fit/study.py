@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from bayesnet_fl.fit import Fit
+from bayesnet_fl.fit.base import predictions_in_blocks
 from bayesnet_fl.fit.effects import Effect, effect
 from bayesnet_fl.workflows.fit.plan import Plan
 from bayesnet_fl.workflows.fit.sampling import Effort, sampled
@@ -14,6 +16,8 @@ from bayesnet_fl.workflows.fit.scoring import Scores, score
 from bayesnet_fl.workflows.fit.suspects import Suspect, suspects
 
 SCORING_SHARE = 0.2
+# Times the error on unseen rows. On rows that it has seen, a sound fit does better than that.
+ASTRAY = 1.5
 # The main inputs, whose effects are shown.
 MOST_EFFECTS, LEAST_IMPORTANCE = 6, 0.01
 
@@ -28,6 +32,26 @@ class Study:
     importance: pd.DataFrame
     effects: list[Effect]
     suspects: list[Suspect]
+
+    @property
+    def squeezed(self) -> list[str]:
+        """The inputs in which a wild value hides the differences among the others."""
+        return list(dict.fromkeys(own.column for own in self.suspects if own.squeezes))
+
+    @property
+    def is_worse_than_scored(self) -> bool:
+        """The scores are those of other runs, so they miss a chain that went astray in this one."""
+        if self.converged or self.scores.are_classes:
+            return False
+        return not self.own_rmse <= ASTRAY * self.scores.overall()["rmse"]
+
+    @cached_property
+    def own_rmse(self) -> float:
+        """Of the saved fit on the scored rows, which it has seen."""
+        rows, data = self.scores.rows.index, self.plan.data
+        blocks = predictions_in_blocks(self.fit._thinned, data.X[rows])
+        errors = np.concatenate([own.label_mean for own in blocks]) - data.y[rows]
+        return float(np.sqrt(np.mean(errors**2)))
 
     @property
     def converged(self) -> bool:

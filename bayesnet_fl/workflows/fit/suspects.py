@@ -14,8 +14,10 @@ from bayesnet_fl.workflows.scores import LEVEL
 # From the middle of its interval, in half widths. Normal noise would be 6.6 deviations off.
 FAR = 4.0
 UNLIKELY_CLASS = 0.01
-# An input that is this many times the others' range beyond them, if they have enough values.
-ISOLATED, FEWEST_VALUES = 3.0, 10
+# Inputs that are this many times the others' range beyond them, in at most this share of the rows.
+ISOLATED, ISOLATED_SHARE, FEWEST_OTHERS = 3.0, 0.02, 10
+# They squeeze the others if they multiply the column's deviation, by which it is scaled, by this.
+SQUEEZE = 3.0
 
 
 class Suspect(NamedTuple):
@@ -24,6 +26,7 @@ class Suspect(NamedTuple):
     Attributes:
         expected: The target's interval, the other rows' range of an input, or the likeliest class.
         excess: How far off it is, where 1 just makes it a suspect.
+        squeezes: Whether it hides the differences among its column's other values.
     """
 
     row: int
@@ -31,12 +34,13 @@ class Suspect(NamedTuple):
     value: float | str
     expected: tuple[float, float] | str
     excess: float
+    squeezes: bool = False
 
 
 def suspects(fit: Fit, data: Data) -> list[Suspect]:
     """The worst first. The fit has seen these rows, so one that it could bend to goes unnoticed."""
     targets = (_classes if data.classes else _numbers)(fit._thinned, data)
-    return sorted([*targets, *_inputs(fit, data)], key=lambda own: -own.excess)
+    return sorted([*targets, *wild_inputs(fit, data)], key=lambda own: -own.excess)
 
 
 def _numbers(fit: Fit, data: Data) -> list[Suspect]:
@@ -62,18 +66,40 @@ def _classes(fit: Fit, data: Data) -> list[Suspect]:
     ]
 
 
-def _inputs(fit: Fit, data: Data) -> list[Suspect]:
+def wild_inputs(fit: Fit, data: Data) -> list[Suspect]:
     """A network fits any label at an isolated input, so the residual there tells nothing."""
     found, X = [], data.X.reshape(len(data.X), -1)
     for column, features in () if data.shared_scale else inputs_of(fit):
         values = X[:, features.start]
         is_measured = X[:, features.start + 1] == 0 if column.indicator else np.full(len(X), True)
-        distinct, counts = np.unique(values[is_measured], return_counts=True)
-        for end, others in (0, distinct[1:]), (-1, distinct[:-1]):
-            if len(others) < FEWEST_VALUES or counts[end] > 1:
-                continue
-            excess = abs(distinct[end] - others[end]) / np.ptp(others) / ISOLATED
-            if excess > 1:
-                row = int(np.argmax(is_measured & (values == distinct[end])))
-                found.append(Suspect(row, column.name, values[row], tuple(others[[0, -1]]), excess))
+        rows = np.flatnonzero(is_measured)
+        for sign in 1, -1:
+            ranked = rows[np.argsort(sign * values[rows], kind="stable")]
+            count, excess = _isolated(sign * values[ranked])
+            others = values[ranked[: len(ranked) - count]]
+            squeezes = bool(count) and values[rows].std() > SQUEEZE * others.std()
+            found += [
+                Suspect(int(row), column.name, values[row], _range(others), excess, squeezes)
+                for row in ranked[len(others) :]
+            ]
     return found
+
+
+def _isolated(rising: np.ndarray) -> tuple[int, float]:
+    """How many of the last values lie beyond a wide gap, and that gap's excess."""
+    most = min(max(int(ISOLATED_SHARE * len(rising)), 2), len(rising) - FEWEST_OTHERS)
+    if most < 1:
+        return 0, 0.0
+    # With two values the others are a switch, whose range says nothing.
+    third = np.unique(rising)[:3][-1]
+    ends = np.arange(len(rising) - most - 1, len(rising) - 1)
+    ends = ends[rising[ends] >= third]
+    for end in ends:
+        gap, reach = rising[end + 1] - rising[end], ISOLATED * (rising[end] - rising[0])
+        if gap > reach:
+            return len(rising) - end - 1, gap / reach
+    return 0, 0.0
+
+
+def _range(values: np.ndarray) -> tuple[float, float]:
+    return values.min(), values.max()

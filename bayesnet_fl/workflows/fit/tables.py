@@ -9,7 +9,7 @@ from bayesnet_fl.workflows.fit import wording
 from bayesnet_fl.workflows.fit.study import Study
 from bayesnet_fl.workflows.fit.suspects import FAR, UNLIKELY_CLASS, Suspect
 from bayesnet_fl.workflows.report.parts import Table
-from bayesnet_fl.workflows.report.phrases import rounded, with_band
+from bayesnet_fl.workflows.report.phrases import line_of, rounded, row_word, with_band
 from bayesnet_fl.workflows.scores import LEVEL
 
 MOST_INPUTS, MOST_CATEGORIES, MOST_SUSPECTS = 12, 8, 10
@@ -38,9 +38,10 @@ def shown_categories(effect: Effect) -> np.ndarray:
 
 def _importance(study: Study) -> Table:
     shown, rest = study.importance[:MOST_INPUTS], len(study.importance) - MOST_INPUTS
+    quantity = "logarithm" if study.plan.request.log_target else "prediction"
     return Table(
         "Which inputs matter?",
-        "The share of the prediction's variation that involves each input, ± one standard error. "
+        f"The share of the {quantity}'s variation that involves each input, ± one standard error. "
         "Inputs that act together both get the credit, so the shares may pass 100%. They describe "
         "the network, and prove no cause." + f" summary.json has {rest:,} more." * (rest > 0),
         ["input", "share"],
@@ -56,7 +57,10 @@ def _effects(study: Study) -> Table:
             values = {place: str(effect.values[place]) for place in shown_categories(effect)}
         else:
             apart = np.ptp(effect.values) / 10
-            values = {place: rounded(effect.values[place], apart) for place in (0, last // 2, last)}
+            # A middle value that is nearly 0 would show three digits that mean nothing.
+            is_zero = (np.abs(effect.values) < apart / 100) & (effect.values[0] < 0)
+            shown = np.where(is_zero & (effect.values[-1] > 0), 0, effect.values)
+            values = {place: rounded(shown[place], apart) for place in (0, last // 2, last)}
         for number, (place, value) in enumerate(values.items()):
             mean, *band = with_band(*(own[place] for own in effect[1:4]))
             mean = f"{quantity} {mean}" if study.scores.are_classes else mean
@@ -77,7 +81,7 @@ def _suspects(study: Study) -> Table:
         ends = own.expected
         if not isinstance(ends, str):
             ends = " to ".join(rounded(end, ends[1] - ends[0]) for end in ends)
-        return [str(wording.line_of(study.plan, own.row)), own.column, value, ends]
+        return [str(line_of(study.plan.data, own.row)), own.column, value, ends]
 
     rule = f"more than {FAR:g} times as far off as its {LEVEL:.0%} interval reaches"
     if study.scores.are_classes:
@@ -87,7 +91,7 @@ def _suspects(study: Study) -> Table:
         "Which rows look mistyped?",
         f"The target is {rule}, or an input is far from all others in its column. These rows were "
         "kept." + f" summary.json has {rest:,} more." * (rest > 0),
-        [wording.row_word(study.plan), "column", "has", "expected"],
+        [row_word(study.plan.data), "column", "has", "expected"],
         [row(own) for own in study.suspects[:MOST_SUSPECTS]],
     )
 

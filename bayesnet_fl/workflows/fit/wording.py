@@ -6,7 +6,7 @@ from bayesnet_fl.names import listed
 from bayesnet_fl.posterior.sampled_fit import SampledFit
 from bayesnet_fl.workflows.fit.plan import Plan
 from bayesnet_fl.workflows.fit.study import Study
-from bayesnet_fl.workflows.report.phrases import inputs_and_classes, rounded
+from bayesnet_fl.workflows.report.phrases import inputs_and_classes, line_of, rounded, row_word
 from bayesnet_fl.workflows.scores import LEVEL
 
 NAMED_INPUTS = 3
@@ -37,11 +37,16 @@ def verdict(study: Study) -> str:
     checks = study.fit.diagnostics
     if checks.converged:
         return f"The sampler converged, with {checks.ess:,.0f} effective draws."
+    if study.is_worse_than_scored:
+        return "The sampler did not converge, and the saved fit is worse than these scores."
     return "The sampler did not converge, so the bands and the inputs' shares are only a guide."
 
 
 def _main_inputs(study: Study) -> str:
     names = [repr(own.name) for own in study.effects[:NAMED_INPUTS]]
+    if study.squeezed:
+        wild = listed(list(map(repr, study.squeezed)))
+        return f"Wild values in {wild} spoil this fit, so correct them before you use it."
     if not names:
         return "No single input moves the prediction much."
     return f"{names[0]} matters most" + (f", then {' and '.join(names[1:])}." if names[1:] else ".")
@@ -50,29 +55,21 @@ def _main_inputs(study: Study) -> str:
 def _suspects(study: Study) -> str:
     if not (rows := list(dict.fromkeys(own.row for own in study.suspects))):
         return "No row looks mistyped."
-    word, places = row_word(study.plan), [str(line_of(study.plan, row)) for row in rows]
+    data = study.plan.data
+    word, places = row_word(data), [str(line_of(data, row)) for row in rows]
     if len(rows) == 1:
         return f"One row looks mistyped or unusual: check {word} {places[0]}."
     return f"{len(rows):,} rows look mistyped or unusual: check {word}s {listed(places, 6)}."
-
-
-def row_word(plan: Plan) -> str:
-    return "row" if plan.data.lines is None else plan.data.line_word
-
-
-def line_of(plan: Plan, row: int) -> int:
-    """Where its user finds a row: as in the file, or else counting from 1."""
-    return row + 1 if plan.data.lines is None else int(plan.data.lines[row])
 
 
 def method(study: Study) -> str:
     scores, rows = study.scores, len(study.plan.data.X)
     fits = "One short run" if scores.fits == 1 else f"Each of {scores.fits} short runs"
     status = "" if scores.converged else ". Such runs are too short to converge"
+    outlook = "" if study.is_worse_than_scored else ", so it should do a little better"
     return (
         f"{fits} of the same network saw {scores.trained_on:,} random rows and predicted others"
-        f"{status}. The saved fit has all {rows:,} rows and more time, so it should do a little "
-        "better."
+        f"{status}. The saved fit has all {rows:,} rows and more time{outlook}."
     )
 
 
@@ -97,8 +94,10 @@ def network(study: Study) -> str:
             variances.append(f"{name} {min(values):.3g} to {max(values):.3g}")
         else:
             variances.append(f"{name} {np.max(values):.3g}")
+    df = getattr(net.label_model, "df", None)
+    likelihood = f"{net.label_model.NAME} likelihood" + (f" (df {df:g})" if df else "")
     return (
         f"Network: {type(net).__name__}, hidden layers of {listed(net.widths)} {net.activation} "
-        f"neurons, {net.label_model.NAME} likelihood. Variances, for standardised data: "
+        f"neurons, {likelihood}. Variances, for standardised data: "
         f"{', '.join(variances)}."
     )

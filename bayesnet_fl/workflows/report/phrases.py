@@ -8,9 +8,6 @@ from bayesnet_fl.names import listed
 
 def rounded(value: float, step: float = math.inf) -> str:
     """To three digits, or to more if they are needed to show differences of `step`."""
-    if 0 < step < math.inf:
-        # Or what is nearly 0 would show three digits that mean nothing.
-        value = round(float(value), _decimals(step) + 1) + 0.0
     size = abs(value)
     digits = math.ceil(math.log10(size / step)) + 1 if 0 < step < size else 0
     digits = min(max(digits, 3), 12)
@@ -20,13 +17,20 @@ def rounded(value: float, step: float = math.inf) -> str:
 def with_band(mean: float, lower: float, upper: float) -> list[str]:
     """All three to the same decimal place, which gives the band's width two digits."""
     width = upper - lower
-    if not (1e-6 < width < 1e12):
+    # A positive band's lower end must not look like 0.
+    if not 1e-6 < width < 1e12 or 0 < lower < width:
         return [rounded(own, width) for own in (mean, lower, upper)]
-    return [f"{own:z,.{max(_decimals(width), 0)}f}" for own in (mean, lower, upper)]
+    decimals = max(1 - math.floor(math.log10(width)), 0)
+    return [f"{own:z,.{decimals}f}" for own in (mean, lower, upper)]
 
 
-def _decimals(step: float) -> int:
-    return 1 - math.floor(math.log10(step))
+def row_word(data: Data) -> str:
+    return "row" if data.lines is None else data.line_word
+
+
+def line_of(data: Data, row: int) -> int:
+    """Where its user finds a row: as in the file, or else counting from 1."""
+    return row + 1 if data.lines is None else int(data.lines[row])
 
 
 def inputs_and_classes(data: Data) -> list[str]:
