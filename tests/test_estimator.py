@@ -157,7 +157,7 @@ def test_weights_and_covariances_are_those_of_the_process():
 def test_rows_of_tiny_weight_count_as_little_as_those_of_none():
     X, y = curve(30, 0)
     y[:10] += 1e5
-    model, answers = BayesianNetworkRegressor(method="nngp", activation="erf"), []
+    model, answers = BayesianNetworkRegressor(**FIXED), []
     for weight in 0, 1e-14:
         model.fit(X, y, sample_weight=np.where(np.arange(30) < 10, weight, 1))
         answers.append(model.predict(X[10:], return_std=True))
@@ -185,10 +185,7 @@ def test_by_input_lowers_the_variances_of_inputs_that_do_nothing():
     assert model.fit_.net.g_in[2] > 3 * np.delete(model.fit_.net.g_in, 2).max()
 
 
-@pytest.mark.parametrize(
-    ("method", "weights", "message"),
-    [("scaling", [1, -1, 1], "below zero"), ("adaptation", [1, 2, 3], "one of the methods sample")],
-)
-def test_weights_that_cannot_be_used_are_refused(method, weights, message):
-    with pytest.raises(ValueError, match=message):
-        BayesianNetworkRegressor(method=method).fit(*curve(3, 0), sample_weight=weights)
+@pytest.mark.parametrize("weights", [[1, -1, 1], [0, 0, 1], [1, 2]])
+def test_weights_that_cannot_be_used_are_refused(weights):
+    with pytest.raises(ValueError, match="a number for each of the 3 rows"):
+        BayesianNetworkRegressor(method="nngp").fit(*curve(3, 0), sample_weight=weights)

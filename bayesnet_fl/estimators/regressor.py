@@ -18,7 +18,6 @@ from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.likelihoods import Likelihood
 from bayesnet_fl.likelihoods.categorical import Categorical
 from bayesnet_fl.likelihoods.normal import Normal
-from bayesnet_fl.names import listed
 from bayesnet_fl.networks.settings import checked_likelihood
 from bayesnet_fl.theory.default_variances import LEAST_NOISE, are_classes, default_variances
 from bayesnet_fl.theory.table_variances import table_variances
@@ -152,12 +151,7 @@ class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, NetworkEstimato
             )
         kept = weights > 0
         weights = weights[kept] / (np.median(weights[kept]) if self.noise is None else 1)
-        if np.allclose(weights, 1, rtol=1e-12, atol=0):
-            return kept, None
-        if not FITTERS[self.method].takes("sample_weight"):
-            able = [name for name, own in FITTERS.items() if own.takes("sample_weight")]
-            raise ValueError(f"Unequal `sample_weight` needs one of the methods {listed(able)}.")
-        return kept, weights
+        return kept, None if np.allclose(weights, 1, rtol=1e-12, atol=0) else weights
 
     def _choose(self, problem: Problem, free: list[str], deadline: Deadline) -> Tuned:
         """Outputs get a noise each, unless they are classes or the method cannot take that."""

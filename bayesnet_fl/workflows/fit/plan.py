@@ -65,7 +65,7 @@ def plan(request: Request, whole: Data) -> Plan:
     if net.noise == 0:
         raise ValueError("--noise must be above 0, or the network cannot be sampled.")
     if request.log_target and not data.classes and (rows := np.flatnonzero(data.y <= 0)).size:
-        places = listed([line_of(data, row) for row in rows], 6)
+        places = listed([line_of(data, row) for row in rows.tolist()], 6)
         raise ValueError(
             f"With --log-target, {data.target_name!r} must be above 0, but is not in "
             f"{row_word(data)}{'s' * (len(rows) > 1)} {places}. Correct or remove that, or leave "
