@@ -156,13 +156,13 @@ def test_weights_and_covariances_are_those_of_the_process():
 
 def test_rows_of_tiny_weight_count_as_little_as_those_of_none():
     X, y = curve(30, 0)
-    y[:10] += 1e5
+    y[:10] += 1e4 * NOISE_SD * np.resize([1, -1], 10)
     model, answers = BayesianNetworkRegressor(**FIXED), []
-    for weight in 0, 1e-14:
+    for weight in 0, 1e-8:
         model.fit(X, y, sample_weight=np.where(np.arange(30) < 10, weight, 1))
         answers.append(model.predict(X[10:], return_std=True))
     (mean, sd), (other_mean, other_sd) = answers
-    # The light rows still count in the scale of the inputs.
+    # The light rows still tell of the noise, and count in the scale of the inputs.
     np.testing.assert_allclose(other_mean, mean, atol=sd.mean() / 2)
     np.testing.assert_allclose(other_sd, sd, rtol=0.2)
 

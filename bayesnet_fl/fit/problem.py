@@ -54,6 +54,9 @@ class Problem:
         if weights is not None:
             net.check_takes_weights()
         problem = cls(net, inputs, labels, column_names(X), weights)
+        if weights is not None:
+            # A light row may be far off, as its noise is large.
+            labels = (labels.T * np.sqrt(np.minimum(weights / np.median(weights), 1))).T
         if not any_scale and (mismatches := scale_mismatches(problem.net, inputs, labels)):
             warnings.warn(
                 f"The data's scale is far from the prior's: {'; '.join(mismatches)}. Use "
