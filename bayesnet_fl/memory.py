@@ -24,6 +24,11 @@ def check_memory(
     _check(needed_bytes, _limits(_address_space() if on_top else 0), work, remedy)
 
 
+def check_jax_memory(needed_bytes: float, work: str, remedy: str) -> None:
+    """For work that JAX holds whole, on whichever device it computes."""
+    check_memory(needed_bytes, work, remedy, on_device=needed_bytes)
+
+
 def _check(needed_bytes: float, limits: Iterator[tuple[int, str]], work: str, remedy: str) -> None:
     allowed, source = min(limits, default=(math.inf, ""))
     if needed_bytes > allowed:

@@ -128,8 +128,8 @@ def test_tune_turns_hyperpriors_into_numbers():
 @pytest.mark.parametrize(
     ("prior", "words"),
     [
-        (dist.Normal(1.0, 0.1), "above 0"),
-        (dist.Uniform(-1.0, 1.0), "above 0"),
+        (dist.Normal(1.0, 0.1), "positive numbers"),
+        (dist.Uniform(-1.0, 1.0), "positive numbers"),
         (dist.Poisson(3.0), "continuous"),
         (dist.LogNormal(np.zeros((2, 2)), 1.0), "has shape"),
     ],

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from bayesnet_fl.activations.base import Activation
+from bayesnet_fl.runtime import full_products
 
 ORDERS = 256
 # Horner's rule runs in blocks of orders, so that a gradient stores one kernel per block.
@@ -56,6 +57,7 @@ class Custom(Activation):
         power = self._coefficients(_floored_root(q)) ** 2
         return jnp.nan_to_num(power[-2:].sum(axis=0) / power.sum(axis=0))  # 0/0 where φ vanishes.
 
+    @full_products()
     def _coefficients(self, deviation: Array) -> Array:
         """(ORDERS, *deviation.shape)."""
         nodes, weights, hermite = (table.astype(deviation.dtype) for table in _rule())

@@ -1,5 +1,6 @@
 """The command that runs an experiment."""
 
+import os
 import sys
 from contextlib import nullcontext
 from functools import partial
@@ -47,6 +48,9 @@ def run(
         for name, path in catalogue.shipped().items():
             typer.echo(f"{name:20} {catalogue.read_document(path)['title']}")
         return
+    if workers or scheduler:
+        # This process only plans, and must leave an accelerator's memory to the workers.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     from bayesnet_fl.workflows.report import terminal
     from bayesnet_fl.workflows.sweep import api, page
 

@@ -54,9 +54,7 @@ class Problem:
         if weights is not None:
             net.check_takes_weights()
         problem = cls(net, inputs, labels, column_names(X), weights)
-        if weights is not None:
-            # A light row may be far off, as its noise is large.
-            labels = (labels.T * np.sqrt(np.minimum(weights / np.median(weights), 1))).T
+        labels = problem.damped_labels.reshape(labels.shape)
         if not any_scale and (mismatches := scale_mismatches(problem.net, inputs, labels)):
             warnings.warn(
                 f"The data's scale is far from the prior's: {'; '.join(mismatches)}. Use "
@@ -69,6 +67,13 @@ class Problem:
     def label_matrix(self) -> np.ndarray:
         """The labels as (points, columns), whatever shape they came in."""
         return self.y.reshape(len(self.y), -1)
+
+    @property
+    def damped_labels(self) -> np.ndarray:
+        """`label_matrix` as it tells of the labels' size: a light row may be far off by chance."""
+        if (weights := self.sample_weight) is None:
+            return self.label_matrix
+        return self.label_matrix * np.sqrt(np.minimum(weights / np.median(weights), 1))[:, None]
 
     @property
     def outputs(self) -> int:

@@ -15,7 +15,7 @@ import numpy as np
 
 from bayesnet_fl.checks import as_count
 from bayesnet_fl.foundations.arguments import as_array, as_covariance, as_vector, check_function
-from bayesnet_fl.memory import check_memory
+from bayesnet_fl.memory import check_jax_memory
 from bayesnet_fl.runtime import double_precision
 
 # Each order doubles the work of a derivative, and n factors have (n − 1)!! pairings.
@@ -78,7 +78,7 @@ def cumulants_from_generating_function(
     if as_count("order", order) > HIGHEST_DERIVATIVE:
         raise ValueError(f"`order` must be at most {HIGHEST_DERIVATIVE}, not {order}.")
     origin = jnp.zeros(() if dim is None else as_count("dim", dim))
-    check_memory(8 * (1 + origin.size) ** order, "A cumulant of this size", "Lower `order`.")
+    check_jax_memory(8 * (1 + origin.size) ** order, "A cumulant of this size", "Lower `order`.")
     check_function("W", W, origin.shape)
     cumulants = []
     for _ in range(order):

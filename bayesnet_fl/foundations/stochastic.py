@@ -20,7 +20,7 @@ from bayesnet_fl.foundations.arguments import (
     check_function,
 )
 from bayesnet_fl.gaussian.process import covariance_root
-from bayesnet_fl.memory import check_memory
+from bayesnet_fl.memory import check_jax_memory
 from bayesnet_fl.runtime import double_precision
 
 
@@ -67,7 +67,9 @@ def simulate_ito(
     if left_over:
         raise ValueError(f"`steps` must be a multiple of `every` = {every}, not {steps}.")
     check_function("drift", drift, first.shape, first.shape)
-    check_memory(24 * (records + 1) * paths * first.size, "Keeping these paths", "Raise `every`.")
+    check_jax_memory(
+        24 * (records + 1) * paths * first.size, "Keeping these paths", "Raise `every`."
+    )
     root, key = covariance_root(dt * as_noise_matrix(diffusion, first.size)), as_seed(seed)
 
     def step(index: Array, x: Array) -> Array:

@@ -146,6 +146,7 @@ class KeptDraws(Mapping[str, np.ndarray]):
             return jax.device_get(found)
 
     @cached_property
+    @double_precision()
     def _neurons(self) -> int:
         """The readout's features, its bias included."""
         if self._solved is not None:

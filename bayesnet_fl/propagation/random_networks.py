@@ -12,7 +12,7 @@ from jax import Array
 from numpyro import handlers
 
 from bayesnet_fl.checks import as_count, as_flag, as_seed
-from bayesnet_fl.memory import check_memory
+from bayesnet_fl.memory import check_jax_memory
 from bayesnet_fl.networks import RNN, Network
 from bayesnet_fl.networks.finite import weight_shapes
 from bayesnet_fl.networks.infinite import finite
@@ -39,7 +39,7 @@ class EmpiricalKernel(NamedTuple):
 def prior_draws(net: Network, X: Any, n: int, *, seed: int = 0) -> np.ndarray:
     """The noiseless outputs of `n` networks from the prior: (n, points)."""
     inputs, keys = checked_inputs(net, X), _keys(as_count("n", n), seed)
-    check_memory(16 * len(keys) * len(inputs), f"Drawing {len(keys):,} networks", "Lower `n`.")
+    check_jax_memory(16 * len(keys) * len(inputs), f"Drawing {len(keys):,} networks", "Lower `n`.")
     batch = min(max(BATCH_NUMBERS // _checked_size(net, inputs), 1), len(keys))
     return finite(_outputs(net, inputs, keys, batch))
 
@@ -91,7 +91,7 @@ def _checked_size(net: Network, X: np.ndarray) -> int:
     plain = net.replace(likelihood="normal", noise=1.0)
     weights = sum(math.prod(shape) for _, shape in weight_shapes(plain.model, X, None))
     size = weights + math.prod(X.shape[:-1]) * sum(net.widths)
-    check_memory(24 * size, f"A network of {weights:,} weights", "Use a narrower one.")
+    check_jax_memory(24 * size, f"A network of {weights:,} weights", "Use a narrower one.")
     return size
 
 

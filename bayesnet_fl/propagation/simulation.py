@@ -7,7 +7,7 @@ from jax import Array
 
 from bayesnet_fl.checks import as_count, as_seed
 from bayesnet_fl.fit import Estimate
-from bayesnet_fl.memory import check_memory
+from bayesnet_fl.memory import check_jax_memory
 from bayesnet_fl.networks import RNN, Network
 from bayesnet_fl.networks.sites import to_uniform
 from bayesnet_fl.propagation.fixed_points import check_plain
@@ -25,7 +25,7 @@ def simulated_lyapunov(net: Network, *, networks: int = 32, seed: int = 0) -> Es
     networks, key = as_count("networks", networks, 2), jax.random.key(as_seed(seed))
     if len(net.widths) < 2 or len(set(net.widths)) > 1:
         raise ValueError("`net` needs one `width`, and a `depth` of 2 at least, such as 100.")
-    check_memory(16 * net.widths[0] ** 2, "One layer of this network", "Use a narrower one.")
+    check_jax_memory(16 * net.widths[0] ** 2, "One layer of this network", "Use a narrower one.")
     growth = np.asarray(_log_growth(net, jax.random.split(key, networks)))
     if not np.isfinite(growth).all():
         raise ValueError(

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from bayesnet_fl.checks import as_inputs
-from bayesnet_fl.memory import check_memory
+from bayesnet_fl.memory import check_jax_memory
 from bayesnet_fl.networks import RNN, Network
 from bayesnet_fl.networks.base import check_network
 from bayesnet_fl.networks.infinite import finite, prior_kernel
@@ -59,7 +59,7 @@ def checked_sequences(net: RNN, X: Any) -> np.ndarray:
 
 def check_kernels_fit(count: int, X: np.ndarray) -> None:
     work = f"Following the kernel of {len(X):,} inputs"
-    check_memory(8 * count * len(X) ** 2, work, "Use fewer inputs, layers or times.")
+    check_jax_memory(8 * count * len(X) ** 2, work, "Use fewer inputs, layers or times.")
 
 
 @jax.jit

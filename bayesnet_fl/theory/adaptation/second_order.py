@@ -19,7 +19,7 @@ from bayesnet_fl.fit import Diagnostics
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.fit.weights import one_by_one, realised
 from bayesnet_fl.gaussian.ascent import Action, climb
-from bayesnet_fl.memory import check_memory
+from bayesnet_fl.memory import check_jax_memory
 from bayesnet_fl.netcdf import stored_names
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.finite import Weights, activity, weight_shapes
@@ -69,7 +69,7 @@ class SecondOrderFit(BatchedFit):
 def adapt_second_order(problem: Problem, seed: int, deadline: Deadline) -> SecondOrderFit:
     net, X, gain = problem.net, problem.X, problem.net.readout_gain
     neurons = max(FEWEST_NEURONS, NEURONS_PER_POINT * len(X))
-    check_memory(
+    check_jax_memory(
         8 * BATCHES * neurons * (4 * len(X) + X.shape[1]),
         f"`order=2` on {len(X):,} training points",
         "Use fewer points.",

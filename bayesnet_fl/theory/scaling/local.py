@@ -13,7 +13,7 @@ import numpy as np
 
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.gaussian.ascent import climb
-from bayesnet_fl.memory import check_memory
+from bayesnet_fl.memory import check_jax_memory
 from bayesnet_fl.netcdf import stored_names
 from bayesnet_fl.networks import MLP, ConvNet, Network
 from bayesnet_fl.networks.finite import layer_sizes
@@ -75,7 +75,7 @@ def scale_locally(problem: Problem) -> LocalScalingFit:
         )
     neurons = net.widths[0]
     identity = np.eye(layer_sizes(net, X)[0] // neurons)
-    check_memory(
+    check_jax_memory(
         24 * (len(identity) * len(X)) ** 2,
         f"`local=True` on {len(X):,} points of {len(identity):,} positions",
         "Use fewer or smaller inputs.",
