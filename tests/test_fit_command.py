@@ -248,7 +248,7 @@ def test_a_run_that_is_cut_short_says_so_everywhere_and_advises_the_logarithm(tm
     for text in result.stdout, *(path.read_text() for path in tmp_path.glob("*.[hj]*")):
         assert "did not converge" in text
         assert "Add --log-target" in text
-        assert "spoil this fit" in text
+        assert "wild values in" in text.lower()
     assert not bfl.load(tmp_path / "network.nc").diagnostics.converged
     worst = summary_in(tmp_path)["mistyped"][0]
     assert (worst["line"], worst["column"], worst["value"]) == (TYPO + 2, "idle", 6000)
