@@ -68,7 +68,8 @@ class NetworkEstimator(BaseEstimator, ABC):
         self.fit_ = replace(fit, diagnostics=checks, options=fit.options | limit)
 
     def _predictions(self, X: ArrayLike) -> Iterator[Prediction]:
-        return predictions_in_blocks(self.fit_, self._checked(X))
+        inputs = self._checked(X)
+        return predictions_in_blocks(self.fit_, inputs)
 
     def _checked(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self, "fit_")
