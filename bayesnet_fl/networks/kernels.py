@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import jax
 from jax import Array
 
-from bayesnet_fl.memory import check_memory
+from bayesnet_fl.memory import check_jax_memory
 from bayesnet_fl.networks.tiles import tiled
 
 if TYPE_CHECKING:
@@ -31,11 +31,10 @@ def output_kernel(net: "Network", X1: Array, X2: Array | None) -> Array:
 def _in_tiles(net: "Network", kernel: Callable[..., Array], X1: Array, X2: Array | None) -> Array:
     per_pair, columns = net.numbers_per_pair(X1.shape), len(X1 if X2 is None else X2)
     needed = X1.dtype.itemsize * (len(X1) * columns + 6 * per_pair)
-    check_memory(
+    check_jax_memory(
         needed,
         f"A kernel of {len(X1):,} by {columns:,} inputs of shape {X1.shape[1:]}",
         "Use fewer or smaller inputs.",
-        on_device=needed,
     )
     own, (first, second) = net.isotropic(X1, X1 if X2 is None else X2)
     return tiled(partial(kernel, own), first, None if X2 is None else second, per_pair)

@@ -8,7 +8,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from numpyro import handlers
 
-from bayesnet_fl.memory import check_memory
+from bayesnet_fl.memory import check_jax_memory
 from bayesnet_fl.networks.kernels import _in_tiles
 from bayesnet_fl.networks.prior_average import BATCHES, draws_per_batch
 from bayesnet_fl.networks.sites import HANDLER_LOCK
@@ -72,11 +72,10 @@ def _mean_over_draws(net: "Network", X1: Array, X2: Array | None) -> Array:
 
         rows = min(max(BLOCK_NUMBERS // weights.size, 1), BLOCK_ROWS)
         needed = X1.dtype.itemsize * (3 * len(X1) * len(X2) + 6 * rows * weights.size)
-        check_memory(
+        check_jax_memory(
             needed,
             f"A tangent kernel of {len(X1):,} by {len(X2):,} inputs and {weights.size:,} weights",
             "Use fewer inputs or neurons.",
-            on_device=needed,
         )
 
         def against_second(x1: Array) -> Array:

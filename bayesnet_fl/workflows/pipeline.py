@@ -16,6 +16,7 @@ from bayesnet_fl.likelihoods.categorical import Categorical
 from bayesnet_fl.mcmc.run import Allowance
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.base import VARIANCES
+from bayesnet_fl.posterior.api import FEWEST_KEPT_PER_CHAIN
 from bayesnet_fl.posterior.run import WEIGHT_BUDGET_BYTES
 from bayesnet_fl.posterior.sampled_fit import SampledFit
 from bayesnet_fl.theory.tuning import Tuned
@@ -130,5 +131,4 @@ def _weighted(scaling: Scaling, labels: np.ndarray, weights: np.ndarray) -> Scal
 
 
 def kept_draws(chains: int = 4, budget: float = WEIGHT_BUDGET_BYTES) -> Allowance:
-    # Four draws a chain are the fewest that give an error bar, and thinning may halve them.
-    return Allowance(KEPT_DRAWS, 8 * chains, budget)
+    return Allowance(KEPT_DRAWS, FEWEST_KEPT_PER_CHAIN * chains, budget)
