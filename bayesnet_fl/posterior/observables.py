@@ -30,7 +30,7 @@ LEGS_INSIDE_SPAN, LEGS_OUTSIDE_SPAN = 4, 12
 MOST_PREDICTIONS_PER_MOVE = 600
 # A gradient costs about as much as predicting this many test points per training point.
 TEST_POINTS_PER_GRADIENT = 2.0
-LARGEST_OBSERVING_SHARE = 0.25
+LARGEST_OBSERVING_SHARE, LARGEST_REPEATING_SHARE = 0.25, 0.04
 ROWS_FOR_ERROR = 64
 
 
@@ -58,7 +58,9 @@ class NetworkObserver(Observer):
 
     def steps_per_draw(self, target: NetworkTarget) -> float:
         tests = 0 if self.test_inputs is None else len(self.test_inputs)
-        return tests / (TEST_POINTS_PER_GRADIENT * len(target.X) * LARGEST_OBSERVING_SHARE)
+        # Blocks leave no features behind, so each draw costs about one more gradient.
+        again = target.takes_blocks / LARGEST_REPEATING_SHARE
+        return again + tests / (TEST_POINTS_PER_GRADIENT * len(target.X) * LARGEST_OBSERVING_SHARE)
 
     def monitored(self, target: NetworkTarget) -> dict[str, str]:
         sampled_readout = () if target.collapsed else ("readout_norm",)

@@ -1,5 +1,6 @@
 """A network's posterior as a target: its weights, then its inferred variances and precisions."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -10,12 +11,14 @@ from jax import Array
 from numpy.typing import DTypeLike
 from numpyro.distributions import biject_to
 
+from bayesnet_fl.gaussian import blocked_readout
 from bayesnet_fl.likelihoods import Likelihood
 from bayesnet_fl.mcmc.target import STATIC, Evaluation, Target
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.base import VARIANCES
 from bayesnet_fl.networks.finite import (
     activity,
+    features,
     readout_features,
     weight_shapes,
 )
@@ -25,7 +28,7 @@ from bayesnet_fl.networks.settings import shape_of
 from bayesnet_fl.networks.sites import PRECISION_SITE, unwrapped
 from bayesnet_fl.posterior import precisions, readouts
 from bayesnet_fl.posterior.readouts import AnyReadout, Labels, can_integrate
-from bayesnet_fl.runtime import double_precision
+from bayesnet_fl.runtime import double_precision, has_accelerator
 
 # The mass of a first-layer weight is 1 + INPUT_MASS·(its input's share of the mean square), capped.
 INPUT_MASS, HEAVIEST = 0.6, 6.0
@@ -35,6 +38,8 @@ NOISE_CANDIDATES, ROWS_PER_CANDIDATE = 16, 100
 MOST_COUPLED = 24
 # Points times gain over noise. Below this no posterior is stiff enough to repay turning the axes.
 LEAST_SIGNAL = 3000
+# With more, the layers no longer stay in the cache.
+MOST_ROWS_AT_ONCE = 16_000
 
 Positions = TypeVar("Positions", np.ndarray, Array)
 
@@ -245,11 +250,31 @@ class NetworkTarget(Target):
             )
         if self.has_precisions:
             log_prior += precisions.of(self._likelihood(position), sites[PRECISION_SITE])[1]
+        if self.takes_blocks:
+            dtype = np.float64 if self.mixed else position.dtype
+            evidence = blocked_readout.log_evidence(self._block, position, len(self.X), dtype)
+            return Evaluation(self.weight * evidence, log_prior)
         parts = self.conditional(position, integrate=self.collapsed)
         # An observer would rather have the readout integrated out, if that can be done.
         is_reused = self.collapsed or not can_integrate(self.net, sites)
         value = self.weight * parts.readout.log_evidence.astype(float)
         return Evaluation(value, log_prior, parts if is_reused else None)
+
+    @property
+    def takes_blocks(self) -> bool:
+        """Other networks may mix the rows, and an accelerator wants them all at once."""
+        net = self.net
+        is_long = len(self.X) > MOST_ROWS_AT_ONCE and is_gaussian_mlp(net)
+        is_narrow = is_long and max(net.widths) < blocked_readout.MOST_BLOCK_ROWS // 2
+        return is_narrow and self.collapsed and self.outputs == 1 and not has_accelerator()
+
+    def _block(self, position: Array, take: Callable[[Array], Array]) -> blocked_readout.Block:
+        net, weights = self.draw(position)
+        if self.has_precisions:
+            weights[PRECISION_SITE] = take(weights[PRECISION_SITE])
+        F, labels = features(net, weights, take(self.X)), jax.tree.map(take, self.labels)
+        noise = readouts.normal_noise(net, weights, F, labels)
+        return blocked_readout.Block(F, labels.y, jnp.asarray(noise))
 
     def draw(self, position: Array) -> tuple[Network, dict[str, Array]]:
         """The network with this position's variances, and the values of all its sites."""

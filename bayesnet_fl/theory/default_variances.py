@@ -87,9 +87,9 @@ def _by_normal_fit(
     return Tuned(net.replace(**{name: getattr(found, name) for name in names}), messages)
 
 
-def some_rows(problem: Problem) -> Problem:
+def some_rows(problem: Problem, most: int = MOST_ROWS) -> Problem:
     """Few enough to tune on, spread evenly."""
-    rows = np.unique(np.linspace(0, len(problem.X) - 1, MOST_ROWS).round().astype(int))
+    rows = np.unique(np.linspace(0, len(problem.X) - 1, most).round().astype(int))
     weights = None if problem.sample_weight is None else problem.sample_weight[rows]
     return replace(problem, X=problem.X[rows], y=problem.y[rows], sample_weight=weights)
 

@@ -8,12 +8,16 @@ from dataclasses import replace
 
 import numpy as np
 from numpyro.distributions import LogUniform
+from scipy.special import ndtri
 
 from bayesnet_fl.deadline import Deadline
 from bayesnet_fl.fit.problem import Problem
+from bayesnet_fl.gaussian.process import GaussianProcess
 from bayesnet_fl.likelihoods.categorical import Categorical
+from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.hyperpriors import median
 from bayesnet_fl.networks.settings import shape_of
+from bayesnet_fl.runtime import double_precision
 from bayesnet_fl.theory.default_variances import (
     MOST_NOISE,
     are_classes,
@@ -33,6 +37,16 @@ SHARE_OF_TIGHT = 0.5
 # rows, and chains then never meet. So the floor rises with the rows, as the cost of sampling does,
 # but never beyond this share of the NNGP's noise.
 SHARE_OF_NNGP, LOWEST_FLOOR, HIGHEST_FLOOR, ROWS_FOR_HIGHEST = 0.5, 8e-5, 5e-4, 600
+# In other tables the noise is real. A few rows show only the smooth part of the function, so more
+# of them choose g_hidden. A narrow network needs sharper neurons than the NNGP to follow many
+# rows, so beyond some that choice grows with them.
+MORE_ROWS, HIDDEN_SD, ROWS_TO_GROW, MOST_G_HIDDEN = 1000, 1.0, 500, 8.0
+# A narrow network takes some noise for signal, and its intervals shrink, so the NNGP's noise gives
+# a floor. The share is less with fewer rows, which leave that uncertain, and with more, from which
+# the network can learn what the NNGP has not seen.
+SHARE_OF_REAL = 2 / 3
+# Outliers would raise that floor. They lie so many robust deviations from what other rows predict.
+WILD, MOST_ROUNDS, WILD_WEIGHT = 5.0, 3, 1e-6
 HURRIED = "Time ran out while the variances were chosen. A longer limit may predict better."
 
 
@@ -50,21 +64,54 @@ def table_variances(
     chosen |= {name: [CENTRES[name]] * problem.X.shape[-1] for name in by_input}
     medians = {name: median(prior) for name, prior in net.hyperpriors.items()}
     like = net.replace(**medians, **chosen, likelihood="normal", activation=net.phi.rough)
-    some = some_rows(replace(problem, net=like, y=net.label_model.as_regression(problem.y)))
+    whole = replace(problem, net=like, y=net.label_model.as_regression(problem.y))
+    some, rows = some_rows(whole), len(problem.X)
     least, searched = least_noise(problem.y), [*by_input, "noise"]
 
     found = maximise_evidence(some, searched, least, prior_sd=LOOSE_SD, deadline=deadline).net
     noise = np.asarray(found.noise)
-    if noise.max() < NEARLY_EXACT and by_input:
+    by_size = HIGHEST_FLOOR * min(rows / ROWS_FOR_HIGHEST, 1) ** 3
+    floor = min(by_size, SHARE_OF_NNGP * float(noise.min()))
+    # The kernel of so many images or sequences would take minutes.
+    if noise.max() >= NEARLY_EXACT and problem.X.ndim == 2 and not are_classes(problem.y):
+        hidden = ["g_hidden"] * ("g_hidden" in names)
+        more = some_rows(replace(whole, net=found), MORE_ROWS)
+        finer = _without_outliers(more, [*hidden, "noise"], least, deadline)
+        grown = np.minimum(np.multiply(finer.g_hidden, max(rows / ROWS_TO_GROW, 1)), MOST_G_HIDDEN)
+        chosen |= dict.fromkeys(hidden, grown.tolist())
+        share = SHARE_OF_REAL * min(rows / MORE_ROWS, MORE_ROWS / rows)
+        floor = max(floor, share * min(float(np.min(finer.noise)), 1))
+    elif noise.max() < NEARLY_EXACT and by_input:
         tight = maximise_evidence(some, searched, least, prior_sd=TIGHT_SD, deadline=deadline).net
         if np.max(tight.noise) < noise.max():
             found = tight.replace(g_in=[SHARE_OF_TIGHT * g for g in np.ravel(tight.g_in)])
     chosen |= dict.fromkeys(by_input, found.g_in)
     if "noise" in names:
-        by_size = HIGHEST_FLOOR * min(len(problem.X) / ROWS_FOR_HIGHEST, 1) ** 3
         lowest = least if are_classes(problem.y) else LOWEST_FLOOR
-        floor = max(min(by_size, SHARE_OF_NNGP * float(noise.min())), lowest)
-        prior = LogUniform(floor, MOST_NOISE).expand(shape_of(net.noise))
+        prior = LogUniform(max(floor, lowest), MOST_NOISE).expand(shape_of(net.noise))
         chosen["noise"] = prior if infer_noise else found.noise
     is_hurried = deadline is not None and deadline.has_passed
     return Tuned(net.replace(**chosen), (HURRIED,) * is_hurried)
+
+
+def _without_outliers(
+    problem: Problem, names: Sequence[str], least: float, deadline: Deadline | None
+) -> Network:
+    """The NNGP's variances. Outliers stay, without weight, so that one shape compiles."""
+    weights = np.ones(len(problem.X)) if problem.sample_weight is None else problem.sample_weight
+    for _ in range(MOST_ROUNDS):
+        problem = replace(problem, sample_weight=weights)
+        net = maximise_evidence(
+            problem, names, least, prior_sd=HIDDEN_SD, deadline=deadline, quick=True
+        ).net
+        # The prior of g_hidden stays where it was.
+        problem = replace(problem, net=problem.net.replace(noise=net.noise))
+        with double_precision():
+            kernel = np.asarray(net.kernel(problem.X))
+        process = GaussianProcess(kernel, problem.label_matrix, problem.noise)
+        errors = np.abs(process.a) / np.sqrt(process.held_out_precision())
+        is_wild = np.any(errors > WILD * np.median(errors, axis=0) / ndtri(0.75), axis=1)
+        if not is_wild.any() or (deadline is not None and deadline.has_passed):
+            break
+        weights = np.where(is_wild, WILD_WEIGHT * weights, weights)
+    return net

@@ -126,8 +126,13 @@ def maximise_evidence(
     theory: str = "nngp",
     prior_sd: float | None = None,
     deadline: Deadline | None = None,
+    *,
+    quick: bool = False,
 ) -> Tuned:
-    """L-BFGS-B in the logarithms of `names`. `least_noise` is relative to the labels' power."""
+    """L-BFGS-B in the logarithms of `names`. `least_noise` is relative to the labels' power.
+
+    If `quick`, it starts from the network's own values alone, and stops near the maximum.
+    """
     if not (entries := _entries(problem.net, names)):
         return Tuned(problem.net, ())
     names = [name for name, _ in entries]
@@ -140,7 +145,7 @@ def maximise_evidence(
     centres, has_prior = np.log(starts[0]), np.not_equal(names, "noise") & (prior_sd is not None)
     # Per label, like the losses.
     stiffness = has_prior / (problem.y.size * (prior_sd or 1) ** 2)
-    for noise in STARTING_NOISES:
+    for noise in () if quick else STARTING_NOISES:
         start = sizes * [{"noise": noise, "g_bias": 0.1}.get(name, 1) for name in names]
         start = np.where(has_prior, starts[0], start)
         if not any(np.allclose(start, other) for other in starts):
@@ -159,7 +164,8 @@ def maximise_evidence(
         if math.isfinite(clock.seconds):
             with clock.compiling():
                 with_prior(centres)
-        options = {"jac": True, "bounds": bounds, "tol": 1e-10, "callback": clock.stop_search}
+        tolerance = 1e-4 if quick else 1e-10
+        options = {"jac": True, "bounds": bounds, "tol": tolerance, "callback": clock.stop_search}
         options["options"] = {"maxiter": MOST_STEPS}
         results = [minimize(with_prior, np.clip(start, *bounds.T), **options) for start in starts]
         return min(results, key=lambda result: result.fun)
