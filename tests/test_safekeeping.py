@@ -58,7 +58,9 @@ def test_damage_anywhere_is_refused_before_hdf5_could_hang_on_it(saved, monkeypa
         yield from (flipped(whole, bit) for bit in bits)
         yield from (whole[:end] for end in (*range(last - 2, size), *rng.integers(512, size, 50)))
         yield from (flipped(whole[:last], bit) for bit in rng.integers(8 * 512, 8 * last, 50))
-        yield from (whole[:at] + bytes(512) + whole[at + 512 :] for at in (0, 4096, size - 512))
+        # Some versions of HDF5 leave whole blocks empty, and zeros do those no damage.
+        blocks = (at for at in (*range(0, size - 512, 4096), size - 512) if any(whole[at:][:512]))
+        yield from (whole[:at] + bytes(512) + whole[at + 512 :] for at in blocks)
         yield whole + b"\n"
 
     with monkeypatch.context() as patch:

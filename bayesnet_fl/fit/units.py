@@ -40,6 +40,7 @@ def exponential(values: np.ndarray) -> np.ndarray:
     if not np.isfinite(result).all():
         raise ValueError(
             "The prediction of a logarithmic target overflows, as it can far outside the training "
-            "rows. Leave such rows out."
+            "rows, or after a very short run. Leave such rows out, or raise the time limit "
+            "(--max-seconds)."
         )
     return result
