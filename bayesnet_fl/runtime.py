@@ -1,6 +1,8 @@
 """The process's precision, threads and compiled programs, while the library computes."""
 
 import gc
+import os
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +18,11 @@ MEMORY_MAPS, MOST_MEMORY_MAPS = Path("/proc/self/maps"), Path("/proc/sys/vm/max_
 
 def has_accelerator() -> bool:
     return jax.default_backend() != "cpu"
+
+
+def usable_cores() -> int:
+    # Only Linux can confine a process to some of them.
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 @contextmanager

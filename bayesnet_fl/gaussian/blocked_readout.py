@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from bayesnet_fl.gaussian.linalg import VECTOR_LENGTH, cholesky, lower_gram, solve
+from bayesnet_fl.gaussian.linalg import VECTOR_LENGTH, cholesky, solve
 from bayesnet_fl.runtime import full_products
 
 MOST_BLOCK_ROWS = 2000
@@ -60,7 +60,7 @@ def log_evidence(
         unit = noise.max()
         root = is_new * jnp.sqrt(unit / noise)
         rows = (rows * root).astype(dtype)
-        return lower_gram(rows).astype(float) / unit, (rows @ (y * root)).astype(float) / unit
+        return (rows @ rows.T).astype(float) / unit, (rows @ (y * root)).astype(float) / unit
 
     gram, overlap = (own.sum(axis=0) for own in jax.lax.map(moments, starts))
     identity = jnp.eye(len(gram))

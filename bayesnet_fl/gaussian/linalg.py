@@ -15,6 +15,8 @@ LARGEST_DIRECT_SOLVE = 64
 MOST_SUBSTITUTED_COLUMNS = 8
 # Products are fastest when their columns fill whole vector registers.
 VECTOR_LENGTH = 16
+# For so few, as in a readout, a transpose would cost more than it saves.
+FEW_NEURONS = 8
 
 
 def transposed(matrix: Array) -> Array:
@@ -31,13 +33,21 @@ def dense(
     Elementwise work and Gram matrices are much faster on long rows. The transposes between one
     such layer and the next cancel.
     """
-    # For a few neurons, as in a readout, a transpose would cost more than it saves.
-    is_narrow = weights.shape[1] <= 8
-    if is_narrow or len(inputs) <= weights.shape[1]:
+    if not _is_by_neuron(len(inputs), weights.shape[1]):
+        is_narrow = weights.shape[1] <= FEW_NEURONS
         h = gain * (inputs @ weights if is_narrow else _by_point(inputs, weights))
         return phi(h if bias is None else h + bias[None, :])
     h = gain * _by_neuron(inputs.T, weights)
     return phi(h if bias is None else h + bias[:, None]).T
+
+
+def mean_square(layer: Array) -> Array:
+    """Of a result of `dense`, in the order that it has in memory, which is many times faster."""
+    return jnp.mean((layer.T if _is_by_neuron(*layer.shape) else layer) ** 2)
+
+
+def _is_by_neuron(points: int, neurons: int) -> bool:
+    return FEW_NEURONS < neurons < points
 
 
 # The derivatives are written so that no product in the gradient has its first factor transposed.

@@ -15,7 +15,8 @@ from bayesnet_fl.mcmc.chain import Chain, Log, Timekeeper, follow
 from bayesnet_fl.mcmc.logs import Path
 from bayesnet_fl.mcmc.program import Sampler, Schedule, Trajectory
 from bayesnet_fl.mcmc.progress import Progress
-from bayesnet_fl.runtime import double_precision
+from bayesnet_fl.mcmc.turns import Turns
+from bayesnet_fl.runtime import double_precision, usable_cores
 
 # Chains pause for a checkpoint this often, or less often if saving takes over 5% of the time.
 SECONDS_BETWEEN_SAVES, LARGEST_SAVING_SHARE = 5.0, 0.05
@@ -109,11 +110,16 @@ class Runner:
         at_any_cost: bool = False,
     ) -> None:
         """Give each job a thread. Work that pauses for a checkpoint is taken up again."""
+        turns = Turns(usable_cores())
 
         # JAX's precision is a setting of the thread, so each worker has to enter it again.
         @double_precision()
         def timed(job: Job) -> None:
-            work(job, _Untimed() if at_any_cost else _Timer(self))
+            timer = _Timer(self, turns)
+            try:
+                work(job, _Untimed() if at_any_cost else timer)
+            finally:
+                turns.leave(timer)
 
         while unfinished := [job for job in jobs if not is_done(job)]:
             self._on_threads(timed, unfinished)
@@ -156,12 +162,13 @@ class Runner:
 class _Timer:
     """One thread's timekeeper, from one pause to the next. Late or not, it allows a short block."""
 
-    def __init__(self, runner: Runner) -> None:
-        self._runner, self._has_moved, self._started = runner, False, 0.0
+    def __init__(self, runner: Runner, turns: Turns) -> None:
+        self._runner, self._turns, self._moves, self._started = runner, turns, 0, 0.0
 
     def allows(self, steps: float) -> int:
+        self._turns.wait(self, self._moves)
         runner, self._started = self._runner, time.perf_counter()
-        if self._has_moved and (runner.out_of_time or runner._is_save_due()):
+        if self._moves and (runner.out_of_time or runner._is_save_due()):
             return 0
         seconds = max(steps * runner.step_seconds, 1e-9)
         if seconds > max(runner.seconds_left, 0) + GRACE_SECONDS:
@@ -170,7 +177,8 @@ class _Timer:
         return max(int(BLOCK_SECONDS / seconds), 1)
 
     def hears(self, moves: int, steps: float) -> None:
-        runner, self._has_moved = self._runner, True
+        runner = self._runner
+        self._moves += moves
         # Slow to fall, since a thread runs faster while others rest.
         runner.step_seconds = max(
             (time.perf_counter() - self._started) / steps, runner.step_seconds / 2

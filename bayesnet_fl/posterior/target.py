@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from numpyro.distributions import biject_to
 
 from bayesnet_fl.gaussian import blocked_readout
+from bayesnet_fl.gaussian.linalg import mean_square
 from bayesnet_fl.likelihoods import Likelihood
 from bayesnet_fl.mcmc.target import STATIC, Evaluation, Target
 from bayesnet_fl.networks import Network
@@ -293,7 +294,7 @@ class NetworkTarget(Target):
             readout = readouts.integrated(*given, np.float64 if self.mixed else None)
         else:
             readout = readouts.fixed(*given)
-        return Conditional(readout, [jnp.mean(layer**2) for layer in earlier])
+        return Conditional(readout, [mean_square(layer) for layer in earlier])
 
     def minibatch(self, key: Array, size: int) -> Self:
         """Rows drawn with replacement, weighted to estimate the whole likelihood."""
