@@ -17,6 +17,7 @@ from bayesnet_fl.likelihoods.categorical import Categorical
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.hyperpriors import median
 from bayesnet_fl.networks.settings import shape_of
+from bayesnet_fl.networks.sites import unwrapped
 from bayesnet_fl.runtime import double_precision
 from bayesnet_fl.theory.default_variances import (
     MOST_NOISE,
@@ -92,6 +93,12 @@ def table_variances(
         chosen["noise"] = prior if infer_noise else found.noise
     is_hurried = deadline is not None and deadline.has_passed
     return Tuned(net.replace(**chosen), (HURRIED,) * is_hurried)
+
+
+def has_low_floor(net: Network) -> bool:
+    """Whether the noise may fall as low as `table_variances` lets that of a nearly exact table."""
+    prior = net.hyperpriors.get("noise")
+    return prior is not None and bool(np.max(unwrapped(prior).support.lower_bound) <= HIGHEST_FLOOR)
 
 
 def _without_outliers(

@@ -16,7 +16,6 @@ from bayesnet_fl.workflows.scores import LEVEL
 
 # A fold is a fifth of the rows at most. There are as many as it takes to score enough rows.
 FOLDS, LARGEST_FOLD, ENOUGH_ROWS = 5, 2000, 400
-SHORT_RUN = {"chains": 2, "warmup": 60, "draws": 60}
 RANGES, FEWEST_IN_RANGE = 4, 20
 
 
@@ -92,7 +91,7 @@ def score(plan: Plan, seconds: float, announce: Callable[[str], None]) -> Scores
     splits, tables, converged = folds(len(plan.data.X), plan.request.seed), [], True
     for number, (seen, unseen) in enumerate(splits, start=1):
         announce(f"Scoring on unseen rows, fit {number} of {len(splits)}")
-        fit = sampled(plan, seen, Effort(seconds / len(splits), **SHORT_RUN))
+        fit = sampled(plan, seen, Effort.short(seconds / len(splits)))
         tables.append(_predicted(fit, plan, seen, unseen))
         converged &= fit.diagnostics.converged
     return Scores(pd.concat(tables), len(splits), len(splits[0][0]), converged)

@@ -62,7 +62,7 @@ def run_study(plan: Plan, announce: Callable[[str], None], deliver: Callable[[Fi
     """`announce` hears each stage, and `deliver` gets the fit as soon as it is finished."""
     data, seed, seconds = plan.data, plan.request.seed, (1 - SCORING_SHARE) * plan.seconds
     announce(f"Sampling the network on all {len(data.X):,} rows, for at most {seconds:.0f} seconds")
-    fit = sampled(plan, np.arange(len(data.X)), Effort(seconds))
+    fit = sampled(plan, np.arange(len(data.X)), Effort(seconds, pilot=True))
     deliver(fit)
     scores = score(plan, SCORING_SHARE * plan.seconds, announce)
     announce("Measuring the inputs' effects")
