@@ -45,7 +45,8 @@ def test_blocks_give_the_density_and_gradient_of_all_rows_at_once(float64, likel
     whole = jax.jit(jax.value_and_grad(lambda x: target.conditional(x).readout.log_evidence))
     value, gradient = whole(position)
     precisions = [(target, float, 1e-8)]
-    precisions += [(target.astype("float32"), "float32", 1e-3)] * (weights is not None)
+    for mixed in (False, True) if weights is not None else ():
+        precisions.append((target.astype("float32", mixed=mixed), "float32", 1e-3))
     for own, dtype, error in precisions:
         blocked = jax.jit(jax.value_and_grad(lambda x, own: own.evaluate(x).log_likelihood))
         found, slope = blocked(position.astype(dtype), own)

@@ -73,9 +73,10 @@ def table_variances(
     noise = np.asarray(found.noise)
     by_size = HIGHEST_FLOOR * min(rows / ROWS_FOR_HIGHEST, 1) ** 3
     floor = min(by_size, SHARE_OF_NNGP * float(noise.min()))
+    hidden = ["g_hidden"] * ("g_hidden" in names)
     # The kernel of so many images or sequences would take minutes.
-    if noise.max() >= NEARLY_EXACT and problem.X.ndim == 2 and not are_classes(problem.y):
-        hidden = ["g_hidden"] * ("g_hidden" in names)
+    wants_more = (hidden or (infer_noise and "noise" in names)) and problem.X.ndim == 2
+    if noise.max() >= NEARLY_EXACT and wants_more and not are_classes(problem.y):
         more = some_rows(replace(whole, net=found), MORE_ROWS)
         finer = _without_outliers(more, [*hidden, "noise"], least, deadline)
         grown = np.minimum(np.multiply(finer.g_hidden, max(rows / ROWS_TO_GROW, 1)), MOST_G_HIDDEN)

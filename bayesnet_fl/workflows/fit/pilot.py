@@ -21,14 +21,15 @@ OVERSHOOT, LARGEST_FACTOR = 2, 4.0
 
 
 def corrected(tuned: Tuned, run: Callable[[Network], Fit], draws: int) -> Tuned:
-    """`run` keeps so many `draws` of each chain, unless time runs out."""
+    """`run` makes so many `draws` of each chain, unless time runs out."""
     net, messages = tuned
     is_wanted = is_gaussian_mlp(net) and shape_of(net.g_in) and has_low_floor(net)
     if not is_wanted or HURRIED in messages:
         return tuned
-    weights = run(net).get_samples(group_by_chain=True)[net.INPUT_SITE]
-    if weights.shape[1] < draws:
+    fit = run(net)
+    if fit.records["weight_norm"].shape[1] < draws:
         return Tuned(net, (*messages, HURRIED))
-    factors = np.mean(np.square(weights), axis=(0, 1, 3), dtype=float) ** OVERSHOOT
+    weights = fit.get_samples()[net.INPUT_SITE]
+    factors = np.mean(np.square(weights), axis=(0, 2), dtype=float) ** OVERSHOOT
     factors = factors.clip(1 / LARGEST_FACTOR, LARGEST_FACTOR)
     return Tuned(net.replace(g_in=(factors * net.g_in).tolist()), messages)
