@@ -21,7 +21,7 @@ ROWS = 4_500, 45_000
 
 def costs(data, rows):
     with tempfile.TemporaryDirectory() as scratch:
-        flags = "--likelihood", "normal", "--max-seconds", "60"
+        flags = "--likelihood", "normal", "--max-seconds", "120"
         fit, _, gigabytes = run_fit(data.X[:rows], data.y[:rows], Path(scratch), *flags)
     gradients = fit.to_arviz()["sample_stats"]["n_steps"].sum().item()
     return 1e3 * fit.diagnostics.seconds["sampling"] / gradients, gigabytes

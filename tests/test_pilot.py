@@ -1,4 +1,4 @@
-"""Correcting `g_in` by a short run."""
+"""Correcting the first layer's variances by a short run."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ from bayesnet_fl.theory.table_variances import HURRIED
 from bayesnet_fl.theory.tuning import Tuned
 from bayesnet_fl.workflows.fit.pilot import corrected
 
-DRAWS = 60
+DRAWS, NAMES = 60, ("g_in", "g_bias")
 RNG = np.random.default_rng(0)
 # The target is steep in the first input and level in the second. The third never varies.
 X = np.c_[RNG.normal(size=(80, 2)), np.zeros(80)]
@@ -23,20 +23,31 @@ def run(net):
         return bfl.sample(net, X, Y, chains=2, warmup=60, draws=DRAWS, max_steps=200)
 
 
-def test_a_steep_input_gains_variance_and_an_idle_one_loses_it():
-    net, messages = corrected(Tuned(NET, ()), run, DRAWS)
-    assert net.g_in[:2] == (4.0, 0.25)
+@pytest.fixture(scope="module")
+def pilot():
+    return run(NET.replace(g_bias=[1.0, 1.0]))
+
+
+def test_a_steep_input_gains_variance_and_the_others_keep_theirs(pilot):
+    net, messages = corrected(Tuned(NET, ()), NAMES, lambda _: pilot, DRAWS)
+    assert net.g_in[:2] == (4.0, 1.0)
     # The mean square of 1,440 unit normals has an error of 0.04, and its square twice that.
     assert net.g_in[2] == pytest.approx(1, abs=0.3)
+    # The sine turns far from the origin, which takes large biases, but only in the first layer.
+    assert net.g_bias[0] > 2 * net.g_bias[1] == 2
     assert not messages
 
 
-def test_a_run_that_was_cut_short_changes_nothing_and_says_so():
-    net, messages = corrected(Tuned(NET, ()), run, DRAWS + 1)
+def test_a_variance_that_the_user_gave_stays(pilot):
+    assert corrected(Tuned(NET, ()), ["g_in"], lambda _: pilot, DRAWS).net.g_bias == 1
+
+
+def test_a_run_that_was_cut_short_changes_nothing_and_says_so(pilot):
+    net, messages = corrected(Tuned(NET, ()), NAMES, lambda _: pilot, DRAWS + 1)
     assert (net.g_in, messages) == (NET.g_in, (HURRIED,))
 
 
 @pytest.mark.parametrize("other", [{"noise": LogUniform(0.02, 10)}, {"noise": 1e-4}, {"g_in": 1.0}])
 def test_other_networks_need_no_run(other):
     tuned = Tuned(NET.replace(**other), ())
-    assert corrected(tuned, pytest.fail, DRAWS) is tuned
+    assert corrected(tuned, NAMES, pytest.fail, DRAWS) is tuned

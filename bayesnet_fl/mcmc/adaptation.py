@@ -19,6 +19,9 @@ SMALLEST_STEP = 1e-12
 SHORTEST_WINDOW = 10
 # Far from the posterior the step is tiny, and full trajectories would waste most of warm-up.
 ANNEALING_STEPS = 32
+# The highest frequency, over a coordinate's spread. A faster one would shorten the step, only to
+# come round to where it began.
+FASTEST = 1.5
 
 Values = TypeVar("Values", np.ndarray, Array)
 
@@ -56,7 +59,8 @@ def from_moments(
     spread, force = xp.where(is_known, spread, 1), xp.where(is_known, force, 1)
     stiffness = xp.maximum(spread * force, 1)
     slowness = xp.sqrt(xp.sum(stiffness**2) / xp.sum(stiffness))
-    return xp.where(is_known, slowness * xp.sqrt(spread / force), previous)
+    excess = xp.maximum(slowness / xp.sqrt(stiffness) / FASTEST, 1)
+    return xp.where(is_known, slowness * xp.sqrt(spread / force) / excess, previous)
 
 
 def step_factor(old: Values, new: Values, old_means: Values, new_means: Values) -> Values:

@@ -37,7 +37,7 @@ SHARE_OF_TIGHT = 0.5
 # A network can lower the noise of such a table for ever, by bending single neurons to single
 # rows, and chains then never meet. So the floor rises with the rows, as the cost of sampling does,
 # but never beyond this share of the NNGP's noise.
-SHARE_OF_NNGP, LOWEST_FLOOR, HIGHEST_FLOOR, ROWS_FOR_HIGHEST = 0.5, 8e-5, 5e-4, 600
+SHARE_OF_NNGP, LOWEST_FLOOR, HIGHEST_FLOOR, ROWS_FOR_HIGHEST = 0.5, 8e-5, 6e-4, 600
 # In other tables the noise is real. A few rows show only the smooth part of the function, so more
 # of them choose g_hidden. A narrow network needs sharper neurons than the NNGP to follow many
 # rows, so beyond some that choice grows with them.

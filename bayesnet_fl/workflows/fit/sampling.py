@@ -64,8 +64,9 @@ def sampled(plan: Plan, rows: np.ndarray, effort: Effort) -> Fit:
             return FITTERS["sample"].function(net, problem.X, problem.y, **own)
 
         tuned = table_variances(problem, plan.to_choose, infer_noise=True, deadline=limit)
-        wants_pilot = effort.pilot and "g_in" in plan.to_choose and len(rows) <= SMALL_ROWS
-        return pilot.corrected(tuned, run, SHORT_MOVES) if wants_pilot else tuned
+        if effort.pilot and len(rows) <= SMALL_ROWS:
+            return pilot.corrected(tuned, plan.to_choose, run, SHORT_MOVES)
+        return tuned
 
     data = replace(whole, X=whole.X[rows], y=whole.y[rows])
     with without_reported_warnings():
