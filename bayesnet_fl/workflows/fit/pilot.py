@@ -12,6 +12,7 @@ from bayesnet_fl.fit import Fit
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.mlp import is_gaussian_mlp
 from bayesnet_fl.networks.settings import shape_of
+from bayesnet_fl.posterior.sampled_fit import SampledFit
 from bayesnet_fl.theory.table_variances import HURRIED, has_low_floor
 from bayesnet_fl.theory.tuning import Tuned
 
@@ -32,6 +33,7 @@ def corrected(
         # One for each layer already, so that the run's program serves again.
         net = net.replace(g_bias=[net.g_bias] * (len(net.widths) + 1))
     fit = run(net)
+    assert isinstance(fit, SampledFit)
     if fit.records["weight_norm"].shape[1] < draws:
         return Tuned(net, (*messages, HURRIED))
     sites = fit.get_samples()
