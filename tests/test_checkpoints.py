@@ -2,6 +2,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -37,7 +38,8 @@ def count_blocks(monkeypatch, interrupt_at=None):
     def advance(self, moves):
         blocks.append(moves)
         if len(blocks) == interrupt_at:
-            signal.raise_signal(signal.SIGINT)
+            # As from a terminal. A signal in this thread would not wake the main one.
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
             time.sleep(0.2)  # Until the main thread has heard.
 
     monkeypatch.setattr(Progress, "advance", advance)
