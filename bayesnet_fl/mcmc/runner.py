@@ -144,14 +144,23 @@ class Runner:
         return self.save is not None and time.perf_counter() > self._next_save
 
     def _on_threads(self, work: Callable[[Job], None], jobs: list[Job]) -> None:
-        futures = []
+        futures, all_started = [], threading.Event()
+
+        # The pool would not wait for a thread whose start Ctrl-C had cut into.
+        def once_started(job: Job) -> None:
+            all_started.wait()
+            if not self._interrupted.is_set():
+                work(job)
+
         with ThreadPoolExecutor(len(jobs)) as pool:
             try:
-                futures += [pool.submit(work, job) for job in jobs]
+                futures += [pool.submit(once_started, job) for job in jobs]
+                all_started.set()
                 for future in as_completed(futures):
                     future.result()
             except BaseException:
                 self._interrupted.set()
+                all_started.set()
                 pool.shutdown()
                 # Only then did every chain stop at the end of a block, in step with its log.
                 if not any(future.exception() for future in futures):
