@@ -43,7 +43,8 @@ class CalamineBook:
         }
 
     def values(self, name: str) -> list[list[object]]:
-        sheet, marks = self._book.get_sheet_by_name(name), self._marks.get(name, {})
+        sheet = self._book.get_sheet_by_name(name, load_merged_cells=False)
+        marks = self._marks.get(name, {})
         height, width = (max(own) + 1 for own in zip(sheet.end or (0, 0), *marks, strict=True))
         check_sheet(name, height, width)
         found = sheet.to_python(skip_empty_area=False)
