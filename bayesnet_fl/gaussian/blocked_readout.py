@@ -1,7 +1,8 @@
 """The evidence of an integrated readout, summed over blocks of rows that stay in the cache.
 
 One pass finds the readout's posterior. Given that, the gradient is a sum over the rows, so a second
-pass computes each block's features again, which is faster than fetching them from memory.
+pass computes each block's layers again, which is faster than fetching them all from memory. Only
+the last layer's preactivations are kept, since they cost most.
 """
 
 import math
@@ -13,10 +14,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from bayesnet_fl.gaussian.linalg import VECTOR_LENGTH, cholesky, solve
+from bayesnet_fl.gaussian.linalg import VECTOR_LENGTH, cholesky, lower_gram, solve
 from bayesnet_fl.runtime import full_products
 
 MOST_BLOCK_ROWS = 2000
+
+# Takes a block's rows of an array.
+Take = Callable[[Array], Array]
 
 
 class Block(NamedTuple):
@@ -29,7 +33,8 @@ class Block(NamedTuple):
 
 @full_products()
 def log_evidence(
-    block_at: Callable[[Array, Callable[[Array], Array]], Block],
+    preactivations: Callable[[Array, Take], Array],
+    block_at: Callable[[Array, Take, Array], Block],
     position: Array,
     points: int,
     dtype: DTypeLike,
@@ -37,7 +42,8 @@ def log_evidence(
     """ln N(y | 0, FFᵀ + diag(noise)), with a first derivative in `position` alone.
 
     Args:
-        block_at: From a position, and a function that takes the block's rows of an array.
+        preactivations: Of the last hidden layer at a position, (rows, neurons).
+        block_at: From a position, and those preactivations.
         position: A vector.
         points: The number of rows.
         dtype: The precision of a block's Gram matrix.
@@ -46,41 +52,49 @@ def log_evidence(
     size = VECTOR_LENGTH * math.ceil(points / count / VECTOR_LENGTH)
     starts, held = jnp.arange(0, points, size), jax.lax.stop_gradient(position)
 
-    def block(position: Array, start: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-        """Fᵀ and the noise, which depend on the position; then the labels, and which rows count."""
+    def taker(start: Array) -> Take:
         # The last block overlaps the one before it.
         first = jnp.minimum(start, points - size)
-        F, y, noise = block_at(position, lambda v: jax.lax.dynamic_slice_in_dim(v, first, size))
-        is_new = (first + jnp.arange(size) >= start).astype(F.dtype)
+        return lambda values: jax.lax.dynamic_slice_in_dim(values, first, size)
+
+    def block(x: Array, h: Array, start: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+        """Fᵀ and the noise, which depend on the position; then the labels, and which rows count."""
+        F, y, noise = block_at(x, taker(start), h.T)
+        is_new = (jnp.arange(size) >= start + size - points).astype(F.dtype)
         return (F.T, noise.astype(F.dtype).ravel()), (y[:, 0], is_new)
 
-    def moments(start: Array) -> tuple[Array, Array]:
-        (rows, noise), (y, is_new) = block(held, start)
+    def moments(start: Array) -> tuple[Array, Array, Array]:
+        h = preactivations(held, taker(start)).T
+        (rows, noise), (y, is_new) = block(held, h, start)
         # A noise that all rows share divides the sums, so that it adds no rounding to their terms.
         unit = noise.max()
         root = is_new * jnp.sqrt(unit / noise)
         rows = (rows * root).astype(dtype)
-        return (rows @ rows.T).astype(float) / unit, (rows @ (y * root)).astype(float) / unit
+        return lower_gram(rows).astype(float) / unit, (rows @ (y * root)).astype(float) / unit, h
 
-    gram, overlap = (own.sum(axis=0) for own in jax.lax.map(moments, starts))
+    *sums, kept = jax.lax.map(moments, starts)
+    gram, overlap = (own.sum(axis=0) for own in sums)
     identity = jnp.eye(len(gram))
     root = cholesky(gram + identity)
     w = solve(root, overlap[:, None])[:, 0].astype(position.dtype)
     covariance = solve(root, identity).astype(position.dtype)
     mean_leverage = (len(gram) - jnp.trace(covariance)) / points
 
-    def terms(start: Array) -> tuple[Array, Array]:
+    def terms(index: Array) -> tuple[Array, Array]:
+        start = starts[index]
+        _, through_layers = jax.vjp(lambda x: preactivations(x, taker(start)).T, held)
         (rows, noise), pull_back, (y, is_new) = jax.vjp(
-            lambda x: block(x, start), held, has_aux=True
+            lambda x, h: block(x, h, start), held, kept[index], has_aux=True
         )
         residuals = y - w.astype(dtype) @ rows.astype(dtype)
         value = -jnp.sum(is_new * (residuals**2 / noise + jnp.log(noise)), dtype=float) / 2
         r, solved, precision = residuals.astype(y.dtype), covariance @ rows, is_new / noise
         leverage = mean_leverage if len(noise) == 1 else jnp.sum(rows * solved, axis=0) / noise
         on_noise = (precision * (r**2 / noise + leverage - 1) / 2).reshape(len(noise), -1).sum(1)
-        return value, pull_back(((w[:, None] * r - solved) * precision, on_noise))[0]
+        direct, on_h = pull_back(((w[:, None] * r - solved) * precision, on_noise))
+        return value, direct + through_layers(on_h)[0]
 
-    value, gradient = (own.sum(axis=0) for own in jax.lax.map(terms, starts))
+    value, gradient = (own.sum(axis=0) for own in jax.lax.map(terms, jnp.arange(len(starts))))
     # w minimises the misfit plus its own norm, so its rounding error enters only at second order.
     value -= jnp.sum(w.astype(float) ** 2) / 2 + jnp.sum(jnp.log(jnp.diag(root)))
     return value - points * math.log(2 * math.pi) / 2 + gradient @ (position - held)

@@ -1,6 +1,5 @@
 """A network's posterior as a target: its weights, then its inferred variances and precisions."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -12,6 +11,7 @@ from numpy.typing import DTypeLike
 from numpyro.distributions import biject_to
 
 from bayesnet_fl.gaussian import blocked_readout
+from bayesnet_fl.gaussian.blocked_readout import Take
 from bayesnet_fl.gaussian.linalg import mean_square
 from bayesnet_fl.likelihoods import Likelihood
 from bayesnet_fl.mcmc.target import STATIC, Evaluation, Target
@@ -19,7 +19,6 @@ from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.base import VARIANCES
 from bayesnet_fl.networks.finite import (
     activity,
-    features,
     readout_features,
     weight_shapes,
 )
@@ -253,7 +252,8 @@ class NetworkTarget(Target):
             log_prior += precisions.of(self._likelihood(position), sites[PRECISION_SITE])[1]
         if self.takes_blocks:
             dtype = np.float64 if self.mixed else position.dtype
-            evidence = blocked_readout.log_evidence(self._block, position, len(self.X), dtype)
+            stages = self._preactivations, self._block
+            evidence = blocked_readout.log_evidence(*stages, position, len(self.X), dtype)
             return Evaluation(self.weight * evidence, log_prior)
         parts = self.conditional(position, integrate=self.collapsed)
         # An observer would rather have the readout integrated out, if that can be done.
@@ -269,11 +269,18 @@ class NetworkTarget(Target):
         is_narrow = is_long and max(net.widths) < blocked_readout.MOST_BLOCK_ROWS // 2
         return is_narrow and self.collapsed and self.outputs == 1 and not has_accelerator()
 
-    def _block(self, position: Array, take: Callable[[Array], Array]) -> blocked_readout.Block:
+    def _preactivations(self, position: Array, take: Take) -> Array:
+        net, weights = self.draw(position)
+        X, last = take(self.X), len(net.widths)
+        inputs = [X, *activity(net, weights, X)][-2]
+        return net._with_weights(weights).dense(last, inputs, net.widths[-1], net.hidden_gain(last))
+
+    def _block(self, position: Array, take: Take, h: Array) -> blocked_readout.Block:
         net, weights = self.draw(position)
         if self.has_precisions:
             weights[PRECISION_SITE] = take(weights[PRECISION_SITE])
-        F, labels = features(net, weights, take(self.X)), jax.tree.map(take, self.labels)
+        # By neuron, as `dense` applies it.
+        F, labels = readout_features(net, net.phi(h.T).T), jax.tree.map(take, self.labels)
         noise = readouts.normal_noise(net, weights, F, labels)
         return blocked_readout.Block(F, labels.y, jnp.asarray(noise))
 
