@@ -36,7 +36,8 @@ class Ridge(Gaussian):
         return Evaluation(-(jnp.sum(position) ** 2) / SIZE / NOISE / 2)
 
 
-TARGET, HMC = Ridge(normal_sites=(("x", (SIZE,)),), other_sites=()), split_hmc.SplitTrajectory()
+TARGET = Ridge(normal_sites=(("x", (SIZE,)),), other_sites=())
+HMC = split_hmc.SplitTrajectory(has_ramps=True)
 
 
 def flown(position, momentum, steps):

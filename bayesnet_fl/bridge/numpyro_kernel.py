@@ -149,14 +149,13 @@ def _move(target: ModelTarget, old: SplitHMCState) -> SplitHMCState:
     words = jax.random.bits(for_words, (4,), jnp.uint32)
     random = Randomness(words, *jax.random.uniform(for_uniforms, (2,)))
     transition, tuning = SplitTrajectory(), old.adapt_state
-    is_tuning = old.i < tuning.warmup
-    parameters = Parameters(target, Tilt(), tuning.frequency, tuning.step_size, is_tuning=is_tuning)
+    parameters = Parameters(target, Tilt(), tuning.frequency, tuning.step_size)
     now = Plan(*(column[jnp.minimum(old.i, tuning.warmup)] for column in old.plan))
     steps = jnp.clip(jnp.round(transition.steps(tuning.step_size)), 1, now.most_steps).astype(int)
     phase = transition.begin(parameters, old.state, random)
     _, state, (statistics, slack) = transition.leg(parameters, old.state, phase, random, steps)
     tuning = jax.lax.cond(
-        is_tuning, lambda: _tuned(target, tuning, now, state, slack), lambda: tuning
+        old.i < tuning.warmup, lambda: _tuned(target, tuning, now, state, slack), lambda: tuning
     )
     return SplitHMCState(
         old.i + 1,

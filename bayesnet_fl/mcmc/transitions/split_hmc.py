@@ -46,7 +46,7 @@ class SplitTrajectory(Transition):
     The trajectory flies on regardless, so the extra draws cost no gradients and leave the chain
     as it is (Nishimura and Dunson, 2020).
 
-    In a stiff posterior, each leg begins and ends with a ramp of shorter steps. Leapfrog keeps an
+    In a stiff posterior, a leg may begin and end with a ramp of shorter steps. Leapfrog keeps an
     energy that differs from the true one by the step's square. Changing that gradually preserves
     the fastest oscillations' action, so their error cancels, and the step can be longer. The ramps
     mirror each other, which keeps the leg reversible.
@@ -58,10 +58,12 @@ class SplitTrajectory(Transition):
     Attributes:
         acceptance: The rate that the step is tuned to.
         max_steps: If given, trajectories stop short at so many steps.
+        has_ramps: Whether a stiff posterior gets them. Near steep walls the longer step diverges.
     """
 
     acceptance: float = ACCEPTANCE
     max_steps: int | None = None
+    has_ramps: bool = False
 
     NAME = "hmc"
     EVALUATES_AT_REST = HAS_LEGS = True
@@ -83,7 +85,7 @@ class SplitTrajectory(Transition):
 
     def _ramp_strength(self, step_size: Array) -> Array:
         first, last = RAMPING_STEPS
-        return jnp.clip((super().steps(step_size) - first) / (last - first), 0, 1)
+        return self.has_ramps * jnp.clip((super().steps(step_size) - first) / (last - first), 0, 1)
 
     def _jittered(self, parameters: Parameters, random: Randomness, dtype: np.dtype) -> Array:
         (least, most), tuned = SAFE_JITTER, parameters.step_size
