@@ -78,7 +78,7 @@ def fit(
     max_seconds: Annotated[
         float | None,
         typer.Option(
-            min=1, help="Time limit for all sampling.", show_default="265; 500 above 2,000 rows"
+            min=1, help="Time limit for all sampling.", show_default="250; 500 above 2,000 rows"
         ),
     ] = None,
     out: Folder = Path("results"),

@@ -27,7 +27,7 @@ MOST_ROWS_FOR_STUDENT = 5000
 # Under heavier tails the network gives up hard rows: chains differ in which, and intervals narrow.
 DEGREES = 10.0
 # The time limit for so many rows at most, and for more.
-SMALL_ROWS, SMALL_SECONDS, LARGE_SECONDS = 2000, 265, 500
+SMALL_ROWS, SMALL_SECONDS, LARGE_SECONDS = 2000, 250, 500
 
 
 @dataclass(frozen=True, kw_only=True)
