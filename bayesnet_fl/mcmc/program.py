@@ -186,7 +186,7 @@ def advance(
         else:
             start = transition.state_at(target, tilt, state.position)
         parameters = Parameters(
-            target, tilt, frequency, jnp.where(is_stale, 0, step_size), step_loop, gain > 0
+            target, tilt, frequency, jnp.where(is_stale, 0, step_size), step_loop
         )
         own_trajectory = jax.tree.map(partial(jnp.where, is_stale), _AT_REST, trajectory)
         end, slack, records = _legs(sampler, parameters, start, random, own_trajectory)

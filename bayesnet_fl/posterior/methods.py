@@ -41,10 +41,10 @@ class Method:
         likelihood = problem.net.label_model
         has_noises = likelihood.HAS_NOISE_READOUT or shape_of(problem.net.noise)
         if self.kind is SplitTrajectory:
-            has_walls = bool(has_noises) or not likelihood.COLLAPSES
-            acceptance = CAREFUL_ACCEPTANCE if has_walls else ACCEPTANCE
-            transition = SplitTrajectory(acceptance, self.max_steps, has_ramps=not has_walls)
-            return transition, np.ones(target.size)
+            acceptance = (
+                CAREFUL_ACCEPTANCE if has_noises or not likelihood.COLLAPSES else ACCEPTANCE
+            )
+            return SplitTrajectory(acceptance, self.max_steps), np.ones(target.size)
         return TRANSITIONS[self.kind.NAME](), np.ones(target.size)
 
     def remarks(self, records: Mapping[str, np.ndarray]) -> list[str]:

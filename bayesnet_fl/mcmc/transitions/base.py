@@ -45,7 +45,6 @@ class Parameters(NamedTuple):
     Attributes:
         frequency: For each coordinate, the inverse root of its mass.
         loop: What takes the steps.
-        is_tuning: Whether the move's `slack` will change the step.
     """
 
     target: Target
@@ -53,7 +52,6 @@ class Parameters(NamedTuple):
     frequency: Array
     step_size: Array
     loop: Loop = alone
-    is_tuning: bool | Array = False
 
 
 class Algorithm:

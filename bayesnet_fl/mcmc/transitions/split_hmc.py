@@ -19,12 +19,6 @@ DIVERGENT_ENERGY = 1000.0
 STEPS_WHEN_STIFF, LONGEST_STRETCH = 16, 1.2
 # The steps per trajectory over which a target's `frequency_profile` is faded out.
 FADING_STEPS = (14, 20)
-# The steps per trajectory over which ramps are faded in, and the steps in each. With fewer, the
-# ramps would fill too much of a leg.
-RAMPING_STEPS, RAMP = (70, 100), 2
-# With ramps, tuning goes on until the longest jittered steps are unstable. So draws take factors in
-# this range, and mostly near its top.
-SAFE_JITTER = (0.75, 1.1)
 
 
 class Phase(NamedTuple):
@@ -46,11 +40,6 @@ class SplitTrajectory(Transition):
     The trajectory flies on regardless, so the extra draws cost no gradients and leave the chain
     as it is (Nishimura and Dunson, 2020).
 
-    In a stiff posterior, a leg may begin and end with a ramp of shorter steps. Leapfrog keeps an
-    energy that differs from the true one by the step's square. Changing that gradually preserves
-    the fastest oscillations' action, so their error cancels, and the step can be longer. The ramps
-    mirror each other, which keeps the leg reversible.
-
     All draws of a trajectory share its Hamiltonian, which would divide BFMI by their number. So
     every second one reports its `energy` under a fresh momentum. Neighbours then always differ by
     one redraw of the momentum, as they do in plain HMC.
@@ -58,12 +47,10 @@ class SplitTrajectory(Transition):
     Attributes:
         acceptance: The rate that the step is tuned to.
         max_steps: If given, trajectories stop short at so many steps.
-        has_ramps: Whether a stiff posterior gets them. Near steep walls the longer step diverges.
     """
 
     acceptance: float = ACCEPTANCE
     max_steps: int | None = None
-    has_ramps: bool = False
 
     NAME = "hmc"
     EVALUATES_AT_REST = HAS_LEGS = True
@@ -83,24 +70,13 @@ class SplitTrajectory(Transition):
         """Extra mass buys a longer step. In a stiff posterior it also slows the slowest modes."""
         return float(np.interp(super().steps(step_size), FADING_STEPS, (1, 0)))
 
-    def _ramp_strength(self, step_size: Array) -> Array:
-        first, last = RAMPING_STEPS
-        return self.has_ramps * jnp.clip((super().steps(step_size) - first) / (last - first), 0, 1)
-
-    def _jittered(self, parameters: Parameters, random: Randomness, dtype: np.dtype) -> Array:
-        (least, most), tuned = SAFE_JITTER, parameters.step_size
-        usual = random.jittered(tuned, dtype)
-        safe = tuned * (most - (most - least) * (1 - random.jitter) ** 3)
-        share = jnp.where(parameters.is_tuning, 0, self._ramp_strength(tuned))
-        return usual + (share * (safe - usual)).astype(dtype)
-
     def state_at(self, target: Target, tilt: Tilt, position: Array) -> State:
         return evaluated(target, tilt, position)
 
     def begin(self, parameters: Parameters, state: State, random: Randomness) -> Phase:
         dtype = state.position.dtype
         momentum = jax.random.normal(random.stream(MOVING), state.position.shape, dtype)
-        step_size = self._jittered(parameters, random, dtype)
+        step_size = random.jittered(parameters.step_size, dtype)
         normal = parameters.target.is_normal(dtype)
         energy = jnp.sum(normal * state.position**2 + momentum**2) / 2 - state.logdensity
         return Phase(state, momentum, momentum, step_size, energy, jnp.zeros((), int))
@@ -112,14 +88,11 @@ class SplitTrajectory(Transition):
         from blackjax.mcmc import proposal
 
         normal = parameters.target.is_normal(start.position.dtype)
-        depths = self._ramp_strength(parameters.step_size) * jnp.arange(RAMP, -1, -1) / (RAMP + 1)
-        ramp = phase.step_size * jnp.sqrt(1 - depths).astype(phase.step_size.dtype)
 
-        def step(index: Array, point: tuple[State, Array]) -> tuple[State, Array]:
-            from_an_end = jnp.clip(jnp.minimum(index, steps - 1 - index), 0, RAMP)
+        def step(_: Array, point: tuple[State, Array]) -> tuple[State, Array]:
             # With this drift, the three shears rotate a unit normal by exactly 2·arctan(kick).
             # Unlike rounded sines and cosines, they keep volume and energy over a million weights.
-            kick = ramp[from_an_end] / 2 * parameters.frequency
+            kick = phase.step_size / 2 * parameters.frequency
             drift = 2 * kick / (1 + normal * kick**2)
             state, momentum = point
             momentum += kick * (state.logdensity_grad - normal * state.position)
