@@ -20,9 +20,11 @@ def has_accelerator() -> bool:
     return jax.default_backend() != "cpu"
 
 
-def usable_cores() -> int:
+def usable_cores() -> list[int]:
     # Only Linux can confine a process to some of them.
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    if sys.platform == "linux":
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
 
 
 @contextmanager

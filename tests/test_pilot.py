@@ -8,7 +8,10 @@ import bayesnet_fl as bfl
 from bayesnet_fl.mcmc.diagnostics import without_reported_warnings
 from bayesnet_fl.theory.table_variances import HURRIED
 from bayesnet_fl.theory.tuning import Tuned
+from bayesnet_fl.workflows.dataset import DataRequest
 from bayesnet_fl.workflows.fit.pilot import corrected
+from bayesnet_fl.workflows.fit.plan import Request, plan
+from bayesnet_fl.workflows.fit.sampling import Effort, sampled
 
 DRAWS, NAMES = 60, ("g_in", "g_bias")
 RNG = np.random.default_rng(0)
@@ -51,3 +54,15 @@ def test_a_run_that_was_cut_short_changes_nothing_and_says_so(pilot):
 def test_other_networks_need_no_run(other):
     tuned = Tuned(NET.replace(**other), ())
     assert corrected(tuned, NAMES, pytest.fail, DRAWS) is tuned
+
+
+@pytest.mark.thorough
+def test_the_fit_of_a_table_takes_the_corrected_variances():
+    table = bfl.data.Data(X[:, :2], np.sin(3 * X[:, 0]))
+    planned = plan(Request(data=DataRequest(source=""), settings={"width": 12, "depth": 1}), table)
+    effort = Effort(1000, chains=2, warmup=4, draws=4)
+    plain, piloted = (
+        sampled(planned, np.arange(len(X)), effort._replace(pilot=wanted)).net
+        for wanted in (False, True)
+    )
+    assert piloted.g_bias[0] > 1.2 * plain.g_bias == 1.2 * piloted.g_bias[1]

@@ -30,7 +30,7 @@ def test_no_more_chains_run_than_there_are_cores():
 
 
 def side_by_side(monkeypatch, work, chains):
-    monkeypatch.setattr(runner, "usable_cores", lambda: 1)
+    monkeypatch.setattr(runner, "usable_cores", lambda: [0])
     with progress_bar(False) as progress:
         done = set()
 

@@ -76,7 +76,7 @@ class Runner:
             one_step()
         started = time.perf_counter()
         one_step()
-        # That took two gradients. At worst, all groups will share one core.
+        # That took two gradients. Until moves are timed, assume that groups will not overlap.
         self.step_seconds = (time.perf_counter() - started) / 2 * len(groups)
 
     def follow(
@@ -110,7 +110,7 @@ class Runner:
         at_any_cost: bool = False,
     ) -> None:
         """Give each job a thread. Work that pauses for a checkpoint is taken up again."""
-        turns = Turns(usable_cores())
+        turns = Turns(len(usable_cores()))
 
         # JAX's precision is a setting of the thread, so each worker has to enter it again.
         @double_precision()

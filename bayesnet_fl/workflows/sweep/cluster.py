@@ -12,6 +12,7 @@ import dask
 from distributed import Client, LocalCluster, WorkerPlugin, as_completed
 from distributed.client import FutureCancelledError
 
+from bayesnet_fl.runtime import usable_cores
 from bayesnet_fl.workflows.sweep.cells import Cell
 from bayesnet_fl.workflows.sweep.compute import Outcome, compute, failure
 
@@ -66,8 +67,7 @@ def outcomes(
 
 
 def _local(stack: ExitStack, workers: int, announce: Callable[[str], None]) -> Client:
-    can_pin = hasattr(os, "sched_getaffinity")
-    cores = sorted(os.sched_getaffinity(0) if can_pin else range(os.cpu_count() or 1))
+    cores, can_pin = usable_cores(), hasattr(os, "sched_setaffinity")
     if workers > len(cores):
         announce(f"Starting only as many workers as there are cores: {len(cores)}.")
         workers = len(cores)
