@@ -212,7 +212,8 @@ def test_every_figure_takes_every_likelihood(name, tmp_path):
         np.testing.assert_array_equal([line.get_ydata() for line in own.lines], draws)
         assert len({line.get_color() for line in own.lines}) == BRIEF["chains"]
     assert bfl.agreement(fits, X_TEST)["mean_error"]["same"] == 0
-    assert predicted(fit, tmp_path).notna().all(axis=None)
+    # `outside` names inputs, and is empty for a row that has none out of range.
+    assert predicted(fit, tmp_path).drop(columns="outside").notna().all(axis=None)
 
 
 @pytest.mark.parametrize("moves", [30, 200], ids=["in warm-up", "while sampling"])
