@@ -87,7 +87,6 @@ def test_the_energy_exceeds_the_potential_by_half_the_dimension(odd):
     assert worst_z(kinetic.mean(), 7 / 2, mean_error(kinetic)) < 4
 
 
-@pytest.mark.slow
 @pytest.mark.arviz
 def test_conditional_terms_carry_a_note_on_what_p_loo_counts():
     data = bfl.data.diabetes().split(12).standardized()

@@ -88,7 +88,7 @@ class Fatal:
     fits = ("network",)
 
     @property
-    def standardize(self):
+    def net(self):
         os._exit(1)
 
 

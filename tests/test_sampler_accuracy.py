@@ -35,6 +35,9 @@ QUICK = {
 )
 def test_sample_matches_the_exact_posterior(method, name):
     case, ess = POSTERIORS[name], EFFECTIVE_DRAWS.get(method, 400)
+    if name == "depth1_P_gt_d":
+        # It lies so near its NNGP that fewer draws cannot tell them apart.
+        ess = max(ess, 2000)
     may_fail = case is FALSE_MODE and method not in ("hmc", "direct")
     with warnings.catch_warnings():
         if may_fail:
