@@ -50,7 +50,7 @@ FITTERS = {
         regression, regression_data(), method="hmc", target_ess=1e5, **limit
     ),
     "estimator": lambda **limit: BayesianNetworkRegressor(
-        4, activation="linear", g_in=1, g_out=1, g_bias=0, noise=0.5, target_ess=1e5, **limit
+        4, activation="erf", g_in=1, g_out=1, g_bias=0, noise=0.5, target_ess=1e5, **limit
     ).fit(X, Y),
 }
 
