@@ -13,7 +13,7 @@ from bayesnet_fl.workflows.scores import LEVEL
 
 # From the middle of its interval, in half widths. Normal noise would be 6.6 deviations off.
 FAR = 4.0
-UNLIKELY_CLASS = 0.01
+UNLIKELY_CLASS, SMALLEST_SHARE = 0.01, 1e-12
 # Inputs that are this many times the others' range beyond them, in at most this share of the rows.
 ISOLATED, ISOLATED_SHARE, FEWEST_OTHERS = 3.0, 0.02, 10
 # They squeeze the others if they multiply the column's deviation, by which it is scaled, by this.
@@ -38,8 +38,9 @@ class Suspect(NamedTuple):
 
 
 def suspects(fit: Fit, data: Data) -> list[Suspect]:
-    """The worst first. The fit has seen these rows, so one that it could bend to goes unnoticed."""
-    targets = (_classes if data.classes else _numbers)(fit._thinned, data)
+    """The worst first. The fit has seen these rows, so a number that it bends to goes unnoticed."""
+    # Leaving a row out rests on its least likely draws, which thinning would miss.
+    targets = _classes(fit, data) if data.classes else _numbers(fit._thinned, data)
     return sorted([*targets, *wild_inputs(fit, data)], key=lambda own: -own.excess)
 
 
@@ -58,12 +59,28 @@ def _numbers(fit: Fit, data: Data) -> list[Suspect]:
 
 def _classes(fit: Fit, data: Data) -> list[Suspect]:
     names, y = data.classes or (), class_indices(data.y)
-    shares = np.vstack([own.class_probabilities() for own in predictions_in_blocks(fit, data.X)])
-    excess = UNLIKELY_CLASS / np.maximum(shares[np.arange(len(y)), y], 1e-12)
+    shares = left_out_shares(fit, data.X, y)
+    excess = UNLIKELY_CLASS / shares[np.arange(len(y)), y]
     return [
         Suspect(int(row), data.target_name, names[y[row]], names[shares[row].argmax()], excess[row])
         for row in np.flatnonzero(excess > 1)
     ]
+
+
+def left_out_shares(fit: Fit, X: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The classes' probabilities at each training row, given the other rows' labels.
+
+    One wrong label draws much probability to itself. Dividing each draw's weight by the label's
+    probability undoes that (Gelfand, Dey and Chang, 1992).
+    """
+    blocks, done = [], 0
+    for prediction in predictions_in_blocks(fit, X):
+        shares = prediction._labels.component_means().clip(SMALLEST_SHARE)
+        rows = np.arange(shares.shape[1])
+        weights = 1 / shares[:, rows, y[done + rows], None]
+        blocks.append(np.sum(weights * shares, axis=0) / weights.sum(axis=0))
+        done += len(rows)
+    return np.vstack(blocks)
 
 
 def wild_inputs(fit: Fit, data: Data) -> list[Suspect]:
