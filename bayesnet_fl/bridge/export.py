@@ -76,8 +76,8 @@ class Export:
         for variable in self.variables:
             name, values = self.names[variable.site, variable.title], records[variable.record]
             if variable.is_conditional:
-                terms, spread = arviz_adapter.with_tails(values.reshape(*values.shape[:2], -1))
-                note = f"{arviz_adapter.INTEGRATED_NOTE} {spread}".strip()
+                terms = values.reshape(*values.shape[:2], -1)
+                terms, note = arviz_adapter.with_tails(terms, is_integrated=True)
                 values = terms.reshape(values.shape)
                 notes[variable.group] = max(notes.get(variable.group, ""), note, key=len)
             own = (*DRAW_AXES, *axes(name, len(variable.shape))), values

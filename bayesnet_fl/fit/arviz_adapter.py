@@ -99,12 +99,13 @@ def rank_by_elpd(pointwise: Mapping[Any, np.ndarray]) -> pd.DataFrame:
     return pd.DataFrame(columns, index=[names[model] for model in order])
 
 
-def with_tails(terms: np.ndarray) -> tuple[np.ndarray, str]:
-    """Log densities (chains, draws, points) that ArviZ can smooth, and a note if they changed."""
+def with_tails(terms: np.ndarray, *, is_integrated: bool) -> tuple[np.ndarray, str]:
+    """Log densities (chains, draws, points) that ArviZ can smooth, and what to note of them."""
+    note = INTEGRATED_NOTE if is_integrated else ""
     if (varies := _varies(terms)).all():
-        return terms, ""
+        return terms, note
     spread = EVEN_SPREAD * np.linspace(-1, 1, terms[..., 0].size).reshape(*terms.shape[:2], 1)
-    return terms + spread * ~varies, SPREAD_NOTE
+    return terms + spread * ~varies, f"{note} {SPREAD_NOTE}".strip()
 
 
 def _varies(terms: np.ndarray) -> np.ndarray:

@@ -28,9 +28,8 @@ def to_arviz(fit: "Fit") -> object:
         notes["posterior_predictive"] = LEFT_OUT_NOTE
         if fit._has_loo:
             terms = left_out.log_density - fit._units.log_jacobian(fit.problem.label_matrix)
-            terms, spread = arviz_adapter.with_tails(terms)
-            integrated = arviz_adapter.INTEGRATED_NOTE if fit._integrates_readout else ""
-            if note := f"{integrated} {spread}".strip():
+            terms, note = arviz_adapter.with_tails(terms, is_integrated=fit._integrates_readout)
+            if note:
                 notes["log_likelihood"] = note
             groups["log_likelihood"] = {"y": (("chain", "draw", "train_point"), terms)}
     X = fit.view.original_inputs(fit.problem)
