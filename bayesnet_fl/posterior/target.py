@@ -42,6 +42,7 @@ LEAST_SIGNAL = 3000
 MOST_ROWS_AT_ONCE = 16_000
 
 Positions = TypeVar("Positions", np.ndarray, Array)
+Sites = dict[str, Array]
 
 
 class Conditional(NamedTuple):
@@ -136,15 +137,17 @@ class NetworkTarget(Target):
 
     def weights(self, position: Positions) -> dict[str, Positions]:
         """The values of the sites, at positions (…, size)."""
-        sites: dict[str, Positions] = self.sites(position)
-        xp = position.__array_namespace__()
+        return self._turned_back(self.sites(position))
+
+    def _turned_back(self, sites: dict[str, Positions]) -> dict[str, Positions]:
         if self.axes is None:
             return sites
         first, *bias = self._first_layer
+        xp = sites[first].__array_namespace__()
         rows = xp.concatenate(
             [sites[first], *(sites[name][..., None, :] for name in bias)], axis=-2
         )
-        rows = xp.asarray(self.axes, position.dtype) @ rows
+        rows = xp.asarray(self.axes, rows.dtype) @ rows
         inputs = sites[first].shape[-2]
         return sites | {first: rows[..., :inputs, :]} | dict.fromkeys(bias, rows[..., -1, :])
 
@@ -174,19 +177,17 @@ class NetworkTarget(Target):
         if self.has_precisions:
             # For the same reason, a wild label starts with the pull of an ordinary one.
             shares = np.divide(usual, y, np.ones_like(y), where=np.abs(y) > np.abs(usual)) ** 2
-            for start in starts:
-                own = self._likelihood(start)
-                self.sites(start)[PRECISION_SITE][:] = precisions.coordinates(
-                    own, shares.clip(1e-30)
-                )
+            for sites in map(self.sites, starts):
+                own = self._likelihood(sites)
+                sites[PRECISION_SITE][:] = precisions.coordinates(own, shares.clip(1e-30))
         return starts
 
     @double_precision()
     def prior_draws(self, count: int, rng: np.random.Generator) -> np.ndarray:
         draws = self._without_precisions(count, rng, among=1)
-        for draw in draws if self.has_precisions else ():
-            own, seed = self._likelihood(draw), int(rng.integers(2**32))
-            self.sites(draw)[PRECISION_SITE][:] = precisions.drawn(own, self.y, seed)
+        for sites in map(self.sites, draws) if self.has_precisions else ():
+            own, seed = self._likelihood(sites), int(rng.integers(2**32))
+            sites[PRECISION_SITE][:] = precisions.drawn(own, self.y, seed)
         return draws
 
     def _without_precisions(self, count: int, rng: np.random.Generator, among: int) -> np.ndarray:
@@ -198,8 +199,8 @@ class NetworkTarget(Target):
             columns.append(np.reshape(biject_to(unwrapped(prior).support).inv(values), (count, -1)))
         return np.hstack([*columns, np.zeros((count, self.has_precisions * self.y.size))])
 
-    def _likelihood(self, position: np.ndarray | Array) -> Likelihood:
-        return self.net.given(self._hyperparameters(position)).label_model
+    def _likelihood(self, sites: Sites) -> Likelihood:
+        return self.net.given(self._hyperparameters(sites)).label_model
 
     def pooled(self, variances: np.ndarray) -> np.ndarray:
         sites = self.sites(variances)
@@ -222,23 +223,25 @@ class NetworkTarget(Target):
 
     def variances(self, position: Any) -> dict[str, Array]:
         """The inferred variances, parameters and precisions at positions (…, size)."""
-        values = self._hyperparameters(position)
+        return self._variances(self.sites(position))
+
+    def _variances(self, sites: Sites) -> dict[str, Array]:
+        values = self._hyperparameters(sites)
         if self.has_precisions:
             own = self.net.given(
                 {name: v[..., None, None] for name, v in values.items() if name not in VARIANCES}
             )
-            free = self.sites(position)[PRECISION_SITE]
-            values[PRECISION_SITE] = precisions.of(own.label_model, free)[0]
+            values[PRECISION_SITE] = precisions.of(own.label_model, sites[PRECISION_SITE])[0]
         return values
 
-    def _hyperparameters(self, position: np.ndarray | Array) -> dict[str, Array]:
-        sites = self.sites(position)
+    def _hyperparameters(self, sites: Sites) -> dict[str, Array]:
         return {
-            name: jnp.asarray(biject_to(unwrapped(prior).support)(sites[name]), position.dtype)
+            name: jnp.asarray(biject_to(unwrapped(prior).support)(sites[name]), sites[name].dtype)
             for name, prior in self.net.hyperpriors.items()
         }
 
     def evaluate(self, position: Array) -> Evaluation:
+        # Only once, since each split adds a whole vector to the gradient.
         sites = self.sites(position)
         log_prior: Array | float = 0.0
         for name, whole in self.net.hyperpriors.items():
@@ -249,13 +252,13 @@ class NetworkTarget(Target):
                 prior.log_prob(value) + constrain.log_abs_det_jacobian(free, value)
             )
         if self.has_precisions:
-            log_prior += precisions.of(self._likelihood(position), sites[PRECISION_SITE])[1]
+            log_prior += precisions.of(self._likelihood(sites), sites[PRECISION_SITE])[1]
         if self.takes_blocks:
             dtype = np.float64 if self.mixed else position.dtype
             stages = self._preactivations, self._block
             evidence = blocked_readout.log_evidence(*stages, position, len(self.X), dtype)
             return Evaluation(self.weight * evidence, log_prior)
-        parts = self.conditional(position, integrate=self.collapsed)
+        parts = self._conditional(sites, integrate=self.collapsed)
         # An observer would rather have the readout integrated out, if that can be done.
         is_reused = self.collapsed or not can_integrate(self.net, sites)
         value = self.weight * parts.readout.log_evidence.astype(float)
@@ -286,14 +289,20 @@ class NetworkTarget(Target):
 
     def draw(self, position: Array) -> tuple[Network, dict[str, Array]]:
         """The network with this position's variances, and the values of all its sites."""
-        variances = self.variances(position)
+        return self._draw(self.sites(position))
+
+    def _draw(self, sites: Sites) -> tuple[Network, dict[str, Array]]:
+        variances, dtype = self._variances(sites), next(iter(sites.values())).dtype
         # Numbers take the position's precision by themselves, but arrays do not.
         arrays = {name: getattr(self.net, name) for name in BY_COLUMN if name not in variances}
-        typed = {name: jnp.asarray(v, position.dtype) for name, v in arrays.items() if shape_of(v)}
-        return self.net.given(typed | variances), self.weights(position) | variances
+        typed = {name: jnp.asarray(v, dtype) for name, v in arrays.items() if shape_of(v)}
+        return self.net.given(typed | variances), self._turned_back(sites) | variances
 
-    def conditional(self, position: Array, *, integrate: bool = True) -> Conditional:
-        net, weights = self.draw(position)
+    def conditional(self, position: Array) -> Conditional:
+        return self._conditional(self.sites(position), integrate=True)
+
+    def _conditional(self, sites: Sites, *, integrate: bool) -> Conditional:
+        net, weights = self._draw(sites)
         *earlier, last = activity(net, weights, self.X)
         given = net, weights, readout_features(net, last), self.labels
         readout: AnyReadout
