@@ -1,4 +1,7 @@
-"""Correcting the first layer's variances by a short run."""
+"""Correcting the first layer's variances by short runs."""
+
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,9 +12,10 @@ from bayesnet_fl.mcmc.diagnostics import without_reported_warnings
 from bayesnet_fl.theory.table_variances import HURRIED
 from bayesnet_fl.theory.tuning import Tuned
 from bayesnet_fl.workflows.dataset import DataRequest
-from bayesnet_fl.workflows.fit.pilot import corrected
+from bayesnet_fl.workflows.fit import study
+from bayesnet_fl.workflows.fit.pilot import FEWEST_DRAWS, corrected
 from bayesnet_fl.workflows.fit.plan import Request, plan
-from bayesnet_fl.workflows.fit.sampling import Effort, sampled
+from bayesnet_fl.workflows.fit.sampling import Effort
 
 DRAWS, NAMES = 60, ("g_in", "g_bias")
 RNG = np.random.default_rng(0)
@@ -21,18 +25,22 @@ Y = np.sin(3 * X[:, 0]) + 0.03 * RNG.normal(size=80)
 NET = bfl.MLP(12, activation="tanh", g_in=[1.0] * 3, g_bias=1.0, noise=LogUniform(4e-4, 10))
 
 
-def run(net):
+def run(draws):
     with without_reported_warnings():
-        return bfl.sample(net, X, Y, chains=2, warmup=60, draws=DRAWS, max_steps=200)
+        return bfl.sample(NET, X, Y, chains=2, warmup=60, draws=draws, max_steps=200)
+
+
+def as_if_under(pilot, **variances):
+    return replace(pilot, problem=replace(pilot.problem, net=pilot.net.replace(**variances)))
 
 
 @pytest.fixture(scope="module")
 def pilot():
-    return run(NET.replace(g_bias=[1.0, 1.0]))
+    return run(DRAWS)
 
 
 def test_a_steep_input_gains_variance_and_the_others_keep_theirs(pilot):
-    net, messages = corrected(Tuned(NET, ()), NAMES, lambda _: pilot, DRAWS)
+    net, messages = corrected(Tuned(NET, ()), NAMES, [pilot])
     assert net.g_in[:2] == (4.0, 1.0)
     # The mean square of 1,440 unit normals has an error of 0.04, and its square twice that.
     assert net.g_in[2] == pytest.approx(1, abs=0.3)
@@ -41,28 +49,41 @@ def test_a_steep_input_gains_variance_and_the_others_keep_theirs(pilot):
     assert not messages
 
 
+def test_each_run_counts_from_its_own_variances(pilot):
+    pilots = [as_if_under(pilot, g_in=[g] * 3) for g in (1.0, 9.0)]
+    # The idle input's weights follow the prior, so the runs want 1 and 9.
+    assert corrected(Tuned(NET, ()), NAMES, pilots).net.g_in[2] == pytest.approx(3, rel=0.3)
+
+
 def test_a_variance_that_the_user_gave_stays(pilot):
-    assert corrected(Tuned(NET, ()), ["g_in"], lambda _: pilot, DRAWS).net.g_bias == 1
+    assert corrected(Tuned(NET, ()), ["g_in"], [pilot]).net.g_bias == 1
 
 
-def test_a_run_that_was_cut_short_changes_nothing_and_says_so(pilot):
-    net, messages = corrected(Tuned(NET, ()), NAMES, lambda _: pilot, DRAWS + 1)
+def test_a_run_that_was_cut_short_does_not_count_and_alone_says_so(pilot):
+    tuned, short = Tuned(NET, ()), run(FEWEST_DRAWS - 1)
+    net, messages = corrected(tuned, NAMES, [short])
     assert (net.g_in, messages) == (NET.g_in, (HURRIED,))
+    with_short, without = (corrected(tuned, NAMES, own) for own in ([short, pilot], [pilot]))
+    assert (with_short.net.g_bias, with_short.messages) == (without.net.g_bias, ())
 
 
 @pytest.mark.parametrize("other", [{"noise": LogUniform(0.02, 10)}, {"noise": 1e-4}, {"g_in": 1.0}])
-def test_other_networks_need_no_run(other):
+def test_other_networks_stay_as_they_are(pilot, other):
     tuned = Tuned(NET.replace(**other), ())
-    assert corrected(tuned, NAMES, pytest.fail, DRAWS) is tuned
+    assert corrected(tuned, NAMES, [pilot]) is tuned
+
+
+def test_a_run_that_took_its_rows_for_noisy_does_not_count(pilot):
+    tuned = Tuned(NET, ())
+    assert corrected(tuned, NAMES, [as_if_under(pilot, noise=LogUniform(0.02, 10))]) is tuned
 
 
 @pytest.mark.thorough
-def test_the_fit_of_a_table_takes_the_corrected_variances():
+def test_the_fit_of_a_table_takes_the_corrected_variances(monkeypatch):
+    # The short fits stay as they are, and the saved one need not converge.
+    monkeypatch.setattr(study, "Effort", partial(Effort, chains=2, warmup=4, draws=4))
     table = bfl.data.Data(X[:, :2], np.sin(3 * X[:, 0]))
-    planned = plan(Request(data=DataRequest(source=""), settings={"width": 12, "depth": 1}), table)
-    effort = Effort(1000, chains=2, warmup=4, draws=4)
-    plain, piloted = (
-        sampled(planned, np.arange(len(X)), effort._replace(pilot=wanted)).net
-        for wanted in (False, True)
-    )
-    assert piloted.g_bias[0] > 1.2 * plain.g_bias == 1.2 * piloted.g_bias[1]
+    settings = {"width": 12, "depth": 1}
+    request = Request(data=DataRequest(source=""), settings=settings, max_seconds=5000)
+    first, later = study.run_study(plan(request, table), print, print).fit.net.g_bias
+    assert first > 1.2 * later

@@ -33,6 +33,7 @@ from bayesnet_fl.cli.flags import (
 )
 from bayesnet_fl.cli.status import NOT_CONVERGED, refusing
 from bayesnet_fl.files import claiming
+from bayesnet_fl.workflows.fit.time_limits import LARGE_SECONDS, SMALL_ROWS, SMALL_SECONDS
 
 
 def fit(
@@ -78,7 +79,9 @@ def fit(
     max_seconds: Annotated[
         float | None,
         typer.Option(
-            min=1, help="Time limit for all sampling.", show_default="250; 500 above 2,000 rows"
+            min=1,
+            help="Time limit for all sampling.",
+            show_default=f"{SMALL_SECONDS}; {LARGE_SECONDS} above {SMALL_ROWS:,} rows",
         ),
     ] = None,
     out: Folder = Path("results"),

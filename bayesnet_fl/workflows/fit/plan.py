@@ -14,6 +14,7 @@ from bayesnet_fl.networks import Network
 from bayesnet_fl.theory.tuning import tunable_variances
 from bayesnet_fl.workflows import dataset
 from bayesnet_fl.workflows.dataset import DataRequest
+from bayesnet_fl.workflows.fit.time_limits import LARGE_SECONDS, SMALL_ROWS, SMALL_SECONDS
 from bayesnet_fl.workflows.networks import build_network, check_arranged, takes_flat_rows
 from bayesnet_fl.workflows.pipeline import as_fitted
 from bayesnet_fl.workflows.report.phrases import line_of, row_word
@@ -26,8 +27,6 @@ DEPTH, WIDTH, ACTIVATION = 2, 47, "tanh"
 MOST_ROWS_FOR_STUDENT = 5000
 # Under heavier tails the network gives up hard rows: chains differ in which, and intervals narrow.
 DEGREES = 10.0
-# The time limit for so many rows at most, and for more.
-SMALL_ROWS, SMALL_SECONDS, LARGE_SECONDS = 2000, 250, 500
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,6 @@
 """Sampling a plan's network, on all its rows or on some of them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,11 +10,11 @@ from bayesnet_fl.deadline import Deadline
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.mcmc.diagnostics import without_reported_warnings
-from bayesnet_fl.networks import Network
 from bayesnet_fl.theory.table_variances import table_variances
 from bayesnet_fl.theory.tuning import Tuned
 from bayesnet_fl.workflows.fit import pilot
-from bayesnet_fl.workflows.fit.plan import SMALL_ROWS, Plan
+from bayesnet_fl.workflows.fit.plan import Plan
+from bayesnet_fl.workflows.fit.time_limits import SMALL_ROWS
 from bayesnet_fl.workflows.pipeline import Pipeline, kept_draws
 from bayesnet_fl.workflows.registry import FITTERS
 
@@ -26,52 +27,43 @@ SHORT_MOVES = 60
 
 
 class Effort(NamedTuple):
-    """With `pilot`, a short run corrects the variances first, where that pays."""
-
     seconds: float
     chains: int = 4
     warmup: int | None = None
     draws: int | None = None
-    pilot: bool = False
 
     @classmethod
     def short(cls, seconds: float) -> "Effort":
         return cls(seconds, chains=2, warmup=SHORT_MOVES, draws=SHORT_MOVES)
 
 
-def sampled(plan: Plan, rows: np.ndarray, effort: Effort) -> Fit:
-    """Scaling and variances come from these `rows` alone, so that the others are truly unseen."""
+def sampled(plan: Plan, rows: np.ndarray, effort: Effort, pilots: Sequence[Fit] = ()) -> Fit:
+    """Scaling and variances come from these `rows` alone, so that the others are truly unseen.
+
+    `pilots` are short runs on some of the same rows, which may correct the variances.
+    """
     request, whole, deadline = plan.request, plan.data, Deadline(effort.seconds)
     limit = Deadline(TUNING_SHARE * effort.seconds, deadline)
     probes = np.random.default_rng(request.seed).permutation(len(rows))[:PROBES]
 
-    def options(X: np.ndarray, own: Effort) -> dict[str, object]:
-        return {
-            "X_test": X[probes],
-            "chains": own.chains,
-            "warmup": own.warmup,
-            "draws": own.draws,
-            "target_ess": request.target_ess,
-            "max_seconds": own.seconds,
-            "keep": kept_draws(own.chains, KEPT_BYTES),
-            "max_steps": max(ROW_STEPS // len(rows), FEWEST_STEPS),
-            "seed": request.seed,
-        }
-
     def choose(problem: Problem) -> Tuned:
-        def run(net: Network) -> Fit:
-            own = options(problem.X, Effort.short(max(limit.left, limit.seconds / 2)))
-            return FITTERS["sample"].function(net, problem.X, problem.y, **own)
-
         tuned = table_variances(problem, plan.to_choose, infer_noise=True, deadline=limit)
-        if effort.pilot and len(rows) <= SMALL_ROWS:
-            return pilot.corrected(tuned, plan.to_choose, run, SHORT_MOVES)
-        return tuned
+        return pilot.corrected(tuned, plan.to_choose, pilots) if len(rows) <= SMALL_ROWS else tuned
 
     data = replace(whole, X=whole.X[rows], y=whole.y[rows])
     with without_reported_warnings():
         pipeline = Pipeline(plan.net, data, choose, log_target=request.log_target)
-        rest = effort._replace(seconds=max(deadline.left, effort.seconds / 2))
-        fit = pipeline.fit(FITTERS["sample"], **options(pipeline.data.X, rest))
+        fit = pipeline.fit(
+            FITTERS["sample"],
+            X_test=pipeline.data.X[probes],
+            chains=effort.chains,
+            warmup=effort.warmup,
+            draws=effort.draws,
+            target_ess=request.target_ess,
+            max_seconds=max(deadline.left, effort.seconds / 2),
+            keep=kept_draws(effort.chains, KEPT_BYTES),
+            max_steps=max(ROW_STEPS // len(rows), FEWEST_STEPS),
+            seed=request.seed,
+        )
     messages = fit.diagnostics.messages + pipeline.messages
     return replace(fit, diagnostics=replace(fit.diagnostics, messages=messages))

@@ -19,6 +19,14 @@ FOLDS, LARGEST_FOLD, ENOUGH_ROWS = 5, 2000, 400
 RANGES, FEWEST_IN_RANGE = 4, 20
 
 
+class Fold(NamedTuple):
+    """A short fit, with the rows that it was made on and those that it is scored on."""
+
+    fit: Fit
+    seen: np.ndarray
+    unseen: np.ndarray
+
+
 class Range(NamedTuple):
     """Rows whose predictions lie from `low` to `high`, and the share that their intervals hold."""
 
@@ -87,17 +95,21 @@ def folds(rows: int, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
     ]
 
 
-def score(plan: Plan, seconds: float, announce: Callable[[str], None]) -> Scores:
-    splits, tables, converged = folds(len(plan.data.X), plan.request.seed), [], True
+def fit_folds(plan: Plan, seconds: float, announce: Callable[[str], None]) -> list[Fold]:
+    splits, fitted = folds(len(plan.data.X), plan.request.seed), []
     for number, (seen, unseen) in enumerate(splits, start=1):
-        announce(f"Scoring on unseen rows, fit {number} of {len(splits)}")
-        fit = sampled(plan, seen, Effort.short(seconds / len(splits)))
-        tables.append(_predicted(fit, plan, seen, unseen))
-        converged &= fit.diagnostics.converged
-    return Scores(pd.concat(tables), len(splits), len(splits[0][0]), converged)
+        announce(f"Making short fit {number} of {len(splits)}, to be scored on unseen rows")
+        fitted.append(Fold(sampled(plan, seen, Effort.short(seconds / len(splits))), seen, unseen))
+    return fitted
 
 
-def _predicted(fit: Fit, plan: Plan, seen: np.ndarray, unseen: np.ndarray) -> pd.DataFrame:
+def score(plan: Plan, fitted: list[Fold]) -> Scores:
+    rows = pd.concat([_predicted(plan, *own) for own in fitted])
+    converged = all(own.fit.diagnostics.converged for own in fitted)
+    return Scores(rows, len(fitted), len(fitted[0].seen), converged)
+
+
+def _predicted(plan: Plan, fit: Fit, seen: np.ndarray, unseen: np.ndarray) -> pd.DataFrame:
     data, prediction = plan.data, fit.predict(plan.data.X[unseen])
     y = class_indices(data.y) if data.classes else data.y
     columns = {"y": y[unseen], "log_density": prediction.log_density(y[unseen])}

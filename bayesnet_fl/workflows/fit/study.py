@@ -7,15 +7,16 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from bayesnet_fl.deadline import Deadline
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.fit.base import predictions_in_blocks
 from bayesnet_fl.fit.effects import Effect, effect
 from bayesnet_fl.workflows.fit.plan import Plan
 from bayesnet_fl.workflows.fit.sampling import Effort, sampled
-from bayesnet_fl.workflows.fit.scoring import Scores, score
+from bayesnet_fl.workflows.fit.scoring import Scores, fit_folds, score
 from bayesnet_fl.workflows.fit.suspects import Suspect, suspects
+from bayesnet_fl.workflows.fit.time_limits import LEAST_SHARE, SCORING_SHARE
 
-SCORING_SHARE = 0.2
 # Times the error on unseen rows. On rows that it has seen, a sound fit does better than that.
 ASTRAY = 1.5
 # The main inputs, whose effects are shown.
@@ -60,12 +61,14 @@ class Study:
 
 def run_study(plan: Plan, announce: Callable[[str], None], deliver: Callable[[Fit], None]) -> Study:
     """`announce` hears each stage, and `deliver` gets the fit as soon as it is finished."""
-    data, seed, seconds = plan.data, plan.request.seed, (1 - SCORING_SHARE) * plan.seconds
+    data, seed, deadline = plan.data, plan.request.seed, Deadline(plan.seconds)
+    folds = fit_folds(plan, SCORING_SHARE * plan.seconds, announce)
+    seconds = max(deadline.left, LEAST_SHARE * plan.seconds)
     announce(f"Sampling the network on all {len(data.X):,} rows, for at most {seconds:.0f} seconds")
-    fit = sampled(plan, np.arange(len(data.X)), Effort(seconds, pilot=True))
+    fit = sampled(plan, np.arange(len(data.X)), Effort(seconds), [own.fit for own in folds])
     deliver(fit)
-    scores = score(plan, SCORING_SHARE * plan.seconds, announce)
-    announce("Measuring the inputs' effects")
+    announce("Scoring, and measuring the inputs' effects")
+    scores = score(plan, folds)
     # With no input that varies, there is nothing to share among them.
     has_variety = np.ptp(data.X, axis=0).any()
     nothing = pd.DataFrame(columns=["importance", "se"], dtype=float)
