@@ -1,8 +1,8 @@
 """Correcting the first layer's variances by a step of Monte Carlo EM (Wei and Tanner, 1990).
 
 In a nearly exact table the NNGP misjudges inputs with small, sharp effects. A few neurons then grow
-large weights for those, and come and go so seldom that chains are slow to agree. Short
-runs of the network show which inputs those are.
+large weights for those, and come and go so seldom that chains are slow to agree. Short runs
+of the network show which inputs those are.
 """
 
 from collections.abc import Collection, Sequence
