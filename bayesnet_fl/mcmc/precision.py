@@ -7,8 +7,7 @@ from enum import Enum
 import numpy as np
 
 from bayesnet_fl.deadline import Deadline
-from bayesnet_fl.mcmc.target import Target, Tilt, log_density
-from bayesnet_fl.mcmc.transitions.base import evaluated
+from bayesnet_fl.mcmc.target import Target, force, log_density
 
 # In nats. Much more than this lowers the acceptance rate, and the tuner answers with tiny steps.
 LARGEST_ROUNDING_ERROR = 0.03
@@ -70,5 +69,4 @@ def force_error(target: Target, position: np.ndarray, deadline: Deadline) -> np.
     """Of mixed precision, (size,). Near a singular Gram matrix it fails before the energy."""
     coarse, rounded = target.astype("float32", mixed=True), position.astype("float32")
     with deadline.compiling():
-        force = np.asarray(evaluated(coarse, Tilt(), rounded).logdensity_grad)
-        return force - np.asarray(evaluated(target, Tilt(), rounded.astype(float)).logdensity_grad)
+        return force(coarse, rounded) - force(target, rounded.astype(float))

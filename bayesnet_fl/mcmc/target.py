@@ -161,6 +161,15 @@ def log_density(target: Target, position: np.ndarray) -> float:
     return float(target.compiled(_untilted, compiler_options=quick_compilation())(target, position))
 
 
+def force(target: Target, position: np.ndarray) -> np.ndarray:
+    """The gradient of `log_density`, also for checks."""
+    program = target.compiled(_force, compiler_options=quick_compilation())
+    return np.asarray(program(target, position))
+
+
 def _untilted(target: Target, position: Array) -> Array:
     log_likelihood, log_prior, _ = target.evaluate(position)
     return log_likelihood.astype(float) + log_prior
+
+
+_force = jax.grad(_untilted, argnums=1)
