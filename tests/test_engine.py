@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from bayesnet_fl.deadline import Deadline
 from bayesnet_fl.mcmc.convergence import mean_error
@@ -16,6 +18,7 @@ from bayesnet_fl.mcmc.precision import Precision
 from bayesnet_fl.mcmc.program import Observer, Sampler
 from bayesnet_fl.mcmc.run import Allowance, run_chains
 from bayesnet_fl.mcmc.target import Evaluation, Target
+from bayesnet_fl.mcmc.transitions.split_hmc import SplitTrajectory
 
 OBSERVED, NOISE = np.array([2.0, -1.0, 0.5]), np.array([0.1, 1.0, 10.0])
 
@@ -88,6 +91,47 @@ def test_the_energy_is_the_hamiltonian_and_changes_by_one_redrawn_momentum(name)
     assert abs(kinetic.mean() - 1.5) < 4 * mean_error(kinetic) < 0.3
     jumps = np.diff(energy) ** 2
     assert abs(jumps.mean() - 3) < 4 * mean_error(jumps) < 1, "Two legs of one energy give 1.5."
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class KnownSum(Gaussian):
+    """The first ten normals add up to almost 0, which no diagonal mass makes any less stiff."""
+
+    def evaluate(self, position):
+        return Evaluation(-(jnp.sum(position[:10]) ** 2) / 2e-4 / 2)
+
+    def pooled(self, variances):
+        return np.repeat([variances[:10].mean(), variances[10:].mean()], [10, 50])
+
+
+@pytest.mark.usefixtures("float64")
+def test_a_stiff_trajectory_carries_the_heavy_weights_far_and_the_light_past_half_a_turn():
+    automatic = dict.fromkeys(("warmup", "draws", "step_size", "progress"))
+    options = {"chains": 4, "target_ess": 1000, "precisions": (Precision.DOUBLE,), "seed": 0}
+    settings = checked_settings(SplitTrajectory, 120, **options, **automatic)
+    target = KnownSum(normal_sites=(("x", (60,)),), other_sites=())
+    sampler = Sampler(target, SplitTrajectory(), Position(), np.ones(60))
+    records = run_chains(sampler, np.ones(4), settings, Deadline()).records
+    excess = records["x"][..., 10:] ** 2 - 1
+    kept = np.mean(excess[:, 1:] * excess[:, :-1], axis=2) / 2
+    # A turn by θ keeps cos²θ of the excess, and a rejection all. θ is 232°, give or take a quarter.
+    turned = np.mean(np.cos(np.radians(232) * np.linspace(0.75, 1.25, 1000)) ** 2)
+    error, rejected = 4 * mean_error(kept), 1 - records["acceptance_rate"].mean()
+    assert turned - error < kept.mean() < turned + rejected + error < 0.7, "Half a turn keeps 0.8."
+    # Beyond a quarter turn a weight tends to change its sign. The usual length falls short of that.
+    heavy = records["x"][..., :10]
+    products = np.mean(heavy[:, 1:] * heavy[:, :-1], axis=2)
+    assert products.mean() < -4 * mean_error(products)
+    assert abs(excess.mean()) < 4 * mean_error(excess.mean(axis=2)) < 0.06
+
+
+@given(step=st.floats(1e-4, 0.5), frequency=st.floats(0.01, 100), most=st.integers(1, 2000))
+def test_a_stretch_never_shortens_a_trajectory_or_passes_the_cap(step, frequency, most):
+    transition = SplitTrajectory(max_steps=most)
+    stretch = transition.stretch(step, frequency)
+    assert 1 <= stretch < 2.2
+    assert transition.steps(step) * stretch < most + 1e-6
 
 
 @pytest.mark.usefixtures("float64")

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from bayesnet_fl.mcmc.adaptation import from_moments
 from bayesnet_fl.mcmc.transitions.base import TRAJECTORY_LENGTH
-from bayesnet_fl.mcmc.transitions.split_hmc import LONGEST_STRETCH
+from bayesnet_fl.mcmc.transitions.split_hmc import USUAL_STRETCH
 
 
 @given(st.floats(1, 1e6), st.floats(1e-3, 1e3))
@@ -15,5 +15,5 @@ def test_a_free_coordinate_makes_under_half_a_turn_beside_a_stiff_one(stiffness,
     forces = np.array([1, stiffness]) / deviation
     means = np.array([[0, 0], [deviation**2] * 2, [0, 0], forces**2])
     free, stiff = from_moments(means, np.ones(2)) / deviation
-    assert 0.99 < free < np.pi / (TRAJECTORY_LENGTH * LONGEST_STRETCH)
+    assert 0.99 < free < np.pi / (TRAJECTORY_LENGTH * USUAL_STRETCH)
     assert 0.9 < stiff < 1.001

@@ -121,7 +121,10 @@ def _trajectory(sampler: Sampler, run: RunState, *, recycle: bool) -> Trajectory
         return Trajectory(observing=True)
     target, observer = sampler.target, sampler.observer
     usual = sampler.transition.steps(run.step_size)
-    stretch = sampler.transition.stretch(run.step_size)
+    # Without draws on the way, a long trajectory would only make each draw dearer.
+    normals = np.asarray(sampler.frequency)[: target.normal_size]
+    frequency = float(np.median(normals)) if recycle and normals.size else 1.0
+    stretch = sampler.transition.stretch(run.step_size, frequency)
     steps = round(min(usual * stretch, LONGEST_TRAJECTORY))
     between = math.ceil(max(steps / observer.most_legs(target), observer.steps_per_draw(target)))
     legs = max(round(steps / max(between, 1)), 1) if recycle else 1

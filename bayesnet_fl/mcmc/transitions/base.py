@@ -85,8 +85,8 @@ class Transition(Algorithm, ABC):
         """About how many steps a move should take; for NumPy and JAX numbers alike."""
         return TRAJECTORY_LENGTH / step_size
 
-    def stretch(self, step_size: float) -> float:
-        """A factor on `steps`, once warm-up is over."""
+    def stretch(self, step_size: float, frequency: float) -> float:
+        """A factor on `steps`, once warm-up is over. `frequency` is the unit normals' median."""
         return 1.0
 
     def profile_strength(self, step_size: float) -> float:

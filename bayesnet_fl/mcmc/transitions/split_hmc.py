@@ -16,7 +16,10 @@ ACCEPTANCE = 0.8
 DIVERGENT_ENERGY = 1000.0
 # Where trajectories need many steps, the data hold the weights back, and short ones only diffuse.
 # Beyond a quarter turn, though, the weights' norm comes back to where it was.
-STEPS_WHEN_STIFF, LONGEST_STRETCH = 16, 1.2
+STEPS_WHEN_STIFF, USUAL_STRETCH = 16, 1.2
+# In a deep, stiff network the heavy first layer needs longer still. The light weights are most, and
+# half a turn would leave their squares as they were, so they turn by three usual lengths, or 232°.
+STEPS_FOR_LONG, LIGHT_FREQUENCY, LONG_LENGTHS = 100, 1.4, 3
 # The steps per trajectory over which a target's `frequency_profile` is faded out.
 FADING_STEPS = (14, 20)
 
@@ -61,10 +64,12 @@ class SplitTrajectory(Transition):
         least = jnp.minimum if isinstance(wanted, Array) else min
         return wanted if self.max_steps is None else least(wanted, self.max_steps)
 
-    def stretch(self, step_size: float) -> float:
-        steps = super().steps(step_size)
-        room = LONGEST_STRETCH if self.max_steps is None else max(self.max_steps / steps, 1)
-        return float(np.clip((steps / STEPS_WHEN_STIFF) ** 0.5, 1, min(room, LONGEST_STRETCH)))
+    def stretch(self, step_size: float, frequency: float) -> float:
+        steps, long = super().steps(step_size), LONG_LENGTHS / frequency
+        room = np.inf if self.max_steps is None else max(self.max_steps / steps, 1)
+        if steps >= STEPS_FOR_LONG and frequency >= LIGHT_FREQUENCY and 1 <= long <= room:
+            return long
+        return float(np.clip((steps / STEPS_WHEN_STIFF) ** 0.5, 1, min(room, USUAL_STRETCH)))
 
     def profile_strength(self, step_size: float) -> float:
         """Extra mass buys a longer step. In a stiff posterior it also slows the slowest modes."""
