@@ -59,7 +59,8 @@ def fit(
     architecture: Architecture = "mlp",
     input_shape: InputShape = None,
     width: Annotated[
-        int | None, typer.Option(min=1, help="Neurons per hidden layer.", show_default="47")
+        int | None,
+        typer.Option(min=1, help="Neurons per hidden layer.", show_default="usually 47"),
     ] = None,
     depth: Annotated[
         int | None, typer.Option(min=1, help="Hidden layers.", show_default="2")

@@ -338,11 +338,15 @@ class Fit(ABC):
         kind = LogPrediction if self._units.is_logarithmic else Prediction
         return kind(likelihood, mixture, self._units, self.diagnostics.converged)
 
-    def _predictions(self, inputs: np.ndarray) -> Iterator[Prediction]:
+    def _predictions(
+        self, inputs: np.ndarray, sample_weight: np.ndarray | None = None
+    ) -> Iterator[Prediction]:
         """A mixture holds numbers for every draw and row, so many rows go a few at a time."""
         rows = max(BLOCK_LABELS // self.problem.outputs, 128)
         for start in range(0, len(inputs), rows):
-            yield self._prediction(inputs[start : start + rows])
+            own = slice(start, start + rows)
+            weights = None if sample_weight is None else sample_weight[own]
+            yield self._prediction(inputs[own], weights)
 
     @property
     def _thinned(self) -> "Fit":
@@ -434,5 +438,7 @@ class Fit(ABC):
         return display.as_html(self)
 
 
-def predictions_in_blocks(fit: Fit, X: np.ndarray) -> Iterator[Prediction]:
-    return fit._predictions(fit._inputs(X))
+def predictions_in_blocks(
+    fit: Fit, X: np.ndarray, sample_weight: np.ndarray | None = None
+) -> Iterator[Prediction]:
+    return fit._predictions(fit._inputs(X), sample_weight)

@@ -107,9 +107,10 @@ def _for_coverage(study: Study, coverage: float) -> str:
     assert isinstance(fit, SampledFit)
     noise = float(np.median(fit.records["noise"]))
     if coverage > LEVEL and noise < 2 * prior.support.lower_bound:
+        fitted = noise / study.scores.noise_share
         return (
             "The table has less noise than the default allows, so they err on the safe side. "
-            f"--noise {noise / 4:.0e} narrows them, but sampling then takes longer."
+            f"--noise {fitted / 4:.0e} narrows them, but sampling then takes longer."
         )
     return _for_uneven_noise(study)
 

@@ -54,6 +54,12 @@ class Plan:
     seconds: float
     notes: tuple[str, ...]
 
+    @property
+    def has_open_layers(self) -> bool:
+        """Whether the table may decide the widths. In the mean field, `g_out` depends on them."""
+        given = self.request.settings.keys() & {"width", "depth", "parameterization"}
+        return self.request.architecture.lower() == "mlp" and not given
+
 
 def plan(request: Request, whole: Data) -> Plan:
     settings = {"likelihood": _likelihood(request, whole), **_settings(request)}

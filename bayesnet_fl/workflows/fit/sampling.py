@@ -2,19 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesnet_fl.deadline import Deadline
 from bayesnet_fl.fit import Fit
-from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.mcmc.diagnostics import without_reported_warnings
-from bayesnet_fl.theory.table_variances import table_variances
-from bayesnet_fl.theory.tuning import Tuned
-from bayesnet_fl.workflows.fit import pilot
+from bayesnet_fl.workflows.fit.defaults import chosen
 from bayesnet_fl.workflows.fit.plan import Plan
-from bayesnet_fl.workflows.fit.time_limits import SMALL_ROWS
 from bayesnet_fl.workflows.pipeline import Pipeline, kept_draws
 from bayesnet_fl.workflows.registry import FITTERS
 
@@ -37,22 +34,28 @@ class Effort(NamedTuple):
         return cls(seconds, chains=2, warmup=SHORT_MOVES, draws=SHORT_MOVES)
 
 
-def sampled(plan: Plan, rows: np.ndarray, effort: Effort, pilots: Sequence[Fit] = ()) -> Fit:
-    """Scaling and variances come from these `rows` alone, so that the others are truly unseen.
+def sampled(
+    plan: Plan,
+    rows: np.ndarray,
+    effort: Effort,
+    pilots: Sequence[Fit] = (),
+    noise_share: float = 1.0,
+) -> Fit:
+    """Scaling and defaults come from these `rows` alone, so that the others are truly unseen.
 
-    `pilots` are short runs on some of the same rows, which may correct the variances.
+    `pilots` are short runs on some of the same rows, which may correct the variances. New rows
+    get `noise_share` of the noise that these are fitted under.
     """
     request, whole, deadline = plan.request, plan.data, Deadline(effort.seconds)
     limit = Deadline(TUNING_SHARE * effort.seconds, deadline)
     probes = np.random.default_rng(request.seed).permutation(len(rows))[:PROBES]
-
-    def choose(problem: Problem) -> Tuned:
-        tuned = table_variances(problem, plan.to_choose, infer_noise=True, deadline=limit)
-        return pilot.corrected(tuned, plan.to_choose, pilots) if len(rows) <= SMALL_ROWS else tuned
-
+    choose = partial(chosen, plan=plan, pilots=pilots, noise_share=noise_share, deadline=limit)
+    weights = None if noise_share == 1 else np.full(len(rows), noise_share)
     data = replace(whole, X=whole.X[rows], y=whole.y[rows])
     with without_reported_warnings():
-        pipeline = Pipeline(plan.net, data, choose, log_target=request.log_target)
+        pipeline = Pipeline(
+            plan.net, data, choose, log_target=request.log_target, sample_weight=weights
+        )
         fit = pipeline.fit(
             FITTERS["sample"],
             X_test=pipeline.data.X[probes],

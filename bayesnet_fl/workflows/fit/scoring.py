@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from bayesnet_fl.data import Data
 from bayesnet_fl.data.classes import class_indices
-from bayesnet_fl.fit import Fit
+from bayesnet_fl.fit import Fit, Prediction
 from bayesnet_fl.workflows.fit.plan import Plan
 from bayesnet_fl.workflows.fit.sampling import Effort, sampled
 from bayesnet_fl.workflows.scores import LEVEL
@@ -25,6 +26,11 @@ class Fold(NamedTuple):
     fit: Fit
     seen: np.ndarray
     unseen: np.ndarray
+
+    def predict(self, data: Data, noise_share: float) -> Prediction:
+        """At the unseen rows, with this factor on the noise."""
+        weights = None if noise_share == 1 else np.full(len(self.unseen), 1 / noise_share)
+        return self.fit.predict(data.X[self.unseen], sample_weight=weights)
 
 
 class Range(NamedTuple):
@@ -46,12 +52,14 @@ class Scores:
             also the most probable one, `mean`, and its probability, `confidence`.
         fits: How many were made, each on `trained_on` rows.
         converged: Whether all of these short runs happened to pass the checks of convergence.
+        noise_share: The factor on their noise, which these same rows chose.
     """
 
     rows: pd.DataFrame
     fits: int
     trained_on: int
     converged: bool
+    noise_share: float = 1.0
 
     @property
     def are_classes(self) -> bool:
@@ -103,14 +111,14 @@ def fit_folds(plan: Plan, seconds: float, announce: Callable[[str], None]) -> li
     return fitted
 
 
-def score(plan: Plan, fitted: list[Fold]) -> Scores:
-    rows = pd.concat([_predicted(plan, *own) for own in fitted])
+def score(plan: Plan, fitted: list[Fold], noise_share: float) -> Scores:
+    rows = pd.concat([_predicted(plan.data, own, noise_share) for own in fitted])
     converged = all(own.fit.diagnostics.converged for own in fitted)
-    return Scores(rows, len(fitted), len(fitted[0].seen), converged)
+    return Scores(rows, len(fitted), len(fitted[0].seen), converged, noise_share)
 
 
-def _predicted(plan: Plan, fit: Fit, seen: np.ndarray, unseen: np.ndarray) -> pd.DataFrame:
-    data, prediction = plan.data, fit.predict(plan.data.X[unseen])
+def _predicted(data: Data, fold: Fold, noise_share: float) -> pd.DataFrame:
+    prediction, seen, unseen = fold.predict(data, noise_share), fold.seen, fold.unseen
     y = class_indices(data.y) if data.classes else data.y
     columns = {"y": y[unseen], "log_density": prediction.log_density(y[unseen])}
     if data.classes:

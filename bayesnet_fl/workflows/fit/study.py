@@ -11,6 +11,7 @@ from bayesnet_fl.deadline import Deadline
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.fit.base import predictions_in_blocks
 from bayesnet_fl.fit.effects import Effect, effect
+from bayesnet_fl.workflows.fit.calibration import noise_share
 from bayesnet_fl.workflows.fit.plan import Plan
 from bayesnet_fl.workflows.fit.sampling import Effort, sampled
 from bayesnet_fl.workflows.fit.scoring import Scores, fit_folds, score
@@ -63,12 +64,13 @@ def run_study(plan: Plan, announce: Callable[[str], None], deliver: Callable[[Fi
     """`announce` hears each stage, and `deliver` gets the fit as soon as it is finished."""
     data, seed, deadline = plan.data, plan.request.seed, Deadline(plan.seconds)
     folds = fit_folds(plan, SCORING_SHARE * plan.seconds, announce)
+    share = noise_share(data, folds)
     seconds = max(deadline.left, LEAST_SHARE * plan.seconds)
     announce(f"Sampling the network on all {len(data.X):,} rows, for at most {seconds:.0f} seconds")
-    fit = sampled(plan, np.arange(len(data.X)), Effort(seconds), [own.fit for own in folds])
+    fit = sampled(plan, np.arange(len(data.X)), Effort(seconds), [own.fit for own in folds], share)
     deliver(fit)
     announce("Scoring, and measuring the inputs' effects")
-    scores = score(plan, folds)
+    scores = score(plan, folds, share)
     # With no input that varies, there is nothing to share among them.
     has_variety = np.ptp(data.X, axis=0).any()
     nothing = pd.DataFrame(columns=["importance", "se"], dtype=float)

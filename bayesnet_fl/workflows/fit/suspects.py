@@ -45,7 +45,9 @@ def suspects(fit: Fit, data: Data) -> list[Suspect]:
 
 
 def _numbers(fit: Fit, data: Data) -> list[Suspect]:
-    blocks = [own.interval(LEVEL) for own in predictions_in_blocks(fit, data.X)]
+    # With the noise that the rows were fitted under, which may exceed that of new rows.
+    predictions = predictions_in_blocks(fit, data.X, fit.problem.sample_weight)
+    blocks = [own.interval(LEVEL) for own in predictions]
     lower, upper = np.concatenate(blocks, axis=1)
     is_logarithmic = fit.scaling is not None and fit.scaling.log_labels
     y, low, high = (np.log if is_logarithmic else np.array)([data.y, lower, upper])

@@ -67,9 +67,15 @@ def method(study: Study) -> str:
     fits = "One short run" if scores.fits == 1 else f"Each of {scores.fits} short runs"
     status = "" if scores.converged else ". Such runs are too short to converge"
     outlook = "" if study.is_worse_than_scored else ", so it should do a little better"
-    return (
+    text = (
         f"{fits} of the same network saw {scores.trained_on:,} random rows and predicted others"
         f"{status}. The saved fit has all {rows:,} rows and more time{outlook}."
+    )
+    if scores.noise_share == 1:
+        return text
+    return (
+        f"{text} The table is nearly exact, and the scored rows called for narrower intervals, so "
+        f"new rows get {scores.noise_share:.0%} of the noise variance that the fitted rows have."
     )
 
 

@@ -1,0 +1,102 @@
+"""What `fit` does where the noise rests on its floor."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpyro.distributions import LogUniform
+
+import bayesnet_fl as bfl
+from bayesnet_fl.mcmc.convergence import mean_error
+from bayesnet_fl.theory.table_variances import LOWEST_FLOOR
+from bayesnet_fl.workflows.dataset import DataRequest
+from bayesnet_fl.workflows.fit.calibration import noise_share
+from bayesnet_fl.workflows.fit.defaults import with_shared_load
+from bayesnet_fl.workflows.fit.plan import Request, plan
+from bayesnet_fl.workflows.fit.sampling import Effort, sampled
+from bayesnet_fl.workflows.fit.scoring import Fold, score
+from bayesnet_fl.workflows.fit.suspects import suspects
+
+RNG = np.random.default_rng(0)
+X, NORMALS = RNG.uniform(-1, 1, (2200, 1)), RNG.normal(size=2200)
+Y, SEEN, UNSEEN = np.tanh(X[:, 0]), np.arange(200), np.arange(200, 2200)
+FLOOR_SD = np.sqrt(LOWEST_FLOOR) * Y[SEEN].std()
+EFFORT = Effort(600, chains=2, warmup=60, draws=150)
+
+
+def planned(rows=None, likelihood=None, **settings):
+    request = Request(data=DataRequest(source=""), settings=settings, likelihood=likelihood)
+    return plan(request, bfl.data.Data(X[:rows], Y[:rows]))
+
+
+PLAN = planned(likelihood="normal", width=4, depth=1, activation="erf", g_in=1.0)
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return sampled(PLAN, SEEN, EFFORT)
+
+
+def with_errors(share):
+    return replace(PLAN.data, y=Y + np.sqrt(share) * FLOOR_SD * NORMALS)
+
+
+@pytest.mark.parametrize(("true", "expected"), [(0, 1 / 4), (1 / 2, 1 / 2), (1, 1), (3, 1)])
+def test_new_rows_get_the_noise_that_unseen_rows_show(fit, true, expected):
+    """So many rows leave the function far more certain than the noise."""
+    assert noise_share(with_errors(true), [Fold(fit, SEEN, UNSEEN)]) == expected
+
+
+def test_a_gain_within_its_error_narrows_nothing(fit):
+    # At half the variance, these rows gain 0.35 four times, and lose 0.93 once.
+    y = Y + FLOOR_SD * np.resize([0, 0, 0, 0, 1.6], len(Y))
+    shares = [noise_share(replace(PLAN.data, y=y), [Fold(fit, SEEN, UNSEEN[:n])]) for n in (5, 500)]
+    assert shares == [1, 1 / 2]
+
+
+@pytest.mark.parametrize("noise", [LogUniform(0.02, 10), 1e-4])
+def test_a_noise_that_is_real_or_given_stays(fit, noise):
+    other = replace(fit, problem=replace(fit.problem, net=fit.net.replace(noise=noise)))
+    assert noise_share(PLAN.data, [Fold(own, SEEN, UNSEEN) for own in (fit, other)]) == 1
+
+
+def test_the_scores_are_those_of_the_narrower_intervals(fit):
+    scores = score(replace(PLAN, data=with_errors(1 / 2)), [Fold(fit, SEEN, UNSEEN)], 1 / 2)
+    # Under the whole noise they would hold 98%.
+    assert scores.overall()["coverage"] == pytest.approx(0.9, abs=4 * np.sqrt(0.09 / len(UNSEEN)))
+
+
+@pytest.mark.thorough
+def test_only_new_rows_feel_the_share(fit):
+    narrow, probes = sampled(PLAN, SEEN, EFFORT, noise_share=1 / 4), X[UNSEEN[:20]]
+    before, after = fit.records["noise"], 4 * narrow.records["noise"]
+    error = np.hypot(mean_error(before), mean_error(after))
+    assert abs(after.mean() - before.mean()) < 4 * error < 0.05 * LOWEST_FLOOR
+    wide, own = fit.predict(probes), narrow.predict(probes)
+    # Rows of full weight would quarter it.
+    assert abs(np.log(own.var.mean() / wide.var.mean())) < np.log(2)
+    np.testing.assert_allclose(own.label_sd**2 - own.var, FLOOR_SD**2 / 4, rtol=0.05)
+    # Five deviations of the noise that the rows were fitted under, and then nine.
+    y = Y[SEEN] + FLOOR_SD * np.r_[5, 9, np.zeros(198)]
+    assert [found.row for found in suspects(narrow, bfl.data.Data(X[SEEN], y))] == [1]
+
+
+@pytest.mark.parametrize(
+    ("rows", "floor", "settings", "widths", "g_out"),
+    [
+        (600, 6e-4, {}, (79, 39), 1),
+        (600, 6e-4, {"g_out": 3.0}, (79, 39), 3),
+        (600, 6e-4, {"width": 47}, (47, 47), 4),
+        (600, 6e-4, {"depth": 3}, (47, 47, 47), 4),
+        (600, 0.02, {}, (47, 47), 4),
+        (300, 8e-5, {}, (47, 47), 4),
+        (2200, 6e-4, {}, (47, 47), 4),
+    ],
+)
+def test_the_first_layer_grows_only_where_that_is_open_and_helps(
+    rows, floor, settings, widths, g_out
+):
+    own = planned(rows, **settings)
+    tuned = own.net.replace(noise=LogUniform(floor, 10), g_out=settings.get("g_out", 4.0))
+    net = with_shared_load(own, tuned)
+    assert (net.widths, net.g_out) == (widths, g_out)
