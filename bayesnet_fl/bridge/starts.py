@@ -1,6 +1,6 @@
 """Where a model's chains start: at `init`, near 0 as in NumPyro, or where the prior is."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import jax
@@ -12,9 +12,8 @@ from numpyro.infer import init_to_uniform
 from numpyro.primitives import Message
 
 from bayesnet_fl.bridge.target import MOST_STARTING_TRIES, STARTING_RADIUS, ModelTarget, Sites
-from bayesnet_fl.mcmc.target import Target
+from bayesnet_fl.mcmc.target import Target, run_seldom
 from bayesnet_fl.names import listed, suggestion
-from bayesnet_fl.runtime import quick_compilation
 
 PRIOR_DRAWS = 64
 # Of the tries for each chain, those that come before draws from the prior.
@@ -43,7 +42,7 @@ class Starts:
             draws = np.array([_from_prior(target, seed)[others] for seed in range(PRIOR_DRAWS)])
             centre[others], spread[others] = _region(draws)
         if target.normal_sites:
-            own = _run(target, ModelTarget.starting_spread, centre)
+            own = run_seldom(target, ModelTarget.starting_spread, centre)
             spread[: target.normal_size] = own[: target.normal_size]
         return cls(target, given, centre, spread)
 
@@ -63,8 +62,8 @@ class Starts:
             else:
                 start = _from_prior(target, int(rng.integers(2**31)))
             if init:
-                start = _run(target, _with_values, start, init)
-            if np.isfinite(start).all() and np.isfinite(_run(target, _slopes, start)).all():
+                start = run_seldom(target, _with_values, start, init)
+            if np.isfinite(start).all() and np.isfinite(run_seldom(target, _slopes, start)).all():
                 return start
         raise ValueError(_fault(target, start, init))
 
@@ -108,7 +107,7 @@ def _region(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _from_prior(target: ModelTarget, seed: int) -> np.ndarray:
-    return _run(target, _prior_draw, np.zeros(target.size), np.uint32(seed))
+    return run_seldom(target, _prior_draw, np.zeros(target.size), np.uint32(seed))
 
 
 def _prior_draw(target: ModelTarget, zero: Array, seed: Array) -> Array:
@@ -167,14 +166,9 @@ def _fault(target: ModelTarget, start: np.ndarray, init: Mapping[str, np.ndarray
             "finite. Check its parameters and data for NaN, and that its values lie in its "
             f"support, or {remedy}."
         )
-    slopes = target.sites(_run(target, _slopes, start)[:-1])
+    slopes = target.sites(run_seldom(target, _slopes, start)[:-1])
     steep = [repr(name) for name, slope in slopes.items() if not np.isfinite(slope).all()]
     return (
         f"`model` has no finite gradient at {where}, for {listed(steep or target.latent)}. Look "
         f"for a root or a norm of 0, or a NaN that a mask or `jnp.where` hides, or {remedy}."
     )
-
-
-def _run(target: ModelTarget, function: Callable[..., Array], *arguments: object) -> np.ndarray:
-    program = target.compiled(function, compiler_options=quick_compilation())
-    return np.array(program(target, *arguments), float)

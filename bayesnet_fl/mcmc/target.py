@@ -156,15 +156,20 @@ def jit_for_target(function: Callable[..., Any]) -> Callable[..., Any]:
     return wraps(function)(lambda target, *others: target.compiled(function)(target, *others))
 
 
+def run_seldom(target: Target, function: Callable[..., Array], *arguments: object) -> np.ndarray:
+    """function(target, …) in float64 on the host, from a program that is quick to compile."""
+    program = target.compiled(function, compiler_options=quick_compilation())
+    return np.array(program(target, *arguments), float)
+
+
 def log_density(target: Target, position: np.ndarray) -> float:
     """For checks and starting points."""
-    return float(target.compiled(_untilted, compiler_options=quick_compilation())(target, position))
+    return float(run_seldom(target, _untilted, position))
 
 
 def force(target: Target, position: np.ndarray) -> np.ndarray:
     """The gradient of `log_density`, also for checks."""
-    program = target.compiled(_force, compiler_options=quick_compilation())
-    return np.asarray(program(target, position))
+    return run_seldom(target, _force, position)
 
 
 def _untilted(target: Target, position: Array) -> Array:
