@@ -6,6 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from bayesnet_fl.activations.named import Erf, Tanh
 from bayesnet_fl.checks import as_count, check_choice
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.mcmc.convergence import mean_error
@@ -14,6 +15,7 @@ from bayesnet_fl.mcmc.transitions.base import Algorithm, Transition
 from bayesnet_fl.mcmc.transitions.langevin import Langevin
 from bayesnet_fl.mcmc.transitions.split_hmc import ACCEPTANCE, SplitTrajectory
 from bayesnet_fl.networks.finite import weight_variances
+from bayesnet_fl.networks.mlp import is_gaussian_mlp
 from bayesnet_fl.networks.settings import shape_of
 from bayesnet_fl.posterior.direct import Direct
 from bayesnet_fl.posterior.span import InputSpan
@@ -38,13 +40,13 @@ class Method:
 
     def prepare(self, problem: Problem, target: NetworkTarget) -> tuple[Transition, np.ndarray]:
         """The transition, and each coordinate's first frequency."""
-        likelihood = problem.net.label_model
-        has_noises = likelihood.HAS_NOISE_READOUT or shape_of(problem.net.noise)
+        net, likelihood = problem.net, problem.net.label_model
+        has_noises = likelihood.HAS_NOISE_READOUT or shape_of(net.noise)
         if self.kind is SplitTrajectory:
-            acceptance = (
-                CAREFUL_ACCEPTANCE if has_noises or not likelihood.COLLAPSES else ACCEPTANCE
-            )
-            return SplitTrajectory(acceptance, self.max_steps), np.ones(target.size)
+            has_walls = has_noises or not likelihood.COLLAPSES
+            is_smooth = not has_walls and is_gaussian_mlp(net) and isinstance(net.phi, Erf | Tanh)
+            acceptance = CAREFUL_ACCEPTANCE if has_walls else ACCEPTANCE
+            return SplitTrajectory(acceptance, self.max_steps, is_smooth), np.ones(target.size)
         return TRANSITIONS[self.kind.NAME](), np.ones(target.size)
 
     def remarks(self, records: Mapping[str, np.ndarray]) -> list[str]:

@@ -10,6 +10,7 @@ from jax import Array
 
 from bayesnet_fl.mcmc.target import Target, Tilt
 from bayesnet_fl.mcmc.transitions.base import Move, Parameters, State, Transition, evaluated
+from bayesnet_fl.mcmc.transitions.processing import Processing
 from bayesnet_fl.mcmc.transitions.randomness import MOVING, Randomness
 
 ACCEPTANCE = 0.8
@@ -50,10 +51,13 @@ class SplitTrajectory(Transition):
     Attributes:
         acceptance: The rate that the step is tuned to.
         max_steps: If given, trajectories stop short at so many steps.
+        processed: Whether long trajectories cancel most of their energy error. Only for smooth
+            targets: a chain that starts on a steep wall needs that error to be accepted.
     """
 
     acceptance: float = ACCEPTANCE
     max_steps: int | None = None
+    processed: bool = False
 
     NAME = "hmc"
     EVALUATES_AT_REST = HAS_LEGS = True
@@ -93,16 +97,19 @@ class SplitTrajectory(Transition):
         from blackjax.mcmc import proposal
 
         normal = parameters.target.is_normal(start.position.dtype)
+        processing = self._processing(parameters.step_size)
 
-        def step(_: Array, point: tuple[State, Array]) -> tuple[State, Array]:
+        def step(index: Array, point: tuple[State, Array]) -> tuple[State, Array]:
+            length, lean = processing.step(phase.step_size, index, steps)
             # With this drift, the three shears rotate a unit normal by exactly 2·arctan(kick).
             # Unlike rounded sines and cosines, they keep volume and energy over a million weights.
-            kick = phase.step_size / 2 * parameters.frequency
+            kick = length / 2 * parameters.frequency
             drift = 2 * kick / (1 + normal * kick**2)
             state, momentum = point
-            momentum += kick * (state.logdensity_grad - normal * state.position)
+            momentum += kick * ((1 - lean) * state.logdensity_grad - normal * state.position)
             state = evaluated(parameters.target, parameters.tilt, state.position + drift * momentum)
-            return state, momentum + kick * (state.logdensity_grad - normal * state.position)
+            force = (1 + lean) * state.logdensity_grad - normal * state.position
+            return state, momentum + kick * force
 
         end, momentum = parameters.loop(steps, step, (phase.state, phase.momentum))
         # Differences are summed, not energies, whose size would swamp them in float32.
@@ -124,4 +131,8 @@ class SplitTrajectory(Transition):
             "n_steps": steps,
         }
         phase = phase._replace(state=end, momentum=momentum, legs_done=phase.legs_done + 1)
-        return phase, draw, Move(statistics, acceptance - self.acceptance)
+        return phase, draw, Move(statistics, acceptance - processing.acceptance(self.acceptance))
+
+    def _processing(self, step_size: Array) -> Processing:
+        # The legs do not count, since warm-up tunes the step with only one.
+        return Processing.of(self.steps(step_size)) if self.processed else Processing()
