@@ -8,14 +8,17 @@ from numpyro.distributions import LogUniform
 
 import bayesnet_fl as bfl
 from bayesnet_fl.mcmc.convergence import mean_error
-from bayesnet_fl.theory.table_variances import LOWEST_FLOOR
+from bayesnet_fl.theory.table_variances import LOWEST_FLOOR, noise_floor
+from bayesnet_fl.theory.tuning import Tuned
 from bayesnet_fl.workflows.dataset import DataRequest
 from bayesnet_fl.workflows.fit.calibration import noise_share
 from bayesnet_fl.workflows.fit.defaults import with_shared_load
+from bayesnet_fl.workflows.fit.narrowing import narrow, share_in
 from bayesnet_fl.workflows.fit.plan import Request, plan
 from bayesnet_fl.workflows.fit.sampling import Effort, sampled
 from bayesnet_fl.workflows.fit.scoring import Fold, score
 from bayesnet_fl.workflows.fit.suspects import suspects
+from bayesnet_fl.workflows.pipeline import Pipeline
 
 RNG = np.random.default_rng(0)
 X, NORMALS = RNG.uniform(-1, 1, (2200, 1)), RNG.normal(size=2200)
@@ -37,6 +40,10 @@ def fit():
     return sampled(PLAN, SEEN, EFFORT)
 
 
+def with_noise(fit, noise):
+    return replace(fit, problem=replace(fit.problem, net=fit.net.replace(noise=noise)))
+
+
 def with_errors(share):
     return replace(PLAN.data, y=Y + np.sqrt(share) * FLOOR_SD * NORMALS)
 
@@ -56,8 +63,27 @@ def test_a_gain_within_its_error_narrows_nothing(fit):
 
 @pytest.mark.parametrize("noise", [LogUniform(0.02, 10), 1e-4])
 def test_a_noise_that_is_real_or_given_stays(fit, noise):
-    other = replace(fit, problem=replace(fit.problem, net=fit.net.replace(noise=noise)))
-    assert noise_share(PLAN.data, [Fold(own, SEEN, UNSEEN) for own in (fit, other)]) == 1
+    folds = [Fold(own, SEEN, UNSEEN) for own in (fit, with_noise(fit, noise))]
+    assert noise_share(PLAN.data, folds) == 1
+
+
+@pytest.mark.parametrize(
+    ("pilots", "floor", "share"),
+    [
+        ((1e-4, 1e-4), 1e-4, 1 / 4),
+        ((1e-4, 3e-4), 5e-4, 1 / 4),
+        ((1e-4, 3e-4), 2e-4, 1),
+        ((1e-4, 1e-4), 0.02, 1),
+    ],
+)
+def test_a_share_carries_over_only_to_a_floor_as_high_and_not_to_a_real_noise(
+    fit, pilots, floor, share
+):
+    net = fit.net.replace(noise=LogUniform(floor, 10))
+    pipeline = Pipeline(net, bfl.data.Data(X[SEEN], Y[SEEN]), lambda _: Tuned(net, ()))
+    narrow(pipeline, 1 / 4, [with_noise(fit, LogUniform(own, 10)) for own in pilots])
+    assert noise_floor(pipeline.net) == pytest.approx(share * floor)
+    np.testing.assert_array_equal(pipeline.sample_weight, None if share == 1 else share)
 
 
 def test_the_scores_are_those_of_the_narrower_intervals(fit):
@@ -68,17 +94,18 @@ def test_the_scores_are_those_of_the_narrower_intervals(fit):
 
 @pytest.mark.thorough
 def test_only_new_rows_feel_the_share(fit):
-    narrow, probes = sampled(PLAN, SEEN, EFFORT, noise_share=1 / 4), X[UNSEEN[:20]]
-    before, after = fit.records["noise"], 4 * narrow.records["noise"]
+    narrowed, probes = sampled(PLAN, SEEN, EFFORT, noise_share=1 / 4), X[UNSEEN[:20]]
+    before, after = fit.records["noise"], 4 * narrowed.records["noise"]
     error = np.hypot(mean_error(before), mean_error(after))
     assert abs(after.mean() - before.mean()) < 4 * error < 0.05 * LOWEST_FLOOR
-    wide, own = fit.predict(probes), narrow.predict(probes)
+    wide, own = fit.predict(probes), narrowed.predict(probes)
     # Rows of full weight would quarter it.
     assert abs(np.log(own.var.mean() / wide.var.mean())) < np.log(2)
     np.testing.assert_allclose(own.label_sd**2 - own.var, FLOOR_SD**2 / 4, rtol=0.05)
     # Five deviations of the noise that the rows were fitted under, and then nine.
     y = Y[SEEN] + FLOOR_SD * np.r_[5, 9, np.zeros(198)]
-    assert [found.row for found in suspects(narrow, bfl.data.Data(X[SEEN], y))] == [1]
+    assert [found.row for found in suspects(narrowed, bfl.data.Data(X[SEEN], y))] == [1]
+    assert (share_in(fit), share_in(narrowed)) == (1, 1 / 4)
 
 
 @pytest.mark.parametrize(

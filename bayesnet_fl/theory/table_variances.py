@@ -98,8 +98,12 @@ def table_variances(
 
 def has_low_floor(net: Network) -> bool:
     """Whether the noise may fall as low as `table_variances` lets that of a nearly exact table."""
-    prior = net.hyperpriors.get("noise")
-    return prior is not None and bool(np.max(unwrapped(prior).support.lower_bound) <= HIGHEST_FLOOR)
+    return "noise" in net.hyperpriors and noise_floor(net) <= HIGHEST_FLOOR
+
+
+def noise_floor(net: Network) -> float:
+    """Of a noise that is inferred."""
+    return float(np.max(unwrapped(net.hyperpriors["noise"]).support.lower_bound))
 
 
 def _without_outliers(

@@ -31,6 +31,7 @@ class Pipeline:
 
     Attributes:
         net: As `choose` left it. Sampled fits get this one.
+        sample_weight: Of the rows, in every fit.
         messages: What `choose` had to say.
         inferred: The draws of each inferred variance, from the first sampled fit.
     """
@@ -54,7 +55,7 @@ class Pipeline:
         )
         net = _with_every_class(net, data)
         anything = dict.fromkeys(("hyperpriors", "any_likelihood", "any_scale"), True)
-        rows, self._weights = (self.data.X, self.data.y), sample_weight
+        rows, self.sample_weight = (self.data.X, self.data.y), sample_weight
         problem = Problem.checked(net, *rows, sample_weight=sample_weight, **anything)
         net, self.messages = choose(problem)
         self.net = _with_every_class(net, data)
@@ -71,8 +72,8 @@ class Pipeline:
         net, data = self.net if SampledFit in fitter.kinds else self.fixed_net, self.data
         offered = {"X_test": data.X_test} | offered
         options = {name: value for name, value in offered.items() if fitter.takes(name)}
-        if self._weights is not None:
-            options["sample_weight"] = self._weights
+        if self.sample_weight is not None:
+            options["sample_weight"] = self.sample_weight
         fit = fitter.function(net, data.X, data.y, **options)
         if isinstance(fit, SampledFit) and not self.inferred:
             self.inferred = {name: fit.records[name] for name in net.hyperpriors}

@@ -1,9 +1,4 @@
-"""Keeping the noise's floor out of the intervals.
-
-In a nearly exact table the floor lets the chains meet, but it overstates the error of a new row.
-So the training rows get a weight below 1, and the noise shrinks with it. That leaves the posterior
-of the function as it is, while a new row, whose weight is 1, has the smaller noise.
-"""
+"""How much of the noise new rows need, judged by the short fits."""
 
 from collections.abc import Sequence
 

@@ -1,15 +1,11 @@
 """All that a table decides about its network."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-
-from numpyro.distributions import LogUniform
 
 from bayesnet_fl.deadline import Deadline
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.networks import Network
-from bayesnet_fl.networks.sites import unwrapped
 from bayesnet_fl.theory.table_variances import has_low_floor, table_variances
 from bayesnet_fl.theory.tuning import Tuned
 from bayesnet_fl.workflows.fit import pilot
@@ -21,15 +17,11 @@ from bayesnet_fl.workflows.fit.time_limits import SMALL_ROWS
 ROWS_TO_STICK, SHARING_WIDTHS, SHARING_VARIANCES = 500, (79, 39), {"g_hidden": 2.0, "g_out": 1.0}
 
 
-def chosen(
-    problem: Problem, plan: Plan, pilots: Sequence[Fit], noise_share: float, deadline: Deadline
-) -> Tuned:
-    """The problem's rows have the weight `noise_share`, so the noise takes that factor too."""
-    plain = replace(problem, sample_weight=None)
-    tuned = table_variances(plain, plan.to_choose, infer_noise=True, deadline=deadline)
+def chosen(problem: Problem, plan: Plan, pilots: Sequence[Fit], deadline: Deadline) -> Tuned:
+    tuned = table_variances(problem, plan.to_choose, infer_noise=True, deadline=deadline)
     if len(problem.X) <= SMALL_ROWS:
         tuned = pilot.corrected(tuned, plan.to_choose, pilots)
-    return tuned._replace(net=_with_noise_times(noise_share, with_shared_load(plan, tuned.net)))
+    return tuned._replace(net=with_shared_load(plan, tuned.net))
 
 
 def with_shared_load(plan: Plan, net: Network) -> Network:
@@ -39,10 +31,3 @@ def with_shared_load(plan: Plan, net: Network) -> Network:
         return net
     variances = {name: g for name, g in SHARING_VARIANCES.items() if name in plan.to_choose}
     return net.replace(width=SHARING_WIDTHS, **variances)
-
-
-def _with_noise_times(factor: float, net: Network) -> Network:
-    if factor == 1:
-        return net
-    support = unwrapped(net.hyperpriors["noise"]).support
-    return net.replace(noise=LogUniform(factor * support.lower_bound, factor * support.upper_bound))

@@ -11,6 +11,7 @@ from bayesnet_fl.deadline import Deadline
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.mcmc.diagnostics import without_reported_warnings
 from bayesnet_fl.workflows.fit.defaults import chosen
+from bayesnet_fl.workflows.fit.narrowing import narrow
 from bayesnet_fl.workflows.fit.plan import Plan
 from bayesnet_fl.workflows.pipeline import Pipeline, kept_draws
 from bayesnet_fl.workflows.registry import FITTERS
@@ -44,18 +45,16 @@ def sampled(
     """Scaling and defaults come from these `rows` alone, so that the others are truly unseen.
 
     `pilots` are short runs on some of the same rows, which may correct the variances. New rows
-    get `noise_share` of the noise that these are fitted under.
+    get `noise_share` of the noise that these are fitted under, if it carries over from the pilots.
     """
     request, whole, deadline = plan.request, plan.data, Deadline(effort.seconds)
     limit = Deadline(TUNING_SHARE * effort.seconds, deadline)
     probes = np.random.default_rng(request.seed).permutation(len(rows))[:PROBES]
-    choose = partial(chosen, plan=plan, pilots=pilots, noise_share=noise_share, deadline=limit)
-    weights = None if noise_share == 1 else np.full(len(rows), noise_share)
+    choose = partial(chosen, plan=plan, pilots=pilots, deadline=limit)
     data = replace(whole, X=whole.X[rows], y=whole.y[rows])
     with without_reported_warnings():
-        pipeline = Pipeline(
-            plan.net, data, choose, log_target=request.log_target, sample_weight=weights
-        )
+        pipeline = Pipeline(plan.net, data, choose, log_target=request.log_target)
+        narrow(pipeline, noise_share, pilots)
         fit = pipeline.fit(
             FITTERS["sample"],
             X_test=pipeline.data.X[probes],
