@@ -17,7 +17,9 @@ from bayesnet_fl.workflows.fit.narrowing import narrow, share_in
 from bayesnet_fl.workflows.fit.plan import Request, plan
 from bayesnet_fl.workflows.fit.sampling import Effort, sampled
 from bayesnet_fl.workflows.fit.scoring import Fold, score
+from bayesnet_fl.workflows.fit.study import Study
 from bayesnet_fl.workflows.fit.suspects import suspects
+from bayesnet_fl.workflows.fit.wording import method
 from bayesnet_fl.workflows.pipeline import Pipeline
 
 RNG = np.random.default_rng(0)
@@ -90,6 +92,15 @@ def test_the_scores_are_those_of_the_narrower_intervals(fit):
     scores = score(replace(PLAN, data=with_errors(1 / 2)), [Fold(fit, SEEN, UNSEEN)], 1 / 2)
     # Under the whole noise they would hold 98%.
     assert scores.overall()["coverage"] == pytest.approx(0.9, abs=4 * np.sqrt(0.09 / len(UNSEEN)))
+
+
+@pytest.mark.parametrize(
+    ("weights", "said"), [(None, "keeps the whole"), (np.full(200, 1 / 2), "new rows get 50%")]
+)
+def test_the_report_tells_the_saved_fits_share_from_the_short_runs(fit, weights, said):
+    scores = score(PLAN, [Fold(fit, SEEN, UNSEEN[:50])], 1 / 2)
+    saved = replace(fit, problem=replace(fit.problem, sample_weight=weights))
+    assert said in method(Study(PLAN, saved, scores, None, [], []))
 
 
 @pytest.mark.thorough

@@ -4,6 +4,7 @@ import numpy as np
 
 from bayesnet_fl.names import listed
 from bayesnet_fl.posterior.sampled_fit import SampledFit
+from bayesnet_fl.workflows.fit.narrowing import share_in
 from bayesnet_fl.workflows.fit.study import Study
 from bayesnet_fl.workflows.report.parts import Advice
 from bayesnet_fl.workflows.report.phrases import rounded
@@ -107,7 +108,7 @@ def _for_coverage(study: Study, coverage: float) -> str:
     assert isinstance(fit, SampledFit)
     noise = float(np.median(fit.records["noise"]))
     if coverage > LEVEL and noise < 2 * prior.support.lower_bound:
-        fitted = noise / study.scores.noise_share
+        fitted = noise / share_in(fit)
         return (
             "The table has less noise than the default allows, so they err on the safe side. "
             f"--noise {fitted / 4:.0e} narrows them, but sampling then takes longer."

@@ -12,7 +12,6 @@ from bayesnet_fl.fit import Fit
 from bayesnet_fl.fit.base import predictions_in_blocks
 from bayesnet_fl.fit.effects import Effect, effect
 from bayesnet_fl.workflows.fit.calibration import noise_share
-from bayesnet_fl.workflows.fit.narrowing import share_in
 from bayesnet_fl.workflows.fit.plan import Plan
 from bayesnet_fl.workflows.fit.sampling import Effort, sampled
 from bayesnet_fl.workflows.fit.scoring import Scores, fit_folds, score
@@ -71,7 +70,7 @@ def run_study(plan: Plan, announce: Callable[[str], None], deliver: Callable[[Fi
     fit = sampled(plan, np.arange(len(data.X)), Effort(seconds), [own.fit for own in folds], share)
     deliver(fit)
     announce("Scoring, and measuring the inputs' effects")
-    scores = score(plan, folds, share_in(fit))
+    scores = score(plan, folds, share)
     # With no input that varies, there is nothing to share among them.
     has_variety = np.ptp(data.X, axis=0).any()
     nothing = pd.DataFrame(columns=["importance", "se"], dtype=float)

@@ -4,6 +4,7 @@ import numpy as np
 
 from bayesnet_fl.names import listed
 from bayesnet_fl.posterior.sampled_fit import SampledFit
+from bayesnet_fl.workflows.fit.narrowing import share_in
 from bayesnet_fl.workflows.fit.plan import Plan
 from bayesnet_fl.workflows.fit.study import Study
 from bayesnet_fl.workflows.report.phrases import inputs_and_classes, line_of, rounded, row_word
@@ -73,6 +74,11 @@ def method(study: Study) -> str:
     )
     if scores.noise_share == 1:
         return text
+    if share_in(study.fit) == 1:
+        return (
+            f"{text} The short runs were scored with {scores.noise_share:.0%} of their noise "
+            "variance. The saved fit's noise has another floor, so it keeps the whole."
+        )
     return (
         f"{text} The table is nearly exact, and the scored rows called for narrower intervals, so "
         f"new rows get {scores.noise_share:.0%} of the noise variance that the fitted rows have."
