@@ -30,7 +30,7 @@ class Pipeline:
     """Makes fits of one network to one data set. They take and give the data's own units.
 
     Attributes:
-        net: As `choose` left it. Sampled fits get this one.
+        net: From `choose`. Sampled fits get this one.
         sample_weight: Of the rows, in every fit.
         messages: What `choose` had to say.
         inferred: The draws of each inferred variance, from the first sampled fit.

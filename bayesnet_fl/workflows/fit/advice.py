@@ -4,6 +4,7 @@ import numpy as np
 
 from bayesnet_fl.names import listed
 from bayesnet_fl.posterior.sampled_fit import SampledFit
+from bayesnet_fl.theory.table_variances import noise_floor
 from bayesnet_fl.workflows.fit.narrowing import share_in
 from bayesnet_fl.workflows.fit.study import Study
 from bayesnet_fl.workflows.report.parts import Advice
@@ -103,11 +104,11 @@ def _for_coverage(study: Study, coverage: float) -> str:
     fit = study.fit
     if not fit.net.label_model.HAS_NOISE:
         return "The counts scatter more than Poisson's. Use --likelihood student_t."
-    if (prior := fit.net.hyperpriors.get("noise")) is None:
+    if "noise" not in fit.net.hyperpriors:
         return "Leave out --noise, so that it is inferred."
     assert isinstance(fit, SampledFit)
     noise = float(np.median(fit.records["noise"]))
-    if coverage > LEVEL and noise < 2 * prior.support.lower_bound:
+    if coverage > LEVEL and noise < 2 * noise_floor(fit.net):
         fitted = noise / share_in(fit)
         return (
             "The table has less noise than the default allows, so they err on the safe side. "
