@@ -12,6 +12,7 @@ from bayesnet_fl.names import listed, match_names, suggestion
 
 def as_finite_array(name: str, values: Any) -> np.ndarray:
     """Return a float64 copy, so that later edits by the caller cannot change a fit."""
+    check_unmasked(name, values)
     try:
         array = np.asarray(_numbers_of(values) if _is_pandas(values) else values)
         if array.dtype.kind in "cmM" or values is None:
@@ -19,8 +20,6 @@ def as_finite_array(name: str, values: Any) -> np.ndarray:
         array = np.array(array, dtype=np.float64, order="C")
     except (TypeError, ValueError) as error:
         raise TypeError(f"`{name}` must be a rectangular array of real numbers: {error}.") from None
-    if np.ma.is_masked(values):
-        array[np.ma.getmaskarray(values)] = np.nan
     if array.ndim == 0:
         raise ValueError(f"`{name}` must be an array with one row per point, not a single number.")
     rows = np.unique(np.nonzero(~np.isfinite(array))[0])
@@ -32,6 +31,21 @@ def as_finite_array(name: str, values: Any) -> np.ndarray:
             f"{rows[0]}{column}. Drop those rows, or fill them in."
         )
     return array
+
+
+def check_unmasked(name: str, values: object) -> None:
+    """Converting an array forgets its mask, and lays bare whatever numbers were under it."""
+    if isinstance(values, np.ma.MaskedArray):
+        rows = np.nonzero(np.atleast_1d(np.ma.getmaskarray(values)))[0].tolist()
+    elif isinstance(values, list | tuple):
+        rows = [row for row, cells in enumerate(values) if np.ma.is_masked(cells)]
+    else:
+        return
+    if rows:
+        raise ValueError(
+            f"`{name}` is masked in {len(set(rows))} of its rows, first in row {rows[0]}. Drop "
+            "those rows, or fill them in."
+        )
 
 
 def _is_pandas(values: Any) -> bool:
@@ -55,44 +69,47 @@ def _numbers_of(table: Any) -> np.ndarray:
     return np.reshape(np.transpose(arrays), table.shape)
 
 
-def column_names(X: Any) -> tuple[str, ...]:
-    """Those of a DataFrame, if they are all text."""
-    names = tuple(getattr(X, "columns", ()))
-    return names if all(isinstance(name, str) for name in names) else ()
+def column_names(X: object) -> tuple[str, ...]:
+    """Those of a DataFrame, as text: a wavelength names a column as well as a word does."""
+    return tuple(map(str, getattr(X, "columns", ())))
 
 
-def goes_by_name(X: object, names: Sequence[str]) -> bool:
-    """Whether a DataFrame has half of `names`, or has one of them in another place."""
-    own = [str(column) for column in getattr(X, "columns", ())]
-    found = {index: at for index, at in enumerate(match_names(names, own)) if at is not None}
-    return 2 * len(found) >= len(names) or any(index != at for index, at in found.items())
+def label_names(y: object) -> tuple[str, ...]:
+    """Those of a DataFrame, or the name of a Series."""
+    is_series = _is_pandas(y) and not hasattr(y, "columns")
+    name = getattr(y, "name", None) if is_series else None
+    return column_names(y) if name is None else (str(name),)
 
 
-def _by_name(name: str, frame: Any, names: Sequence[str]) -> Any:
-    own = [str(column) for column in frame.columns]
+def by_name(name: str, table: Any, names: Sequence[str]) -> Any:
+    """The `table`'s columns in the order of `names`. If either has no names, it stays as it is."""
+    if not (names and (own := label_names(table))):
+        return table
     found = match_names(names, own)
     taken = set(found)
     others = [column for at, column in enumerate(own) if at not in taken]
     if missing := [wanted for wanted, at in zip(names, found, strict=True) if at is None]:
         raise ValueError(
-            f"`{name}` has some of the training inputs' columns, but not "
-            f"{listed(list(map(repr, missing)), 10)}.{suggestion(missing[0], others)} Rename its "
-            f"columns, or pass `{name}.to_numpy()` to go by position."
+            f"`{name}` has {'none' if len(missing) == len(names) else 'only some'} of the training "
+            f"columns: it lacks {listed(list(map(repr, missing)), 10)}."
+            f"{suggestion(missing[0], others)} Rename its columns, or pass `{name}.to_numpy()` to "
+            "go by position."
         )
     if twice := sorted(set(others) & set(names)):
         raise ValueError(f"`{name}` has the column {twice[0]!r} twice. Keep one.")
-    return frame.iloc[:, found] if _is_pandas(frame) else frame[[own[at or 0] for at in found]]
+    if not hasattr(table, "columns"):
+        return table
+    return table.iloc[:, found] if _is_pandas(table) else table[[own[at or 0] for at in found]]
 
 
 def as_inputs(
-    name: str, X: Any, *, like: np.ndarray | None = None, names: Sequence[str] | None = None
+    name: str, X: Any, *, like: np.ndarray | None = None, names: Sequence[str] = ()
 ) -> np.ndarray:
     """Return inputs of shape (points, …, features), each point shaped like those of `like`.
 
-    A DataFrame is read by the `names`, unless they are strange to it; see `goes_by_name`.
+    A DataFrame is read by the `names`, if there are any.
     """
-    if names and goes_by_name(X, names):
-        X = _by_name(name, X, names)
+    X = by_name(name, X, names)
     array = as_finite_array(name, X.to_frame() if _is_pandas(X) and X.ndim == 1 else X)
     if array.ndim < 2:
         raise ValueError(
@@ -110,9 +127,14 @@ def as_inputs(
     return array
 
 
-def as_labels(name: str, y: Any, points: int, *, like: np.ndarray | None = None) -> np.ndarray:
-    """Return labels of shape (points,) or (points, outputs), with the outputs of `like`."""
-    array = as_finite_array(name, y)
+def as_labels(
+    name: str, y: Any, points: int, *, like: np.ndarray | None = None, names: Sequence[str] = ()
+) -> np.ndarray:
+    """Return labels of shape (points,) or (points, outputs), with the outputs of `like`.
+
+    A DataFrame or a Series is read by the `names`, if there are any.
+    """
+    array = as_finite_array(name, by_name(name, y, names))
     if array.ndim > 2 or 0 in array.shape[1:]:
         raise ValueError(
             f"`{name}` must have shape (points,) or (points, outputs), not {array.shape}."

@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
 
-from bayesnet_fl.checks import as_count, as_inputs, as_labels, as_seed, column_names
+from bayesnet_fl.checks import as_count, as_inputs, as_labels, as_seed, column_names, label_names
 from bayesnet_fl.data.classes import as_class_labels, class_indices
 from bayesnet_fl.data.scaling import Scaling
 from bayesnet_fl.tables.columns import Column
@@ -56,16 +56,17 @@ class Data:
         y = as_labels("y", self.y, len(X))
         if (self.X_test is None) != (self.y_test is None):
             raise ValueError("Give both `X_test` and `y_test`, or neither.")
-        names, count = tuple(map(str, self.feature_names)), math.prod(X.shape[1:])
-        names = names or column_names(self.X) or tuple(f"x{i + 1}" for i in range(count))
+        given, count = tuple(map(str, self.feature_names)), math.prod(X.shape[1:])
+        training_names, outputs = column_names(self.X) or given, label_names(self.y)
+        names = given or training_names or tuple(f"x{i + 1}" for i in range(count))
         if len(names) != count:
             raise ValueError(f"`feature_names` has {len(names)} names for {count} columns.")
         # `dataclasses.replace` with other rows brings the lines of the old ones along.
         lines = self.lines if self.lines is None or len(self.lines) == len(X) else None
         vars(self).update(X=X, y=y, feature_names=names, lines=lines)
         if self.X_test is not None:
-            X_test = as_inputs("X_test", self.X_test, like=X, names=names)
-            y_test = as_labels("y_test", self.y_test, len(X_test), like=y)
+            X_test = as_inputs("X_test", self.X_test, like=X, names=training_names)
+            y_test = as_labels("y_test", self.y_test, len(X_test), like=y, names=outputs)
             vars(self).update(X_test=X_test, y_test=y_test)
 
     def split(self, n_train: int, n_test: int | None = None, seed: int = 0) -> "Data":
@@ -113,8 +114,9 @@ class Data:
         """Centre and scale inputs and labels, by the training rows' statistics alone.
 
         A constant column is only centred. A nearly constant one is divided by its largest
-        excursion. Images and sequences are treated channel by channel, and one-hot labels share
-        one scale. `unstandardized` undoes it all.
+        excursion. Wild cells, such as a code of −9999, do not count, and wild inputs are drawn in.
+        Images and sequences are treated channel by channel, and one-hot labels share one scale.
+        `unstandardized` undoes it all.
         """
         original = self.unstandardized()
         scaling = Scaling.of(

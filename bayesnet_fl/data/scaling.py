@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayesnet_fl.data.wild import is_wild, tame_range
+
 # A column is nearly constant if fewer than this share of its rows leave its usual value.
 RARE_SHARE = 0.05
 # Variation below this share of a column's size is rounding error, as of 15 digits in a spreadsheet.
@@ -21,6 +23,9 @@ class Scaling:
     """standardised = (original − mean) / scale, for each input column and each output.
 
     With `log_labels`, a label's natural logarithm stands for the original.
+
+    `x_range` is each input's `tame_range`, standardised, if any input has wild cells. The part of
+    a value beyond it becomes its inverse hyperbolic sine, which takes 10,000 deviations to 10.
     """
 
     x_mean: np.ndarray
@@ -28,6 +33,7 @@ class Scaling:
     y_mean: np.ndarray
     y_scale: np.ndarray
     log_labels: bool = False
+    x_range: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -37,26 +43,49 @@ class Scaling:
         *,
         shared_scale: bool,
         shared_label_scale: bool = False,
-        log_labels: bool = False,
+        sample_weight: np.ndarray | None = None,
     ) -> "Scaling":
         """All positions of an image or sequence get the same, since they share their weights."""
-        X, y = X.reshape(-1, X.shape[-1]), logarithms(y) if log_labels else y
-        x_scale = _shared_spread(X) if shared_scale else _unless_rounding(_column_spread(X), X)
-        y_scale = _shared_spread(y) if shared_label_scale else _unless_rounding(y.std(axis=0), y)
-        return cls(X.mean(axis=0), x_scale, np.asarray(y.mean(axis=0)), y_scale, log_labels)
+        shares = row_shares(sample_weight)
+        y_mean, y_scale = _mean_and_scale(y, tame_range(y, shares), shares, shared_label_scale)
+
+        X, positions = X.reshape(-1, X.shape[-1]), X[0].size // X.shape[-1]
+        shares = None if shares is None else np.repeat(shares, positions)
+        # A pixel that is seldom lit is as bright as any other, so all are judged together.
+        ends = tame_range(X.reshape(-1, 1)) if shared_scale else tame_range(X, shares)
+        x_mean, x_scale = _mean_and_scale(X, ends, shares, shared_scale, spare_rare=True)
+        x_range = (ends - x_mean) / x_scale if np.isfinite(ends).any() else None
+        return cls(x_mean, x_scale, y_mean, y_scale, x_range=x_range)
 
     def scale_inputs(self, X: np.ndarray) -> np.ndarray:
-        return (X - self.x_mean) / self.x_scale
+        return self._beyond_range(np.arcsinh, (X - self.x_mean) / self.x_scale)
+
+    def tamed(self, standardised: np.ndarray) -> np.ndarray:
+        """With each wild input moved to the end of its column's other values."""
+        return standardised if self.x_range is None else np.clip(standardised, *self.x_range)
+
+    def _beyond_range(self, function: np.ufunc, standardised: np.ndarray) -> np.ndarray:
+        if self.x_range is None:
+            return standardised
+        inside = self.tamed(standardised)
+        return inside + function(standardised - inside)
 
     def scale_labels(self, y: np.ndarray) -> np.ndarray:
         return ((logarithms(y) if self.log_labels else y) - self.y_mean) / self.y_scale
 
     def restore_inputs(self, X: np.ndarray) -> np.ndarray:
-        return X * self.x_scale + self.x_mean
+        return self._beyond_range(np.sinh, X) * self.x_scale + self.x_mean
 
     def restore_labels(self, y: np.ndarray) -> np.ndarray:
         values = y * self.y_scale + self.y_mean
         return np.exp(values) if self.log_labels else values
+
+
+def row_shares(sample_weight: np.ndarray | None) -> np.ndarray | None:
+    """How much each row tells of the data's size, up to 1, so that no heavy row decides alone."""
+    if sample_weight is None:
+        return None
+    return np.minimum(sample_weight / np.median(sample_weight), 1)
 
 
 def logarithms(y: np.ndarray) -> np.ndarray:
@@ -96,21 +125,37 @@ def _is_narrow_rounding(distinct: np.ndarray) -> bool:
     return not is_written and size < 2**15 and np.array_equal(distinct.astype(np.float16), distinct)
 
 
-def _shared_spread(values: np.ndarray) -> np.ndarray:
-    overall = np.sqrt(np.mean(values.var(axis=0)))
-    spread = _unless_rounding(overall, values).max() if is_constant(values).all() else overall
-    return np.full(values.shape[1:], spread)
+def _mean_and_scale(
+    values: np.ndarray,
+    ends: np.ndarray,
+    shares: np.ndarray | None,
+    shared: bool,
+    *,
+    spare_rare: bool = False,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Of each column, from the cells between its `ends`, with each row counting its share.
 
-
-def _column_spread(X: np.ndarray) -> np.ndarray:
-    """The standard deviation; for a nearly constant column, its largest excursion.
-
-    Such a column's deviation is tiny because its excursions are rare, not because they are
-    small. Dividing by it would make those rows outliers.
+    With `spare_rare`, a nearly constant column gets its largest excursion. Its deviation is tiny
+    because its excursions are rare, and dividing by it would make those rows outliers.
     """
-    excursions = np.abs(X - np.median(X, axis=0))
-    nearly_constant = np.mean(excursions > ROUNDING * np.abs(X), axis=0) < RARE_SHARE
-    return np.where(nearly_constant, excursions.max(axis=0), X.std(axis=0))
+    weights = None
+    if shares is not None or np.isfinite(ends).any():
+        # A trace of weight keeps a column usable that shares its `ends`, and is wild throughout.
+        weights = np.where(is_wild(values, ends), np.finfo(float).tiny, 1.0)
+        weights = weights if shares is None else (weights.T * shares).T
+        values = np.clip(values, *ends)
+    mean = np.asarray(np.average(values, axis=0, weights=weights))
+    variance = np.average((values - mean) ** 2, axis=0, weights=weights)
+    if shared:
+        overall = np.sqrt(np.mean(variance))
+        spread = _unless_rounding(overall, values).max() if is_constant(values).all() else overall
+        return mean, np.full(values.shape[1:], spread)
+    spread = np.sqrt(variance)
+    if spare_rare:
+        excursions = np.abs(values - np.median(values, axis=0))
+        moved = np.average(excursions > ROUNDING * np.abs(values), axis=0, weights=weights)
+        spread = np.where(moved < RARE_SHARE, excursions.max(axis=0), spread)
+    return mean, _unless_rounding(spread, values)
 
 
 def _unless_rounding(spread: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from sklearn.utils.validation import validate_data
 from bayesnet_fl.data import Data
 from bayesnet_fl.data.classes import as_class_labels
 from bayesnet_fl.deadline import Deadline
-from bayesnet_fl.estimators.base import NetworkEstimator
+from bayesnet_fl.estimators.base import NetworkEstimator, view_of
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.networks.base import Variance
 from bayesnet_fl.theory.default_variances import default_variances
@@ -64,6 +64,7 @@ class BayesianNetworkClassifier(ClassifierMixin, NetworkEstimator):
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Warns with `bfl.ConvergenceWarning` if the chains do not converge."""
+        view = view_of(X, y)
         inputs, labels = validate_data(self, X, y, ensure_min_samples=2)
         check_classification_targets(labels)
         classes, indices = np.unique(labels, return_inverse=True)
@@ -74,7 +75,7 @@ class BayesianNetworkClassifier(ClassifierMixin, NetworkEstimator):
             )
         names = tuple(map(str, classes))
         data = Data(inputs, as_class_labels(indices, len(names)), classes=names)
-        self._fit(data, "sample", "categorical")
+        self._fit(data, view, "sample", "categorical")
         self.classes_ = classes
         return self
 
@@ -86,6 +87,10 @@ class BayesianNetworkClassifier(ClassifierMixin, NetworkEstimator):
         """The most probable class."""
         indices = self.predict_proba(X).argmax(axis=1)
         return self.classes_[indices]
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The accuracy."""
+        return float(super().score(X, self._scored_labels(y, sample_weight), sample_weight))
 
     def _choose(self, problem: Problem, free: list[str], deadline: Deadline) -> Tuned:
         return default_variances(problem, free, infer_noise=False, deadline=deadline)

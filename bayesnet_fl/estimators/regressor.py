@@ -9,23 +9,25 @@ from numpy.typing import ArrayLike
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_array, validate_data
 
-from bayesnet_fl.checks import as_flag, check_choice
+from bayesnet_fl.checks import as_flag, check_choice, check_unmasked
 from bayesnet_fl.data import Data
 from bayesnet_fl.deadline import Deadline
-from bayesnet_fl.estimators.base import NetworkEstimator, is_by_input
+from bayesnet_fl.estimators.base import NetworkEstimator, is_by_input, view_of
 from bayesnet_fl.fit.covariance import label_covariance
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.likelihoods import Likelihood
 from bayesnet_fl.likelihoods.categorical import Categorical
 from bayesnet_fl.likelihoods.normal import Normal
+from bayesnet_fl.networks import Network
+from bayesnet_fl.networks.infinite import prior_kernel
 from bayesnet_fl.networks.settings import checked_likelihood
 from bayesnet_fl.theory.default_variances import LEAST_NOISE, are_classes, default_variances
 from bayesnet_fl.theory.table_variances import table_variances
 from bayesnet_fl.theory.tuning import Tuned, maximise_evidence
 from bayesnet_fl.workflows.registry import FITTERS
 
-# Outputs that must share a noise draw a warning if their own differ by this factor.
-UNEQUAL = 4
+# Outputs cannot share a noise if their own differ by this factor, and by so many nats of evidence.
+UNEQUAL, DECISIVE = 4, 10
 
 
 class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, NetworkEstimator):
@@ -112,14 +114,18 @@ class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, NetworkEstimato
             raise ValueError(f'The {likelihood.title} likelihood needs `method="sample"`.')
         if self.noise is not None and not likelihood.HAS_NOISE:
             raise ValueError(f"The {likelihood.title} likelihood has no `noise`. Leave it out.")
+        view = view_of(X, y)
         rows = validate_data(self, X, y, multi_output=True, y_numeric=True, ensure_min_samples=2)
-        weights = None
         if sample_weight is not None:
-            kept, weights = self._weights(sample_weight, len(rows[0]))
-            rows = rows[0][kept], rows[1][kept]
+            weights = _checked_weights(sample_weight, len(rows[0]))
+            rows, weights = [values[weights > 0] for values in rows], weights[weights > 0]
+            unit = float(np.median(weights)) if self.noise is None else 1.0
+            are_even = np.allclose(weights, unit, rtol=1e-12, atol=0)
+            view = replace(
+                view, sample_weight=None if are_even else weights / unit, weight_unit=unit
+            )
         log_target = as_flag("log_target", self.log_target)
-        data = Data(rows[0], rows[1])
-        self._fit(data, self.method, self.likelihood, log_target=log_target, sample_weight=weights)
+        self._fit(Data(rows[0], rows[1]), view, self.method, self.likelihood, log_target=log_target)
         return self
 
     def predict(self, X: ArrayLike, return_std: bool = False, return_cov: bool = False) -> Any:
@@ -141,17 +147,9 @@ class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, NetworkEstimato
         mean, deviation = map(np.concatenate, zip(*blocks, strict=True))
         return (mean, deviation) if return_std else mean
 
-    def _weights(self, given: ArrayLike, rows: int) -> tuple[np.ndarray, np.ndarray | None]:
-        """Which rows count, and their weights unless those make no difference."""
-        weights = check_array(given, ensure_2d=False, dtype=float, input_name="sample_weight")
-        if weights.shape != (rows,) or weights.min() < 0 or np.count_nonzero(weights) < 2:
-            raise ValueError(
-                f"`sample_weight` needs a number for each of the {rows:,} rows: no weight below "
-                "zero, and two above it at least."
-            )
-        kept = weights > 0
-        weights = weights[kept] / (np.median(weights[kept]) if self.noise is None else 1)
-        return kept, None if np.allclose(weights, 1, rtol=1e-12, atol=0) else weights
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """R², the share of the labels' variance that the predictions explain."""
+        return float(super().score(X, self._scored_labels(y, sample_weight), sample_weight))
 
     def _choose(self, problem: Problem, free: list[str], deadline: Deadline) -> Tuned:
         """Outputs get a noise each, unless they are classes or the method cannot take that."""
@@ -165,11 +163,12 @@ class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, NetworkEstimato
             return self._tuned(own, free, deadline)
         net, messages = self._tuned(problem, free, deadline)
         own = replace(problem, net=net.replace(noise=[net.noise] * problem.outputs))
-        noises = maximise_evidence(own, ["noise"], LEAST_NOISE).net.noise
-        if max(noises) > UNEQUAL * min(noises):
-            messages += (
-                f"The outputs' noise differs {max(noises) / min(noises):,.0f}-fold, so their "
-                f'intervals are wrong under one noise: {why}. Use `method="sample"`.',
+        apart = maximise_evidence(own, ["noise"], LEAST_NOISE).net
+        ratio = max(apart.noise) / min(apart.noise)
+        if ratio > UNEQUAL and _evidence(own, apart) > _evidence(own, own.net) + DECISIVE:
+            raise ValueError(
+                f"The outputs' noise differs {ratio:,.0f}-fold, but this method gives them one: "
+                f'{why}. Use `method="nngp"` or `"sample"`, fit each output alone, or give `noise`.'
             )
         return Tuned(net, messages)
 
@@ -186,3 +185,19 @@ class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, NetworkEstimato
         if self.method == "mean_field":
             net = net.replace(parameterization="mean_field")
         return Tuned(net, messages)
+
+
+def _checked_weights(given: ArrayLike, rows: int) -> np.ndarray:
+    check_unmasked("sample_weight", given)
+    weights = check_array(given, ensure_2d=False, dtype=float, input_name="sample_weight")
+    if weights.shape != (rows,) or weights.min() < 0 or np.count_nonzero(weights) < 2:
+        raise ValueError(
+            f"`sample_weight` needs a number for each of the {rows:,} rows: no weight below "
+            "zero, and two above it at least."
+        )
+    return weights
+
+
+def _evidence(problem: Problem, net: Network) -> float:
+    kernel = net.readout_gain * prior_kernel(net, problem.X, problem.X) + net.readout_bias
+    return replace(problem, net=net).process(kernel).log_evidence()

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from bayesnet_fl.checks import as_count, as_labels, as_seed, check_choice
+from bayesnet_fl.checks import as_count, as_seed, check_choice
 from bayesnet_fl.evaluation.classes import is_categorical
 from bayesnet_fl.evaluation.cross_validation import cross_validate
-from bayesnet_fl.evaluation.fits import check_comparable, check_same_measure
+from bayesnet_fl.evaluation.fits import check_comparable, check_same_measure, scored_predictions
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.fit.arviz_adapter import rank_by_elpd
 from bayesnet_fl.fit.held_out import HeldOut
@@ -23,6 +23,7 @@ def compare(
     method: str = "auto",
     folds: int = 10,
     seed: int = 0,
+    sample_weight: ArrayLike | None = None,
 ) -> pd.DataFrame:
     """Rank fits by the log density that they give held-out labels, through `arviz.compare`.
 
@@ -30,11 +31,14 @@ def compare(
         fits: Fits of the same training data, by name. Their likelihoods may differ.
         X_test: Test inputs, (rows, features).
         y_test: Their labels, shaped like the training labels.
-        method: "test"; "loo", for fits that have a `loo()`; or "kfold", which makes every fit again
-            on each fold. "auto" takes the test set if there is one, else "loo" if that is reliable
-            for every fit, else "kfold" for all.
+        method: "test"; "loo", for fits that have a `loo()` and were not tuned on these rows; or
+            "kfold", which makes every fit again on each fold, with any standardising and tuning
+            that it had. "auto" takes the test set if there is one, else "loo" if that is reliable
+            for every fit and none was standardised or tuned, else "kfold" for all.
         folds: For "kfold". With fewer points than that, each is a fold.
         seed: Of the shuffle that deals the points into folds, the same for all fits.
+        sample_weight: Of the test rows, which a fit that was made with weights needs. Beside such a
+            fit, one that was made without keeps its one noise for all rows.
 
     Returns:
         One row per fit, best first: `rank` (from 0); `elpd`, the log predictive density summed
@@ -48,13 +52,14 @@ def compare(
     check_choice("method", method, ("auto", "test", "loo", "kfold"))
     folds, seed = as_count("folds", folds, minimum=2), as_seed(seed)
     if X_test is None and y_test is None and method != "test":
+        if sample_weight is not None:
+            raise ValueError(
+                "`sample_weight` is that of the test rows. Leave it out: cross-validation uses "
+                "each fit's own weights."
+            )
         method, results = cross_validate(fits, method, folds, seed)
-        results = {
-            name: own.restored(fits[name]._units, fits[name].problem.label_matrix)
-            for name, own in results.items()
-        }
     elif method in ("auto", "test"):
-        method, results = "test", _on_test_set(fits, X_test, y_test)
+        method, results = "test", _on_test_set(fits, X_test, y_test, sample_weight)
     else:
         raise ValueError(
             f'`method="{method}"` uses the training data alone. Leave out `X_test` and `y_test`.'
@@ -72,20 +77,21 @@ def compare(
 
 
 def _on_test_set(
-    fits: Mapping[str, Fit], X_test: ArrayLike | None, y_test: ArrayLike | None
+    fits: Mapping[str, Fit],
+    X_test: ArrayLike | None,
+    y_test: ArrayLike | None,
+    sample_weight: ArrayLike | None,
 ) -> dict[str, HeldOut]:
     if X_test is None or y_test is None:
         raise ValueError(
             "A test set needs both `X_test` and `y_test`. Hold some rows out with `Data.split`, or "
             "give neither to cross-validate."
         )
-    first = next(iter(fits.values()))
-    labels = as_labels("y_test", y_test, len(first._inputs(X_test, "X_test")), like=first.problem.y)
-    predictions = {name: fit.predict(X_test) for name, fit in fits.items()}
-    return {
-        name: HeldOut(own.log_density(labels), own._errors(labels))
-        for name, own in predictions.items()
-    }
+    results = {}
+    for name, prediction in scored_predictions(fits, X_test, sample_weight, "X_test").items():
+        labels = fits[name]._units.checked("y_test", y_test, len(prediction.mean))
+        results[name] = HeldOut(prediction.log_density(labels), prediction._errors(labels))
+    return results
 
 
 def _accuracy(errors: np.ndarray) -> float:

@@ -8,8 +8,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayesnet_fl.checks import as_positive
+from bayesnet_fl.data.scaling import row_shares
 from bayesnet_fl.evaluation.fits import check_comparable, check_same_outputs
 from bayesnet_fl.fit import Fit
+from bayesnet_fl.fit.problem import Problem
 
 # Each quantity, with the norm of its Monte Carlo error.
 Estimates = dict[str, tuple[np.ndarray, float]]
@@ -24,23 +26,25 @@ def agreement(
 ) -> pd.DataFrame:
     """Measure how far each fit is from a reference fit.
 
-    Distances are relative to the reference's size in the units that the fits were made in. Centre
-    the labels, as `Data.standardized` and the command line do: an offset makes any fits look alike.
+    Distances are relative to the reference's size. Means are measured from the labels' centre, if
+    the fit standardised them or their mean exceeds their deviation: an offset makes any fits look
+    alike.
 
     Args:
         fits: Fits of the same training data, by name. Logits and log rates can be set only against
             their like.
         X_test: Inputs at which the predictions are compared.
         reference: The name of the fit that the others should match.
-        tolerance: The largest `mean_error` that counts as agreement.
+        tolerance: The largest `mean_error` and `var_error` that count as agreement.
 
     Returns:
         One row per other fit, in the order given. `mean_error`, `var_error` and `kernel_error` are
         the relative Euclidean distances of the predictive means, the variances and the last hidden
         kernel. `mean_floor`, `var_floor` and `kernel_floor` are the distances that Monte Carlo
         error alone would give. `converged` holds if both fits did. The `verdict` is "agrees" if
-        error ≤ tolerance and floor ≤ tolerance/2, "differs" if error² > tolerance² + (3·floor)²,
-        and "unresolved" otherwise, or if a fit has not converged.
+        both the means and the variances have error ≤ tolerance and floor ≤ tolerance/2, "differs"
+        if either has error² > tolerance² + (3·floor)², and "unresolved" otherwise, or if a fit has
+        not converged.
     """
     check_comparable(fits)
     check_same_outputs(fits)
@@ -75,11 +79,14 @@ def distances(found: Estimates, expected: Estimates) -> dict[str, float]:
 
 
 def judged(row: dict[str, float], converged: bool, tolerance: float) -> dict[str, Any]:
-    verdict = mean_verdict(row["mean_error"], row["mean_floor"], tolerance)
-    return {**row, "verdict": verdict if converged else "unresolved"}
+    found = {
+        verdict(row[f"{own}_error"], row[f"{own}_floor"], tolerance) for own in ("mean", "var")
+    }
+    worst = next(own for own in ("differs", "unresolved", "agrees") if own in found)
+    return {**row, "verdict": worst if converged else "unresolved"}
 
 
-def mean_verdict(error: float, floor: float, tolerance: float) -> str:
+def verdict(error: float, floor: float, tolerance: float) -> str:
     # Monte Carlo error is nearly orthogonal to the true difference, so the two add in squares.
     if error > np.hypot(tolerance, 3 * floor):
         return "differs"
@@ -90,13 +97,23 @@ def estimates(fit: Fit, X: ArrayLike, reference: Fit) -> Estimates:
     prediction = fit.predict(X)
     # The target's offset is arbitrary, and would make every relative distance look small. Each
     # likelihood finds its own, so all take the reference's.
-    offset = reference._units.restored(np.zeros(1))
+    offset = reference._units.restored(_label_offset(reference.problem))
     fit.problem.check_kernels_fit()
     return {
         "mean": (prediction.mean - offset, float(np.linalg.norm(prediction.mean_se))),
         "var": (prediction.var, float(np.linalg.norm(prediction.var_se))),
         "kernel": fit._hidden_kernel(len(fit.net.widths) - 1, fit.problem.X, None),
     }
+
+
+def _label_offset(problem: Problem) -> np.ndarray:
+    """Of each output: the fitted labels' mean where it exceeds their deviation, and else 0."""
+    y, shares = (
+        problem.net.label_model.as_regression(problem.label_matrix),
+        row_shares(problem.sample_weight),
+    )
+    mean = np.average(y, axis=0, weights=shares)
+    return mean * (mean**2 > np.average((y - mean) ** 2, axis=0, weights=shares))
 
 
 def _relative(distance: float | np.floating, target: np.ndarray) -> float:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayesnet_fl.checks import as_labels
+from bayesnet_fl.checks import as_labels, check_unmasked
 from bayesnet_fl.data.classes import class_indices
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.likelihoods.categorical import Categorical
@@ -22,22 +22,28 @@ def class_names(fit: Fit) -> tuple[str, ...]:
 
 
 def class_count(fit: Fit) -> int:
-    """0 for a fit that does not classify. A regression on ±1 or one-hot labels does."""
+    """0 for a fit that does not classify. A regression on two values or on one-hot labels does."""
     if names := class_names(fit):
         return len(names)
-    y = fit._as_labels(fit.problem.label_matrix).reshape(len(fit.problem.y), -1)
-    is_coded = fit.net.label_model.HAS_NOISE and _is_coded(y.round(9))
-    return max(y.shape[1], 2) if is_coded else 0
+    is_coded = fit.net.label_model.HAS_NOISE and fit._coding is not None
+    return max(fit.problem.outputs, 2) if is_coded else 0
 
 
 def class_numbers(fit: Fit, y: ArrayLike, rows: int) -> np.ndarray:
-    """From classes given as those numbers, as text that names them, as ±1 or as one-hot rows."""
+    """From classes coded as the training labels, as ±1 or one-hot, as their numbers, or by name."""
+    check_unmasked("y", y)
     count, names = class_count(fit), class_names(fit)
     if any(isinstance(label, str) for label in np.asarray(y, object).flat):
-        y = _by_name(np.asarray(y, str), names)
-    labels = as_labels("y", y, rows).reshape(rows, -1)
-    if _is_coded(labels) and max(labels.shape[1], 2) == count:
-        return class_indices(labels if labels.shape[1] > 1 else labels[:, 0])
+        numbers = as_labels("y", _by_name(np.asarray(y, str), names), rows)
+        return numbers.reshape(rows).astype(int)
+    labels = as_labels("y", y, rows, names=fit._units.names).reshape(rows, -1)
+    codings = [np.array([-1.0 if labels.shape[1] == 1 else 0.0, 1.0])]
+    if fit._coding is not None and labels.shape[1] == fit.problem.outputs and not names:
+        codings.insert(0, fit._units.restored(np.array(fit._coding)))
+    for outside, inside in codings if max(labels.shape[1], 2) == count else ():
+        flags = ((labels - outside) / (inside - outside)).round(6)
+        if np.isin(flags, (0, 1)).all() and (flags.shape[1] == 1 or (flags.sum(axis=1) == 1).all()):
+            return class_indices(flags if flags.shape[1] > 1 else flags[:, 0])
     if labels.shape[1] > 1 or not np.isin(labels, range(count)).all():
         raise ValueError(
             f"`y` must hold the fit's classes: their numbers from 0 to {count - 1}, "
@@ -45,12 +51,6 @@ def class_numbers(fit: Fit, y: ArrayLike, rows: int) -> np.ndarray:
             + (f", or as text their names, {listed(names, 8)}." if fit.classes else ".")
         )
     return labels[:, 0].astype(int)
-
-
-def _is_coded(labels: np.ndarray) -> bool:
-    if labels.shape[1] == 1:
-        return bool(np.isin(labels, (-1, 1)).all())
-    return bool(np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all())
 
 
 def _by_name(texts: np.ndarray, names: tuple[str, ...]) -> np.ndarray:

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from bayesnet_fl.fit import Fit
+from bayesnet_fl.fit import Fit, Prediction
 
 
 def check_comparable(fits: Any) -> None:
@@ -20,11 +21,31 @@ def check_comparable(fits: Any) -> None:
         if not isinstance(fit, Fit):
             raise TypeError(f"`fits[{name!r}]` must be a fit, not {type(fit).__name__}.")
         pairs = zip(_training_data(fit), _training_data(fits[first]), strict=True)
-        if not all(_is_same(ours, theirs, fit.scaling is None) for ours, theirs in pairs):
+        exactly = fit.scaling is None and fits[first].scaling is None
+        if not all(_is_same(ours, theirs, exactly) for ours, theirs in pairs):
             raise ValueError(
                 f"The fits {first!r} and {name!r} were made on different data. Fit them all to the "
                 "same `X` and `y`."
             )
+
+
+def scored_predictions(
+    fits: Mapping[str, Fit], X: ArrayLike, sample_weight: ArrayLike | None, name: str = "X"
+) -> dict[str, Prediction]:
+    """Of rows that are to be scored, under their own weights.
+
+    Beside a weighted fit, an unweighted one is the model that ignores the rows' error bars. Its
+    noise has other units than their weights, so it is not given those.
+    """
+    weighted = [key for key, fit in fits.items() if fit.view.given_weights(fit.problem) is not None]
+    predictions = {}
+    for key, fit in fits.items():
+        fit._inputs(X, name)
+        if sample_weight is None:
+            fit._check_unweighted("the rows that it is scored on")
+        own = sample_weight if key in (weighted or fits) else None
+        predictions[key] = fit.predict(X, sample_weight=own)
+    return predictions
 
 
 def check_same_measure(fits: Mapping[str, Fit]) -> None:
@@ -51,13 +72,11 @@ def check_same_outputs(fits: Mapping[str, Fit]) -> None:
 
 
 def _is_same(ours: np.ndarray, theirs: np.ndarray, exactly: bool) -> bool:
-    """Each likelihood standardises in its own way, so restored labels differ by rounding."""
+    """Each likelihood standardises in its own way, so restored data differ by rounding."""
     if exactly or ours.shape != theirs.shape:
         return np.array_equal(ours, theirs)
     return np.allclose(ours, theirs, rtol=0, atol=1e-12 * np.abs(ours).max(initial=0))
 
 
 def _training_data(fit: Fit) -> list[np.ndarray]:
-    """Everything that must coincide: the fitted inputs, their units, and the user's labels."""
-    units = [np.zeros(0)] * 2 if fit.scaling is None else [fit.scaling.x_mean, fit.scaling.x_scale]
-    return [fit.problem.X, fit._as_labels(fit.problem.label_matrix), *units]
+    return [fit.view.original_inputs(fit.problem), fit._as_labels(fit.problem.label_matrix)]

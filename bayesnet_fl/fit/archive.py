@@ -5,10 +5,12 @@ hyperprior is its NumPyro `family`, `parameters` and any `shape`, and a likeliho
 `name` and `parameters`. Python code is replaced by `values` to recognise it by. A `CustomNetwork`
 has its `point_shape`, the shapes of its `params`, and values of its `features`. Each of the table's
 `columns` has its `name`, `categories`, the `fill` of its gaps, whether an `indicator` marks them,
-its `unit` and its `decimal` mark.
+its `unit` and its `decimal` mark. `tuning` says how the training rows chose variances, if they did.
 
 The group `data` has `X` and `y` as they were fitted, and any `sample_weight`. The group `scaling`
 is there if they were standardised; `log_labels` says whether `y_mean` and `y_scale` are of ln y.
+Its `x_range` bounds the inputs that are not wild, and `given_weight` holds the user's weights over
+`weight_unit`. Either may be absent.
 The group `state` depends on the `kind`:
 
 sample
@@ -44,6 +46,7 @@ Each version added to the one before:
    `langevin` fit, without which it predicts with the best one.
 7. `log_labels`, `readouts/`, and each column's gaps and notation.
 8. The checksum.
+9. `label_names`, `tuning`, `x_range`, `given_weight` and `weight_unit`.
 """
 
 import json
@@ -71,13 +74,15 @@ from bayesnet_fl.netcdf import (
 )
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.description import describe, rebuild
+from bayesnet_fl.networks.origin import Tuning, row_digests
 from bayesnet_fl.tables.columns import Column
 
 if TYPE_CHECKING:
     from bayesnet_fl.fit.base import Fit
 
-FORMAT, FORMAT_VERSION = "bayesnet-fl fit", 8
-SCALING = stored_names("x_mean", "x_scale", "y_mean", "y_scale", "log_labels")
+FORMAT, FORMAT_VERSION = "bayesnet-fl fit", 9
+SCALING = stored_names("x_mean", "x_scale", "y_mean", "y_scale", "log_labels", "x_range")
+TUNING = stored_names("policy", "names", "options", "start")
 
 
 def content(fit: "Fit") -> bytes:
@@ -90,7 +95,9 @@ def content(fit: "Fit") -> bytes:
     if fit.problem.sample_weight is not None:
         groups["data"] = {**groups["data"], "sample_weight": fit.problem.sample_weight}
     if fit.scaling is not None:
-        groups["scaling"] = stored(SCALING, fit.scaling)
+        arrays = stored(SCALING, fit.scaling) | {"given_weight": fit.view.sample_weight}
+        groups["scaling"] = {name: own for name, own in arrays.items() if own is not None}
+    tuning = fit.net.origin.tuning
     description = {
         "kind": fit.KIND,
         "net": describe(fit.net),
@@ -98,6 +105,9 @@ def content(fit: "Fit") -> bytes:
         "diagnostics": asdict(fit.diagnostics),
         "options": fit.options,
         "feature_names": fit.feature_names,
+        "label_names": fit.view.label_units(fit.problem).names,
+        "weight_unit": fit.view.weight_unit,
+        "tuning": tuning and stored(TUNING, tuning),
         "target_name": fit.target_name,
         "classes": fit.classes,
         "columns": columns and [column.stored() for column in columns],
@@ -118,12 +128,19 @@ def read(path: Path, net: Network | None) -> tuple[str, dict[str, Any], dict[str
         checks, names = description["diagnostics"], description["feature_names"]
         data = arrays_of(tree["data"])
         classes, columns = description.get("classes"), description.get("columns")
-        scaling = restored(SCALING, arrays_of(tree["scaling"])) if "scaling" in tree else None
-        if scaling:
+        scaling: dict[str, Any] = arrays_of(tree["scaling"]) if "scaling" in tree else {}
+        given_weight, weights = scaling.pop("given_weight", None), data.get("sample_weight")
+        # Earlier versions have only the fitted weights. If those are all alike, `fit` made them.
+        if tree.attrs["format_version"] < 9 and weights is not None and np.ptp(weights):
+            given_weight = weights
+        if scaling := restored(SCALING, scaling):
             scaling["log_labels"] = bool(scaling.get("log_labels"))
         view = TableView(
             scaling=Scaling(**scaling) if scaling else None,
             feature_names=None if names is None else tuple(names),
+            label_names=tuple(description.get("label_names", ())),
+            sample_weight=given_weight,
+            weight_unit=description.get("weight_unit", 1.0),
             target_name=description["target_name"],
             classes=classes and tuple(classes),
             columns=columns and tuple(map(Column.restored, columns)),
@@ -132,8 +149,11 @@ def read(path: Path, net: Network | None) -> tuple[str, dict[str, Any], dict[str
         if isinstance(network.label_model, Categorical):
             # The training rows may lack the last classes.
             network = network.for_labels(np.arange(description["outputs"]))
+        if tuning := description.get("tuning"):
+            fields = restored(TUNING, tuning | {"names": tuple(tuning["names"])})
+            tuning = Tuning(**fields, rows=row_digests(data["X"], data["y"]))
         shared = {
-            "problem": Problem(network, data["X"], data["y"], (), data.get("sample_weight")),
+            "problem": Problem(network.tuned_by(tuning), data["X"], data["y"], (), weights),
             "diagnostics": Diagnostics(**{**checks, "messages": tuple(checks["messages"])}),
             "options": description["options"],
             "view": view,

@@ -5,6 +5,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,11 +15,11 @@ from numpy.typing import ArrayLike
 from bayesnet_fl.checks import (
     as_count,
     as_flag,
-    as_labels,
     as_positive,
-    as_sample_weight,
     as_seed,
     as_time_limit,
+    by_name,
+    label_names,
 )
 from bayesnet_fl.data.scaling import Scaling
 from bayesnet_fl.files import write_file
@@ -30,6 +31,7 @@ from bayesnet_fl.fit.inputs import far_outside, inputs_of, names_of
 from bayesnet_fl.fit.log_prediction import LogPrediction
 from bayesnet_fl.fit.prediction import Prediction
 from bayesnet_fl.fit.problem import Problem
+from bayesnet_fl.fit.standardising import weighed_down, wild_rows
 from bayesnet_fl.fit.summaries import (
     Discrepancy,
     VarianceSplit,
@@ -40,6 +42,7 @@ from bayesnet_fl.fit.table_view import TableView
 from bayesnet_fl.fit.units import LabelUnits
 from bayesnet_fl.gaussian.mixture import Mixture
 from bayesnet_fl.gaussian.process import covariance_root
+from bayesnet_fl.likelihoods.class_scores import ClassCoding
 from bayesnet_fl.mcmc.diagnostics import ConvergenceWarning, Diagnostics
 from bayesnet_fl.memory import check_memory
 from bayesnet_fl.networks import Network
@@ -135,7 +138,7 @@ class Fit(ABC):
         inputs = self._inputs(X)
         if sample_weight is not None:
             self.net.check_takes_weights()
-            return self._prediction(inputs, as_sample_weight(sample_weight, len(inputs)))
+            return self._prediction(inputs, self.view.weights(sample_weight, len(inputs)))
         # `compare`, `agreement` and plots all ask for the same test set in turn.
         last_inputs, prediction = vars(self).get("_last_prediction", (None, None))
         if prediction is None or not np.array_equal(inputs, last_inputs):
@@ -179,7 +182,7 @@ class Fit(ABC):
         """
         inputs, labels = self._inputs(X), None
         if y is not None:
-            labels = as_labels("y", y, len(inputs), like=self.problem.y)
+            labels = self._units.checked("y", y, len(inputs))
             self.net.label_model.check_labels("y", labels)
             labels = self._units.standardised(labels.reshape(len(labels), -1))
         return importance(self, inputs, labels, np.random.default_rng(as_seed(seed)))
@@ -285,13 +288,26 @@ class Fit(ABC):
     def refit(self, X: ArrayLike, y: ArrayLike, *, sample_weight: ArrayLike | None = None) -> "Fit":
         """The same fitter, network and options on other data, with their own `sample_weight`.
 
-        A fit that standardised its data applies the same shift and scale to these.
+        A fit that standardised its data applies the same shift and scale to these. A fit that had
+        weights refuses to do without, since its `noise` is that of the weight 1.
         """
+        if sample_weight is None:
+            self._check_unweighted("these rows")
         if self.scaling is None:
-            return self._refit(X, y, sample_weight)
+            tables = [
+                by_name(name, table, names) if set(label_names(table)) == set(names) else table
+                for name, table, names in (
+                    ("X", X, self.feature_names or ()),
+                    ("y", y, self._units.names),
+                )
+            ]
+            return self._refit(self.net, tables[0], tables[1], sample_weight)
         inputs = self._inputs(X)
-        labels = self.scaling.scale_labels(as_labels("y", y, len(inputs), like=self.problem.y))
-        return replace(self._refit(inputs, labels, sample_weight), view=self.view)
+        labels = self.scaling.scale_labels(self._units.checked("y", y, len(inputs)))
+        given = self.view.weights(sample_weight, len(inputs))
+        weights = weighed_down(wild_rows(self.net.label_model, labels, given), labels, given)
+        fit = self._refit(self.net, inputs, labels, weights)
+        return replace(fit, view=replace(self.view, sample_weight=given))
 
     def log_evidence(self, *, target_se: float = 0.1, max_seconds: float | None = None) -> Estimate:
         """The normalised ln p(y | X). Raises `ValueError` for a fit that has none.
@@ -312,8 +328,16 @@ class Fit(ABC):
         """Write one netCDF file with a checksum, atomically. `bfl.load` reads it back."""
         write_file(path, archive.content(self))
 
+    def _check_unweighted(self, rows: str) -> None:
+        if self.view.given_weights(self.problem) is not None:
+            raise ValueError(
+                f"A fit that was made with `sample_weight` needs it for {rows} too, since a row's "
+                "noise depends on its weight. Pass their `sample_weight`, or ones for the weight 1."
+            )
+
     def _refit(
         self,
+        net: Network,
         X: ArrayLike,
         y: ArrayLike,
         sample_weight: ArrayLike | None,
@@ -322,7 +346,7 @@ class Fit(ABC):
         """Given `only_at`, the result need not predict anywhere else."""
         assert self.fitter is not None
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return self.fitter(self.net, X, y, **weights, **self._options_for(X, only_at))
+        return self.fitter(net, X, y, **weights, **self._options_for(X, only_at))
 
     def _options_for(self, X: ArrayLike, only_at: np.ndarray | None) -> dict[str, Any]:
         return self.options
@@ -336,7 +360,16 @@ class Fit(ABC):
         likelihood = self.net.label_model
         mixture = mixture.weighted(likelihood.noise, sample_weight)
         kind = LogPrediction if self._units.is_logarithmic else Prediction
-        return kind(likelihood, mixture, self._units, self.diagnostics.converged)
+        return kind(likelihood, mixture, self._units, self.diagnostics.converged, self._coding)
+
+    @cached_property
+    def _coding(self) -> ClassCoding | None:
+        """How the fitted labels code classes, if they do. Named classes need not all occur."""
+        y = self.problem.label_matrix
+        if not self.classes:
+            return ClassCoding.of(y)
+        outside = 0.0 if y.shape[1] > 1 else -1.0
+        return ClassCoding(*(self._units.standardised(np.array([v])) for v in (outside, 1.0)))
 
     def _predictions(
         self, inputs: np.ndarray, sample_weight: np.ndarray | None = None

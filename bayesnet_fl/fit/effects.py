@@ -55,8 +55,11 @@ def effect(fit: Fit, X: ArrayLike, name: str, *, seed: int = 0) -> Effect:
 def _grid(fit: Fit, own: Input) -> tuple[np.ndarray, np.ndarray]:
     """The input's values, and its features at each in the units of the fit's problem."""
     (column, features), count = own, len(fit.problem.X)
-    fitted = fit.problem.X.reshape(count, -1)[:, features]
-    original = fit.view.original_inputs(fit.problem).reshape(count, -1)[:, features]
+    fitted = original = fit.problem.X
+    if fit.scaling is not None:
+        fitted = fit.scaling.tamed(fitted)
+        original = fit.scaling.restore_inputs(fitted)
+    fitted, original = (X.reshape(count, -1)[:, features] for X in (fitted, original))
     if column.categories:
         seen, examples = np.unique(original.argmax(axis=1), return_index=True)
         return np.array(column.categories)[seen], fitted[examples]

@@ -45,6 +45,7 @@ def far_outside(fit: "Fit", X: np.ndarray) -> np.ndarray:
     ends = np.array([training.min(axis=0), training.max(axis=0)])
     original, scale = ends, np.ones(1)
     if fit.scaling is not None:
+        ends = fit.scaling.tamed(ends)
         original, scale = fit.scaling.restore_inputs(ends), fit.scaling.x_scale
     span, least = ends[1] - ends[0], FAR_FROM_CONSTANT * np.abs(original[0]) / scale
     margin = np.where(is_constant(original), np.maximum(span, least), FAR * span)

@@ -5,10 +5,11 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayesnet_fl.checks import as_labels, as_number
+from bayesnet_fl.checks import as_number
 from bayesnet_fl.fit.units import LabelUnits
 from bayesnet_fl.gaussian.mixture import Mixture
 from bayesnet_fl.likelihoods import Likelihood
+from bayesnet_fl.likelihoods.class_scores import ClassCoding
 from bayesnet_fl.mcmc.convergence import mean_error
 
 
@@ -26,8 +27,14 @@ class Prediction:
     """
 
     def __init__(
-        self, likelihood: Likelihood, mixture: Mixture, units: LabelUnits, converged: bool
+        self,
+        likelihood: Likelihood,
+        mixture: Mixture,
+        units: LabelUnits,
+        converged: bool,
+        coding: ClassCoding | None = None,
     ) -> None:
+        self._coding = coding
         self._likelihood, self._mixture, self._units = likelihood, mixture, units
         self._labels, (mean, within, between) = likelihood.predictive(mixture), mixture.moments
         self._label_shape = (len(mean), *units.shift.shape)
@@ -101,11 +108,11 @@ class Prediction:
     def class_probabilities(self) -> np.ndarray:
         """(rows, classes). Under the categorical likelihood, the softmax's mean over the draws.
 
-        For classification by regression with one output, they are those of a noisy label below
-        and above 0, the classes −1 and +1. With one-hot labels, each is that of the noisy output
-        being the largest, from 4,096 draws.
+        A regression follows its training labels' coding. Two values, such as 0 and 1, meet halfway,
+        and the lower one's class comes first. With one-hot labels, each probability is that of the
+        noisy output being the largest, from 4,096 draws. None is exactly 0.
         """
-        return self._labels.class_probabilities(self._shift, self._scale)
+        return np.maximum(self._labels.class_probabilities(self._coding), np.finfo(float).tiny)
 
     @cached_property
     def _moments(self) -> tuple[np.ndarray, np.ndarray]:
@@ -152,7 +159,7 @@ class Prediction:
         return self._quantiles[level]
 
     def _standardised(self, y: ArrayLike) -> np.ndarray:
-        labels = as_labels("y", y, self._shape[0], like=np.empty(self._label_shape))
+        labels = self._units.checked("y", y, self._shape[0])
         self._likelihood.check_labels("y", labels)
         return self._units.standardised(labels.reshape(len(labels), -1))
 

@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayesnet_fl.checks import as_inputs, as_labels, as_sample_weight, column_names
+from bayesnet_fl.checks import as_inputs, as_labels, as_sample_weight, column_names, label_names
+from bayesnet_fl.data.scaling import row_shares
+from bayesnet_fl.fit import bias_check
 from bayesnet_fl.fit.scale_check import scale_mismatches
 from bayesnet_fl.gaussian.process import GaussianProcess
 from bayesnet_fl.memory import check_memory
 from bayesnet_fl.networks.base import Network, check_network
+from bayesnet_fl.networks.origin import row_digests
 from bayesnet_fl.networks.settings import check_columns, shape_of
 
 
@@ -23,6 +26,7 @@ class Problem:
     # Those of a DataFrame's columns.
     names: tuple[str, ...] = ()
     sample_weight: np.ndarray | None = None
+    label_names: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         vars(self)["net"] = self.net.for_inputs(self.X).for_labels(self.y)
@@ -39,6 +43,7 @@ class Problem:
         any_likelihood: bool = False,
         any_scale: bool = False,
     ) -> "Problem":
+        """With `any_scale`, the variances need not suit the data, as they are yet to be chosen."""
         check_network(net)
         if not any_likelihood:
             net.check_normal_labels("A theory")
@@ -53,9 +58,16 @@ class Problem:
         )
         if weights is not None:
             net.check_takes_weights()
-        problem = cls(net, inputs, labels, column_names(X), weights)
+        # Variances that other rows chose are as good as given.
+        if (tuning := net.origin.tuning) and tuning.rows.isdisjoint(row_digests(inputs, labels)):
+            net = net.tuned_by(None)
+        problem = cls(net, inputs, labels, column_names(X), weights, label_names(y))
+        if any_scale:
+            return problem
+        if problem.needs_biases:
+            raise ValueError(bias_check.REFUSAL)
         labels = problem.damped_labels.reshape(labels.shape)
-        if not any_scale and (mismatches := scale_mismatches(problem.net, inputs, labels)):
+        if mismatches := scale_mismatches(problem.net, inputs, labels):
             warnings.warn(
                 f"The data's scale is far from the prior's: {'; '.join(mismatches)}. Use "
                 "`bfl.data.Data(X, y).standardized()`, or `bfl.tune`.",
@@ -71,9 +83,13 @@ class Problem:
     @property
     def damped_labels(self) -> np.ndarray:
         """`label_matrix` as it tells of the labels' size: a light row may be far off by chance."""
-        if (weights := self.sample_weight) is None:
-            return self.label_matrix
-        return self.label_matrix * np.sqrt(np.minimum(weights / np.median(weights), 1))[:, None]
+        shares = row_shares(self.sample_weight)
+        return self.label_matrix if shares is None else self.label_matrix * np.sqrt(shares)[:, None]
+
+    @property
+    def needs_biases(self) -> bool:
+        shares = row_shares(self.sample_weight)
+        return bias_check.needs_biases(self.net, self.X, self.label_matrix, shares)
 
     @property
     def outputs(self) -> int:

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from bayesnet_fl.checks import as_labels
 from bayesnet_fl.data.scaling import logarithms
 
 
@@ -17,6 +19,11 @@ class LabelUnits:
     shift: np.ndarray
     scale: np.ndarray
     is_logarithmic: bool = False
+    names: tuple[str, ...] = ()
+
+    def checked(self, name: str, y: ArrayLike, rows: int) -> np.ndarray:
+        """A user's labels, still in their own units, with their columns in the training order."""
+        return as_labels(name, y, rows, like=self.shift[None], names=self.names)
 
     def restored(self, labels: np.ndarray) -> np.ndarray:
         values = self.shift.ravel() + self.scale.ravel() * labels

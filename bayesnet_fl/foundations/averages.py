@@ -1,6 +1,5 @@
 """Gaussian averages and their derivatives (sections 7.6 and 9.17)."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -45,7 +44,7 @@ def price_derivative(
     """The derivative of `gaussian_average` by each entry of the covariance (Price, 1958).
 
     It is ⟨∂_i∂_j f⟩ for C_ij and C_ji changed together, and ½⟨∂_i² f⟩ on the diagonal. A kink, as
-    in ReLU, puts a delta function into these, which quadrature misses. It then warns.
+    in ReLU, puts a delta function into these, which quadrature misses. That is refused.
     """
     rule = _Rule.of(f, covariance, mean, nodes)
     curvature, slope = rule.average(jax.hessian(rule.function)), jax.grad(rule.function)
@@ -53,10 +52,9 @@ def price_derivative(
     by_parts = rule.average(lambda h: jnp.outer(h - rule.mean, slope(h)))
     size = rule.average(lambda h: jnp.abs(jnp.outer(h - rule.mean, slope(h)))).max()
     if np.abs(rule.covariance @ curvature - by_parts).max() > 1e-3 * size:
-        warnings.warn(
-            "`f` has a kink, or is too sharp for these `nodes`, so some entries are wrong.",
-            RuntimeWarning,
-            stacklevel=3,
+        raise ValueError(
+            "`f` has a kink, or is too sharp for these `nodes`, so quadrature misses its "
+            "curvature. Smooth `f`, raise `nodes`, or take differences of `gaussian_average`."
         )
     return (curvature - np.diag(np.diag(curvature)) / 2).reshape(np.shape(covariance))[()]
 

@@ -72,5 +72,6 @@ def bias_variance(prediction: Prediction | Outputs, y: Any) -> BiasVariance:
     """½(mean − y)² and ½·var, from any fit's prediction and the true outputs `y`: (4.19)."""
     if not isinstance(prediction, Prediction | Outputs):
         raise TypeError("`prediction` must be the result of a `predict`.")
-    truth = as_labels("y", y, len(prediction.mean), like=prediction.mean)
+    names = prediction._units.names if isinstance(prediction, Prediction) else ()
+    truth = as_labels("y", y, len(prediction.mean), like=prediction.mean, names=names)
     return BiasVariance((prediction.mean - truth) ** 2 / 2, prediction.var / 2)

@@ -94,10 +94,6 @@ class Likelihood(ABC):
         """Labels (…, columns) as what their predictive mean estimates, (…, outputs)."""
         return y
 
-    def label_units(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-        """The shift and scale that standardise labels, if not their mean and deviation."""
-        return None if self.HAS_NOISE else (np.zeros(y.shape[1:]), np.ones(y.shape[1:]))
-
     def as_regression(self, y: np.ndarray) -> np.ndarray:
         """Labels whose normal fit has about this one's f, to choose variances by."""
         return y

@@ -13,6 +13,7 @@ from scipy.special import softmax
 from bayesnet_fl.checks import check_whole
 from bayesnet_fl.gaussian.mixture import Mixture
 from bayesnet_fl.likelihoods.base import Likelihood
+from bayesnet_fl.likelihoods.class_scores import ClassCoding
 from bayesnet_fl.likelihoods.drawn import DrawnPredictive
 
 MOST_CLASSES = 1000
@@ -109,7 +110,7 @@ class ClassPredictive(DrawnPredictive):
         shares = np.concatenate([softmax(f, axis=2).mean(axis=0) for _, f, _ in blocks])
         return shares, shares * (1 - shares)
 
-    def class_probabilities(self, shift: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    def class_probabilities(self, coding: ClassCoding | None) -> np.ndarray:
         return self.moments()[0]
 
     def _unordered(self, *_: object) -> NoReturn:

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import logsumexp
+from scipy.special import logsumexp, ndtr
 
 from bayesnet_fl.gaussian.mixture import Mixture
 from bayesnet_fl.likelihoods import scalar_mixtures
-from bayesnet_fl.likelihoods.class_scores import winning_shares
+from bayesnet_fl.likelihoods.class_scores import ClassCoding, winning_shares
 
 
 class Predictive(ABC):
@@ -49,11 +49,15 @@ class Predictive(ABC):
     def pit(self, labels: np.ndarray) -> np.ndarray:
         return self.cdf(labels)
 
-    def class_probabilities(self, shift: np.ndarray, scale: np.ndarray) -> np.ndarray:
-        """Where shift + scale·label is ±1, or a one-hot row: (rows, classes)."""
-        if shift.size > 1 or self.is_discrete:
-            raise ValueError('These labels are not classes. Fit with `likelihood="categorical"`.')
-        below = self.cdf(np.full(self.outputs.means.shape[1:], -shift / scale))
+    def class_probabilities(self, coding: ClassCoding | None) -> np.ndarray:
+        """(rows, classes). Two classes meet halfway between their labels."""
+        if coding is None or coding.inside.size > 1 or self.is_discrete:
+            raise ValueError(
+                "The training labels are not classes that this fit can tell apart. Those take two "
+                "values, such as 0 and 1, or under normal noise are one-hot rows. Code them so, or "
+                'fit with `likelihood="categorical"`.'
+            )
+        below = self.cdf(np.full(self.outputs.means.shape[1:], np.mean(coding)))
         return np.hstack([below, 1 - below])
 
 
@@ -92,13 +96,15 @@ class NormalPredictive(Predictive):
     def crps(self, labels: np.ndarray) -> np.ndarray:
         return self._per_label(scalar_mixtures.crps, labels)
 
-    def class_probabilities(self, shift: np.ndarray, scale: np.ndarray) -> np.ndarray:
-        if shift.size == 1:
-            return super().class_probabilities(shift, scale)
+    def class_probabilities(self, coding: ClassCoding | None) -> np.ndarray:
+        if coding is None:
+            return super().class_probabilities(coding)
         mixture, deviations = self.outputs, np.sqrt(self.outputs.variances + self._noise)
-        return winning_shares(
-            mixture.means, deviations, mixture.weights, mixture.axes, shift, scale
-        )
+        if coding.inside.size > 1:
+            return winning_shares(mixture, deviations, coding)
+        # Each from its own tail, since 1 less the other would round to 0.
+        leads = (mixture.means - np.mean(coding)) / np.maximum(deviations, 1e-12, dtype=float)
+        return np.hstack([np.tensordot(mixture.weights, ndtr(z), 1) for z in (-leads, leads)])
 
     def _noise_at(self, rows: slice) -> np.ndarray:
         return (self._noise[:, rows] if self._noise.shape[1] > 1 else self._noise).astype(float)

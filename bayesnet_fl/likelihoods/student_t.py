@@ -39,10 +39,6 @@ class StudentT(Likelihood):
     def smoothed(self, mean: Array, variance: Array) -> dist.Distribution:
         return NormalPlusT(mean, variance, self.noise, self._df)
 
-    def label_units(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        held = self.as_regression(y)
-        return np.asarray(held.mean(axis=0)), np.where(np.ptp(held, axis=0) > 0, held.std(0), 1.0)
-
     def as_regression(self, y: np.ndarray) -> np.ndarray:
         """Labels are held within one more span of the central ones, 5 deviations if normal."""
         low, high = np.quantile(y, [TAIL, 1 - TAIL], axis=0)

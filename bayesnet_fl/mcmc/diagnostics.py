@@ -35,10 +35,12 @@ class Diagnostics:
     messages: tuple[str, ...] = ()
     seconds: dict[str, float]
 
-    def warn_if_unconverged(self, fitter: str) -> None:
+    def warn_if_unconverged(
+        self, fitter: str, category: type[Warning] = ConvergenceWarning
+    ) -> None:
         if not self.converged:
             message = f"`{fitter}` did not converge. {' '.join(self.messages)}"
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warnings.warn(message, category, stacklevel=3)
 
 
 @contextmanager

@@ -23,6 +23,7 @@ from bayesnet_fl.networks import models
 from bayesnet_fl.networks.hyperpriors import BY_COLUMN, summary
 from bayesnet_fl.networks.inputs import input_pair
 from bayesnet_fl.networks.kernels import output_kernel
+from bayesnet_fl.networks.origin import LeftOut, Origin, Tuning
 from bayesnet_fl.networks.prior_average import mean_kernels
 from bayesnet_fl.networks.settings import (
     as_leaf,
@@ -37,12 +38,14 @@ from bayesnet_fl.networks.settings import (
     shape_of,
 )
 from bayesnet_fl.networks.sites import NOISE_LAYER, to_uniform, unit_normal
+from bayesnet_fl.networks.subclass_layers import has_stale_formula
 from bayesnet_fl.networks.tangent import tangent_kernel
 from bayesnet_fl.runtime import full_products
 
 VARIANCES = ("g_in", "g_hidden", "g_out", "g_bias", "noise")
 # A number, a traced number, a NumPyro distribution, or a tuple of numbers.
 Variance = Any
+NO_BIAS = LeftOut(0.0)
 
 
 @dataclass(frozen=True, repr=False)
@@ -64,7 +67,8 @@ class Network(ABC):
             each hidden layer after the first.
         g_out: Readout weights have variance g_out/N, for N neurons in the last hidden layer.
         g_bias: Variance of every bias, the readout's included. At 0 there are no biases. A
-            tuple has one number for each hidden layer, and the readout's last.
+            tuple has one number for each hidden layer, and the readout's last. If it is left
+            out, the fitters refuse data that plainly need biases.
         noise: Variance of the label noise. It may have an entry for each output.
         parameterization: "standard", or "mean_field" for a readout variance of g_out/N².
         weight_prior: "normal", or "uniform" for the weights after the first layer, at the same
@@ -81,7 +85,7 @@ class Network(ABC):
     g_in: Variance = 1.0
     g_hidden: Variance = 1.0
     g_out: Variance = 1.0
-    g_bias: Variance = 0.0
+    g_bias: Variance = NO_BIAS
     noise: Variance = 0.01
     parameterization: str = "standard"
     weight_prior: str = "normal"
@@ -109,6 +113,7 @@ class Network(ABC):
             _likelihood=checked_likelihood(self.likelihood),
             # Settled here, because it decides which sites exist, and under `jit` g_bias is traced.
             _has_bias=not is_zero(variances["g_bias"]),
+            _origin=Origin(bias_left_out=isinstance(self.g_bias, LeftOut)),
         )
         if not self.label_model.HAS_NOISE and ("noise" in self.hyperpriors or shape_of(self.noise)):
             raise ValueError(
@@ -118,6 +123,8 @@ class Network(ABC):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
+        if has_stale_formula(cls, "hidden_kernels"):
+            cls.hidden_kernels = Network.hidden_kernels  # type: ignore[method-assign]
 
     @abstractmethod
     def hidden_layers(self, X: Array) -> list[Array]:
@@ -296,7 +303,7 @@ class Network(ABC):
         (*variances, likelihood), settings = self._flatten()
         own = {name: values[name] for name in likelihood.parameters if name in values}
         leaves = [*map(values.get, VARIANCES, variances), likelihood.given(own)]
-        return self._unflatten(settings, leaves)
+        return self._unflatten(settings, leaves)._with_origin(self.origin.after_setting(values))
 
     def replace(self, **changes: Any) -> Self:
         """Return a copy with some settings changed."""
@@ -305,7 +312,20 @@ class Network(ABC):
             raise TypeError(f"This network has no `{unknown[0]}`. It has {', '.join(known)}.")
         if np.ndim(changes.get("width", 0)) == 1:
             changes.setdefault("depth", None)
-        return replace(self, **changes)
+        return replace(self, **changes)._with_origin(self.origin.after_setting(changes))
+
+    @property
+    def origin(self) -> Origin:
+        return vars(self).get("_origin", Origin())
+
+    def tuned_by(self, tuning: Tuning | None) -> Self:
+        """A copy that remembers this `tuning`, or none."""
+        return self.given({})._with_origin(replace(self.origin, tuning=tuning))
+
+    def _with_origin(self, origin: Origin) -> Self:
+        """Only for a copy that has just been made."""
+        vars(self)["_origin"] = origin
+        return self
 
     def tempered(self, T: float) -> Self:
         """Every variance times T, which raises the posterior's density to the power 1/T.
@@ -324,9 +344,8 @@ class Network(ABC):
                 f'`tempered` needs `likelihood="normal"`: a power of the {self.label_model.title} '
                 "likelihood is no change of its `noise`."
             )
-        return self.given(
-            {name: jax.tree.map(lambda v: T * v, getattr(self, name)) for name in VARIANCES}
-        )
+        names = [name for name in VARIANCES if name != "g_bias" or self.has_bias]
+        return self.given({n: jax.tree.map(lambda v: T * v, getattr(self, n)) for n in names})
 
     @full_products()
     def model(
@@ -455,6 +474,7 @@ class Network(ABC):
         variances = {name: settings.pop(name) for name in VARIANCES}
         variances |= {name: as_leaf(variances[name]) for name in BY_COLUMN}
         likelihood = settings.pop("_likelihood")
+        settings.pop("_origin", None)  # It changes no computation, so it must compile nothing anew.
         if not isinstance(self.likelihood, str):
             del settings["likelihood"]
         return [*variances.values(), likelihood], tuple(settings.items())

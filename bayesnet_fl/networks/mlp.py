@@ -5,6 +5,7 @@ from jax import Array
 from bayesnet_fl.activations.named import Linear
 from bayesnet_fl.networks.base import Network
 from bayesnet_fl.networks.moments import Moments, through_layers
+from bayesnet_fl.networks.subclass_layers import has_layers_of
 
 
 class MLP(Network):
@@ -35,7 +36,7 @@ class MLP(Network):
 
 def is_gaussian_mlp(net: Network) -> bool:
     """Whether formulas that were derived for an MLP with normal weights hold."""
-    return type(net).hidden_layers is MLP.hidden_layers and net.is_gaussian
+    return has_layers_of(type(net), MLP) and net.is_gaussian
 
 
 def is_linear_mlp(net: Network) -> bool:

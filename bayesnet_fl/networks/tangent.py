@@ -16,11 +16,6 @@ from bayesnet_fl.networks.sites import HANDLER_LOCK
 if TYPE_CHECKING:
     from bayesnet_fl.networks.base import Network
 
-# A subclass that overrides one of these may compute another function than its parent's recursion.
-LAYER_METHODS = (
-    *("hidden_layers", "hidden_kernels", "preactivations", "dense"),
-    *("_weights", "_biases", "_patches", "_padded", "_shifted"),
-)
 # Gradients are taken for a block of rows at a time, which holds at most so many numbers and rows.
 BLOCK_NUMBERS, BLOCK_ROWS = 2**24, 512
 
@@ -32,9 +27,9 @@ class Recursive(Protocol):
 
 
 def has_closed_form(net: "Network") -> bool:
-    foreign = (own for own in type(net).__mro__ if not own.__module__.startswith(f"{__package__}."))
-    is_changed = any(name in vars(own) for own in foreign for name in LAYER_METHODS)
-    return isinstance(net, Recursive) and not is_changed
+    """A user's own `hidden_kernels` tell that the recursion no longer describes the layers."""
+    is_ours = type(net).hidden_kernels.__module__.startswith(f"{__package__}.")
+    return isinstance(net, Recursive) and net.has_kernel_formula and is_ours
 
 
 def tangent_kernel(net: "Network", X1: Array, X2: Array | None) -> Array:

@@ -10,8 +10,9 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 from scipy.stats import binom
 
-from bayesnet_fl.checks import as_count, as_inputs, as_labels
+from bayesnet_fl.checks import as_count, as_inputs
 from bayesnet_fl.evaluation.classes import class_names, class_numbers, is_categorical
+from bayesnet_fl.evaluation.fits import scored_predictions
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.plot.style import GUIDE, colours, label, literal, named, one_axes, several_axes
 from bayesnet_fl.posterior.sampled_fit import SampledFit
@@ -31,12 +32,13 @@ def predictions(
     prob: float = 0.9,
     output: int = 0,
     ax: Axes | None = None,
+    sample_weight: ArrayLike | None = None,
 ) -> Axes:
     """Each fit's mean label, with the band that holds a noisy one, and the labels `y` as dots.
 
     If only one feature varies, it is the horizontal axis. Else the rows are ranked by the first
     fit's mean. `output` picks a column of the labels. For categorical fits it picks the class whose
-    probability is drawn, with no band.
+    probability is drawn, with no band. `sample_weight` is as for `bfl.compare`.
     """
     fits = named(fits)
     if len({is_categorical(fit.net) for fit in fits.values()}) > 1:
@@ -44,7 +46,11 @@ def predictions(
             "A categorical fit predicts probabilities, and the others labels. Draw each kind on "
             "its own, or both with `bfl.plot.reliability`."
         )
-    first, results = next(iter(fits.values())), [fit.predict(X) for fit in fits.values()]
+    first = next(iter(fits.values()))
+    if y is None and sample_weight is None:
+        results = [fit.predict(X) for fit in fits.values()]
+    else:
+        results = list(scored_predictions(fits, X, sample_weight).values())
     rows, outputs = len(results[0].mean), first.problem.outputs
     if as_count("output", output, 0) >= outputs:
         raise ValueError(f"`output` counts from 0, so it must be below {outputs}, not {output}.")
@@ -76,13 +82,13 @@ def predictions(
 def _like_means(fit: Fit, y: ArrayLike, rows: int) -> np.ndarray:
     if is_categorical(fit.net):
         return (class_numbers(fit, y, rows)[:, None] == np.arange(fit.problem.outputs)) * 1.0
-    return as_labels("y", y, rows, like=fit.problem.y)
+    return fit._units.checked("y", y, rows)
 
 
 def _varying_feature(fit: Fit, X: ArrayLike) -> tuple[np.ndarray, str] | None:
     if any(column.categories for column in fit.view.columns or ()):
         return None
-    inputs = as_inputs("X", X, names=fit.feature_names)
+    inputs = as_inputs("X", X, names=fit.feature_names or ())
     inputs = inputs.reshape(len(inputs), -1)
     if len(varying := np.flatnonzero(np.ptp(inputs, axis=0))) != 1:
         return None
@@ -91,15 +97,22 @@ def _varying_feature(fit: Fit, X: ArrayLike) -> tuple[np.ndarray, str] | None:
 
 
 def calibration(
-    fits: Fit | Mapping[str, Fit], X: ArrayLike, y: ArrayLike, *, ax: Axes | None = None
+    fits: Fit | Mapping[str, Fit],
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    ax: Axes | None = None,
+    sample_weight: ArrayLike | None = None,
 ) -> Axes:
     """The share of held-out labels in each central interval, against its probability.
 
     At each probability, a calibrated fit lies in the grey band 19 times out of 20. A count takes a
     random place within its own probability, as in `Prediction.pit`. For classes, see `reliability`.
+    `sample_weight` is as for `bfl.compare`.
     """
     fits, levels = named(fits), np.linspace(0, 1, 51)
-    distances = {name: 2 * np.abs(fit.predict(X).pit(y) - 0.5) for name, fit in fits.items()}
+    results = scored_predictions(fits, X, sample_weight)
+    distances = {name: 2 * np.abs(own.pit(y) - 0.5) for name, own in results.items()}
     rows, ax = len(next(iter(distances.values()))), one_axes(ax)
     band = np.array(binom.interval(0.95, rows, levels)) / rows
     ax.fill_between(levels, *band, color="0.9", linewidth=0, zorder=0)

@@ -9,6 +9,7 @@ from scipy.stats import binomtest
 
 from bayesnet_fl.checks import as_count
 from bayesnet_fl.evaluation.classes import class_count, class_names, class_numbers
+from bayesnet_fl.evaluation.fits import scored_predictions
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.plot.style import GUIDE, colours, label, literal, named, one_axes
 
@@ -20,6 +21,7 @@ def reliability(
     *,
     bins: int = 10,
     ax: Axes | None = None,
+    sample_weight: ArrayLike | None = None,
 ) -> Axes:
     """How often a class is the held-out label, against the probability that a fit gave it.
 
@@ -27,12 +29,14 @@ def reliability(
     `bins` equal ranges of probability. Bars are Wilson's 95% intervals, so for a calibrated fit
     about 19 in 20 cross the diagonal.
 
-    The fits are categorical, or regressions on ±1 or one-hot labels. `y` holds the classes'
-    numbers from 0, or such labels, or as text the names in `fit.classes`.
+    The fits are categorical, or regressions on two values or one-hot labels. `y` holds the classes'
+    numbers from 0, or such labels, or as text the names in `fit.classes`. `sample_weight` is as
+    for `bfl.compare`.
     """
     fits, bins = named(fits), as_count("bins", bins)
     first = _checked_first(fits)
-    shares = {name: fit.predict(X).class_probabilities() for name, fit in fits.items()}
+    results = scored_predictions(fits, X, sample_weight)
+    shares = {name: own.class_probabilities() for name, own in results.items()}
     rows, count = next(iter(shares.values())).shape
     classes, ax = class_numbers(first, y, rows), one_axes(ax)
     ax.plot([0, 1], [0, 1], **GUIDE)
@@ -42,7 +46,9 @@ def reliability(
         text = label(name, fits[name].diagnostics.converged)
         bars = np.abs(np.subtract(ends, found))
         ax.errorbar(stated, found, bars, fmt="o-", ms=4, lw=1, capsize=2, color=colour, label=text)
-    second = (class_names(first) or ("−1", "+1" if first.problem.outputs == 1 else "1"))[1]
+    second = class_names(first)[1] if class_names(first) else "1"
+    if first.problem.outputs == 1 and not class_names(first):
+        second = f"{first._as_labels(first.problem.label_matrix).max():+.3g}"
     which = f"class {literal(second)}" if count == 2 else "the likeliest class"
     ax.set(xlabel=f"probability of {which}", ylabel="share of labels in that class")
     ax.legend(frameon=False)
@@ -55,7 +61,7 @@ def _checked_first(fits: Mapping[str, Fit]) -> Fit:
         if not class_count(fit):
             raise ValueError(
                 f'{name!r} was not fitted to classes. Fit with `likelihood="categorical"`, or to '
-                "±1 or one-hot labels as they are. For other labels, use `bfl.plot.calibration`."
+                "two values or one-hot labels. For other labels, use `bfl.plot.calibration`."
             )
     counts = {class_count(fit) for fit in fits.values()}
     if len(counts) > 1 or len({fit.classes for fit in fits.values() if fit.classes}) > 1:

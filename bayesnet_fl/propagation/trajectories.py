@@ -12,6 +12,7 @@ from bayesnet_fl.networks import RNN, Network
 from bayesnet_fl.networks.base import check_network
 from bayesnet_fl.networks.infinite import finite, prior_kernel
 from bayesnet_fl.networks.settings import check_columns
+from bayesnet_fl.networks.subclass_layers import has_stale_formula
 from bayesnet_fl.networks.tiles import TILE_NUMBERS
 from bayesnet_fl.runtime import double_precision
 
@@ -38,6 +39,11 @@ def kernel_across_times(net: RNN, X: Any) -> np.ndarray:
     """
     inputs = checked_sequences(net, X)
     net.check_fixed("`kernel_across_times`")
+    if has_stale_formula(type(net), "covariance_across_times"):
+        raise ValueError(
+            f"{type(net).__name__} changes the steps of an `RNN`, so their formula does not hold. "
+            "Use `empirical_kernel_across_times`."
+        )
     return finite(_across_times(net, inputs))
 
 

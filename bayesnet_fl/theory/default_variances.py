@@ -69,7 +69,8 @@ def default_variances(
         priors["noise"] = noise_prior(problem.y).expand(shape_of(net.noise))
     is_floor_expected = "noise" in priors or is_exact
     messages = (text for text in tuned.messages if not (is_floor_expected and "`noise`" in text))
-    return Tuned(tuned.net.replace(**priors, activation=net.activation), tuple(messages))
+    tuned = Tuned(tuned.net.replace(**priors, activation=net.activation), tuple(messages))
+    return tuned.recorded(problem, "moderate", names)
 
 
 def _by_normal_fit(
@@ -84,7 +85,8 @@ def _by_normal_fit(
         normal, searched, infer_noise=infer_noise, deadline=deadline
     )
     messages = tuple(text for text in messages if likelihood.HAS_NOISE or "`noise`" not in text)
-    return Tuned(net.replace(**{name: getattr(found, name) for name in names}), messages)
+    tuned = Tuned(net.replace(**{name: getattr(found, name) for name in names}), messages)
+    return tuned.recorded(problem, "moderate", names)
 
 
 def some_rows(problem: Problem, most: int = MOST_ROWS) -> Problem:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from bayesnet_fl.checks import as_nonnegative
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.fit.problem import Problem
+from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.process import KernelFunction, Process
 from bayesnet_fl.theory.kernel_fit import finished, solved
 from bayesnet_fl.theory.nngp import NNGPFit
@@ -30,15 +31,14 @@ class ProcessFit(NNGPFit):
 
     def _refit(
         self,
+        net: Network,
         X: ArrayLike,
         y: ArrayLike,
         sample_weight: ArrayLike | None,
         only_at: np.ndarray | None = None,
     ) -> Fit:
-        assert isinstance(self.net, Process)
-        return gaussian_process(
-            self.net.function, X, y, noise=self.net.noise, sample_weight=sample_weight
-        )
+        assert isinstance(net, Process)
+        return gaussian_process(net.function, X, y, noise=net.noise, sample_weight=sample_weight)
 
 
 def gaussian_process(

@@ -45,7 +45,7 @@ class NTKFit(KernelFit):
         return super()._last_diagonal(X) if has_closed_form(self.net) else self._drawn(X, X[:1])[1]
 
     def _drawn(self, X1: np.ndarray, X2: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Over the draws behind Θ, since a subclass may inherit a formula that is not its own."""
+        """Over the draws behind Θ, so that the errors of the two kernels cancel."""
         kernel, diagonal = np.zeros((len(X1), len(X2))), np.zeros(len(X1))
         for batch in range(BATCHES):
             own = batch_kernel(self.net, X1, X2, -1, batch)

@@ -93,7 +93,7 @@ def table_variances(
         prior = LogUniform(max(floor, lowest), MOST_NOISE).expand(shape_of(net.noise))
         chosen["noise"] = prior if infer_noise else found.noise
     is_hurried = deadline is not None and deadline.has_passed
-    return Tuned(net.replace(**chosen), (HURRIED,) * is_hurried)
+    return Tuned(net.replace(**chosen), (HURRIED,) * is_hurried).recorded(problem, "table", names)
 
 
 def has_low_floor(net: Network) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -24,6 +24,7 @@ from bayesnet_fl.gaussian.scale_mixture import CUT_OFF, is_cut_off, log_mixture
 from bayesnet_fl.networks import RNN, Network
 from bayesnet_fl.networks.base import VARIANCES, Variance, check_network
 from bayesnet_fl.networks.hyperpriors import BY_COLUMN, median
+from bayesnet_fl.networks.origin import Tuning, row_digests
 from bayesnet_fl.runtime import double_precision, one_blas_thread
 from bayesnet_fl.theory.kernel_fit import check_processes_fit
 from bayesnet_fl.theory.scaling.mixture import check_mixable, label_noise, mixture_parts
@@ -40,7 +41,9 @@ RANGES = {
 STARTING_NOISES = (0.03, 0.5)
 # From each start. A few variances need about 40, but with hundreds the evidence creeps up for ever.
 MOST_STEPS = 500
-
+# Left free, a g_in for each input would fit the labels' noise. So their logarithms follow Student's
+# t around a common level, with these degrees of freedom. Its tails let a few inputs stand out.
+INPUT_DF, INPUT_SCALE = 3.0, 1.0
 # Each number that is tuned: its variance, and the entries of that which it sets, if it has several.
 Entries = tuple[tuple[str, tuple[int, ...]], ...]
 Loss = Callable[[np.ndarray, Problem, Entries], tuple[float, np.ndarray]]
@@ -49,6 +52,16 @@ Loss = Callable[[np.ndarray, Problem, Entries], tuple[float, np.ndarray]]
 class Tuned(NamedTuple):
     net: Network
     messages: tuple[str, ...]
+
+    def recorded(
+        self, problem: Problem, policy: str, names: Iterable[str], **options: object
+    ) -> "Tuned":
+        """With a network that remembers how `policy` chose these `names`, from `problem`."""
+        if not (names := tuple(dict.fromkeys(names))):
+            return self
+        start = {name: getattr(problem.net, name) for name in (*names, "parameterization")}
+        tuning = Tuning(policy, names, options, start, row_digests(problem.X, problem.y))
+        return self._replace(net=self.net.tuned_by(tuning))
 
 
 def tune(
@@ -68,6 +81,8 @@ def tune(
     input's `g_in` or an unneeded `g_bias` falls without a warning. For `linear` and the ReLUs
     without biases, the evidence fixes only the product of the weight variances.
 
+    The network remembers its tuning, so that `compare` can repeat it on each fold.
+
     Args:
         net: The network, which also gives one starting point.
         X: Training inputs, with one row per point.
@@ -75,11 +90,13 @@ def tune(
         parameters: Which of g_in, g_hidden, g_out, g_bias and noise to tune. By default, all that
             the network uses: not one that is 0, nor g_hidden if no weights have it. One that is a
             distribution is always tuned, starting from its median. A tuple is tuned entry by
-            entry, and its zeros stay.
+            entry, and its zeros stay. A `g_bias` that was left out is tuned if the labels plainly
+            need biases.
         theory: Whose evidence: "nngp", or for one output "scaling", which allows for the width.
         prior_sd: If given, each tuned ln g has a normal prior of this deviation around the
             network's own value, and evidence times prior is maximised. The noise has none. A
-            `g_bias` of 0 is centred on a tenth of the labels' root mean square.
+            `g_bias` of 0 is centred on a tenth of the labels' root mean square. By default only a
+            `g_in` by input has a prior: Student's t, for its logarithms around their common level.
         sample_weight: Row i has the variance noise/weight_i.
     """
     check_network(net)
@@ -99,6 +116,7 @@ def tune(
     if parameters is None:
         used = tunable_variances(net, problem.X)
         names = [name for name in used if np.any(getattr(problem.net, name))]
+        names += ["g_bias"] * problem.needs_biases
     else:
         names = [parameters] if isinstance(parameters, str) else list(dict.fromkeys(parameters))
     for name in names:
@@ -145,6 +163,7 @@ def maximise_evidence(
     centres, has_prior = np.log(starts[0]), np.not_equal(names, "noise") & (prior_sd is not None)
     # Per label, like the losses.
     stiffness = has_prior / (problem.y.size * (prior_sd or 1) ** 2)
+    is_input = np.array([name == "g_in" and bool(own) and not prior_sd for name, own in entries])
     for noise in () if quick else STARTING_NOISES:
         start = sizes * [{"noise": noise, "g_bias": 0.1}.get(name, 1) for name in names]
         start = np.where(has_prior, starts[0], start)
@@ -153,13 +172,20 @@ def maximise_evidence(
 
     clock = deadline or Deadline()
 
-    def search(loss: Loss, starts: Any, net: Network = problem.net) -> OptimizeResult:
+    def search(
+        loss: Loss, starts: Any, net: Network = problem.net, free: bool = False
+    ) -> OptimizeResult:
         own = replace(problem, net=net)
 
         def with_prior(logs: np.ndarray) -> tuple[float, np.ndarray]:
             value, gradient = loss(logs, own, entries)
             pull = stiffness * (logs - centres)
-            return value + pull @ (logs - centres) / 2, gradient + pull
+            value, gradient = value + pull @ (logs - centres) / 2, gradient + pull
+            if is_input.any() and not free:
+                cost, slopes = _spread_cost((logs - np.log(sizes))[is_input])
+                value += cost / problem.y.size
+                gradient[is_input] += slopes / problem.y.size
+            return value, gradient
 
         if math.isfinite(clock.seconds):
             with clock.compiling():
@@ -173,7 +199,11 @@ def maximise_evidence(
     with double_precision(), one_blas_thread:
         phi = problem.net.phi
         rough = problem.net if phi.rough == phi else problem.net.replace(activation=phi.rough)
-        best = search(_loss, np.log(starts), rough)
+        logs = list(np.log(starts))
+        if is_input.any():
+            # From equal variances, the prior would hide a peak at which a few inputs explain all.
+            logs.append(search(_loss, logs, rough, free=True).x)
+        best = search(_loss, logs, rough)
         if phi.rough != phi and not clock.has_passed:
             best = search(_loss, [best.x])
         if theory == "scaling":
@@ -190,11 +220,6 @@ def maximise_evidence(
     messages = _at_ends(names, values, at_low, at_high)
     if np.any(np.abs(best.jac[~(at_low | at_high)]) > 1e-3):
         messages.append("Tuning stopped short of a maximum of the evidence.")
-    if prior_sd is None and (inputs := names.count("g_in")) > problem.y.size:
-        messages.append(
-            f"Tuning fitted {inputs:,} entries of `g_in` to {problem.y.size:,} labels, so it fits "
-            "their noise too. Use one `g_in` for all inputs, or infer them with `bfl.sample`."
-        )
     net = problem.net.replace(**_variances(problem.net, entries, values))
     if "g_out" in names and net.parameterization == "mean_field":
         messages.append(
@@ -204,7 +229,18 @@ def maximise_evidence(
     with double_precision():
         if theory == "scaling" and _is_cut_off(net, problem.X, problem.y, problem.sample_weight):
             messages.append(CUT_OFF)
-    return Tuned(net, tuple(messages))
+    options = {"least_noise": least_noise, "theory": theory, "prior_sd": prior_sd}
+    return Tuned(net, tuple(messages)).recorded(problem, "evidence", names, **options)
+
+
+def _spread_cost(logs: np.ndarray) -> tuple[float, np.ndarray]:
+    """Minus the log prior of the inputs' ln g_in around their best level, and its gradient."""
+    level = np.median(logs)
+    for _ in range(100):
+        weights = (INPUT_DF + 1) / (INPUT_DF * INPUT_SCALE**2 + (logs - level) ** 2)
+        level = np.average(logs, weights=weights)
+    cost = (INPUT_DF + 1) / 2 * np.log1p((logs - level) ** 2 / (INPUT_DF * INPUT_SCALE**2)).sum()
+    return float(cost), weights * (logs - level)
 
 
 def _at_ends(names: list[str], values: np.ndarray, low: np.ndarray, high: np.ndarray) -> list[str]:

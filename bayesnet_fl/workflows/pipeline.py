@@ -7,13 +7,14 @@ import numpy as np
 
 from bayesnet_fl.data import Data
 from bayesnet_fl.data.classes import class_indices
-from bayesnet_fl.data.scaling import Scaling, is_constant, logarithms
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.fit.problem import Problem
+from bayesnet_fl.fit.standardising import scaling_for, weighed_down, wild_rows
 from bayesnet_fl.fit.table_view import TableView
 from bayesnet_fl.likelihoods import Likelihood
 from bayesnet_fl.likelihoods.categorical import Categorical
 from bayesnet_fl.mcmc.run import Allowance
+from bayesnet_fl.names import listed
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.base import VARIANCES
 from bayesnet_fl.posterior.api import FEWEST_KEPT_PER_CHAIN
@@ -21,9 +22,11 @@ from bayesnet_fl.posterior.run import WEIGHT_BUDGET_BYTES
 from bayesnet_fl.posterior.sampled_fit import SampledFit
 from bayesnet_fl.theory.tuning import Tuned
 from bayesnet_fl.workflows.registry import Fitter
+from bayesnet_fl.workflows.report.phrases import line_of, row_word
 
 # Enough for new inputs and the hidden kernel, and it keeps the saved fit small.
 KEPT_DRAWS = 800
+WILD_LABELS = "Some labels"
 
 
 class Pipeline:
@@ -31,8 +34,8 @@ class Pipeline:
 
     Attributes:
         net: From `choose`. Sampled fits get this one.
-        sample_weight: Of the rows, in every fit.
-        messages: What `choose` had to say.
+        sample_weight: Of the rows, in every fit: those given, but tiny for a wild label.
+        messages: On wild labels, and what `choose` had to say.
         inferred: The draws of each inferred variance, from the first sampled fit.
     """
 
@@ -55,10 +58,14 @@ class Pipeline:
         )
         net = _with_every_class(net, data)
         anything = dict.fromkeys(("hyperpriors", "any_likelihood", "any_scale"), True)
-        rows, self.sample_weight = (self.data.X, self.data.y), sample_weight
-        problem = Problem.checked(net, *rows, sample_weight=sample_weight, **anything)
-        net, self.messages = choose(problem)
-        self.net = _with_every_class(net, data)
+        X, y = self.data.X, self.data.y
+        wild = wild_rows(net.label_model, y, sample_weight) if standardize else np.zeros(0, int)
+        self.sample_weight = weighed_down(wild, y, sample_weight)
+        problem = Problem.checked(net, X, y, sample_weight=self.sample_weight, **anything)
+        net, messages = choose(problem)
+        self.net, self.messages = _with_every_class(net, data), (*_on_wild(data, wild), *messages)
+        self._tuning = net.origin.tuning
+        self._view = TableView.of(self.data, sample_weight)
         self.inferred: dict[str, np.ndarray] = {}
 
     @property
@@ -74,10 +81,10 @@ class Pipeline:
         options = {name: value for name, value in offered.items() if fitter.takes(name)}
         if self.sample_weight is not None:
             options["sample_weight"] = self.sample_weight
-        fit = fitter.function(net, data.X, data.y, **options)
+        fit = fitter.function(net.tuned_by(self._tuning), data.X, data.y, **options)
         if isinstance(fit, SampledFit) and not self.inferred:
             self.inferred = {name: fit.records[name] for name in net.hyperpriors}
-        return replace(fit, view=TableView.of(data))
+        return replace(fit, view=self._view)
 
 
 def as_fitted(
@@ -105,13 +112,15 @@ def as_fitted(
     if not standardize:
         return data
     original = data.unstandardized()
-    labels = logarithms(original.y) if log_target else original.y
-    shared = {"shared_scale": data.shared_scale, "shared_label_scale": bool(data.classes)}
-    scaling = Scaling.of(original.X, original.y, **shared, log_labels=log_target)
-    if (units := likelihood.label_units(labels)) is not None:
-        scaling = replace(scaling, y_mean=units[0], y_scale=units[1])
-    elif weights is not None:
-        scaling = _weighted(scaling, labels, weights)
+    scaling = scaling_for(
+        likelihood,
+        original.X,
+        original.y,
+        weights,
+        shared_scale=data.shared_scale,
+        shared_label_scale=bool(data.classes),
+        log_labels=log_target,
+    )
     return original._transformed(scaling.scale_inputs, scaling.scale_labels, scaling)
 
 
@@ -122,13 +131,13 @@ def _with_every_class(net: Network, data: Data) -> Network:
     return net
 
 
-def _weighted(scaling: Scaling, labels: np.ndarray, weights: np.ndarray) -> Scaling:
-    """A wild label of little weight does not set the units, and neither does one heavy row."""
-    shares = np.minimum(weights, np.median(weights))
-    mean = np.average(labels, axis=0, weights=shares)
-    spread = np.sqrt(np.average((labels - mean) ** 2, axis=0, weights=shares))
-    scale = np.where(is_constant(labels), scaling.y_scale, spread)
-    return replace(scaling, y_mean=np.asarray(mean), y_scale=scale)
+def _on_wild(data: Data, rows: np.ndarray) -> list[str]:
+    places = listed([line_of(data, row) for row in rows.tolist()], 6)
+    message = (
+        f"{WILD_LABELS} ({row_word(data)}{'s' * (len(rows) > 1)} {places}) are far from all the "
+        "others, so they were given almost no weight."
+    )
+    return [message] * bool(rows.size)
 
 
 def kept_draws(chains: int = 4, budget: float = WEIGHT_BUDGET_BYTES) -> Allowance:

@@ -32,6 +32,8 @@ FEWEST_PARTICLES, FEWEST_DEEP_PARTICLES, PARTICLES_PER_POINT = 2000, 400, 6
 MOST_KEPT, MOST_DEEP_WEIGHTS = 64, 10**7
 # A draw's kernels, in float64, take about as long as this many steps.
 STEPS_PER_KEPT_DRAW = 3
+# Each draw already averages over all particles, so few are needed. R-hat allows for their noise.
+LEAST_ESS, MOST_R_HAT = 20, 1.1
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -85,18 +87,21 @@ def adapt_particles(
             f"and the limit is {MOST_DEEP_WEIGHTS:,}. Use fewer points, more equal widths, or "
             "`bfl.sample`."
         )
-    # Each draw already averages over all particles, so few draws are needed; R-hat's limit allows
-    # for their noise.
     settings = Settings(
         chains=2,
         warmup=WarmupPlan(moves=36, extend=True, shortest_window=3),
-        goal=Goal(ess=20, r_hat=1.1, first_moves=32, most_moves=512),
+        goal=Goal(ess=LEAST_ESS, r_hat=MOST_R_HAT, first_moves=32, most_moves=512),
         keep=Allowance(MOST_KEPT, BATCHES, WEIGHT_BUDGET_BYTES, size),
         seed=seed,
         closing_steps=STEPS_PER_KEPT_DRAW,
     )
     run, particles = run_network(wide, None, Method(), settings, deadline, weight=weight)
-    return kind(problem=problem, diagnostics=run.diagnostics, particles=dict(particles))
+    rule = (
+        f"Its rule of convergence is looser than the sampler's: R-hat below {MOST_R_HAT} and "
+        f"{LEAST_ESS} effective draws, since each draw averages {count:,} neurons."
+    )
+    diagnostics = replace(run.diagnostics, messages=(*run.diagnostics.messages, rule))
+    return kind(problem=problem, diagnostics=diagnostics, particles=dict(particles))
 
 
 def widened(net: Network, first_width: int) -> Network:

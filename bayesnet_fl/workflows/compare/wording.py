@@ -27,17 +27,17 @@ def verdict(agreement: pd.DataFrame, network_converged: bool) -> str:
     tied = [
         title(name) for name in ranked.index[ranked["mean_error"] - best["mean_error"] <= margins]
     ]
-    distance = f"{best['mean_error']:.1%} from the network's"
+    distance = f"{best['mean_error']:.1%} and variances {best['var_error']:.1%} from the network's"
     if len(tied) == 1:
-        sentence = f"{tied[0]} is closest to the sampled network, with predictions {distance}"
+        sentence = f"{tied[0]} is closest to the sampled network, with means {distance}"
     else:
         sentence = (
             f"{', '.join(tied[:-1])} and {tied[-1]} are equally close to the sampled network, as "
-            f"far as Monte Carlo error can tell, with predictions at best {distance}"
+            f"far as Monte Carlo error can tell, with means at best {distance}"
         )
     sentence += {
-        "agrees": f", within the {TOLERANCE:.0%} that counts as agreement",
-        "differs": f", more than the {TOLERANCE:.0%} that would count as agreement",
+        "agrees": f", both within the {TOLERANCE:.0%} that counts as agreement",
+        "differs": f", where agreement would need both within {TOLERANCE:.0%}",
         "unresolved": ", though Monte Carlo error leaves agreement unresolved (raise --target-ess)",
     }[best["verdict"]]
     if failed := [title(name) for name in agreement.index[~agreement["converged"]]]:
@@ -138,7 +138,7 @@ def _against_network(study: Study) -> Table:
     return Table(
         "Which theory predicts the network best?",
         "Relative distance from the sampled network, and in brackets what Monte Carlo error alone "
-        f"would give. The verdict is on the mean, with a tolerance of {TOLERANCE:.0%}.",
+        f"would give. To agree, mean and variance must both be within {TOLERANCE:.0%}.",
         ["theory", "mean", "variance", "hidden kernel", "verdict"],
         [
             [
@@ -167,7 +167,7 @@ def _diagnostics(study: Study) -> Table:
         "How was each fit reached?",
         "Q is the squared norm of the readout weights. R-hat is near 1 if the chains agree, and "
         "ESS counts their effective draws; both are for the worst monitored quantity. Adaptation "
-        "needs few draws, since each averages many neurons.",
+        "has a looser rule of convergence than the network, which its note gives.",
         ["fit", "Q", "R-hat", "ESS", "seconds", "converged"],
         rows,
     )

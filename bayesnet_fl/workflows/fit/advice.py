@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from bayesnet_fl.names import listed
 from bayesnet_fl.posterior.sampled_fit import SampledFit
 from bayesnet_fl.theory.table_variances import noise_floor
 from bayesnet_fl.workflows.fit.narrowing import share_in
@@ -18,22 +17,10 @@ MANY_REPEATS = 0.1
 def advice(study: Study) -> list[Advice]:
     on_scores = _on_classes if study.scores.are_classes else _on_numbers
     return [
-        *_on_wild_inputs(study),
         *_on_convergence(study),
         *on_scores(study),
         *_on_repeats(study),
     ]
-
-
-def _on_wild_inputs(study: Study) -> list[Advice]:
-    if not study.squeezed:
-        return []
-    problem = (
-        f"Next to the wild values in {listed(list(map(repr, study.squeezed)))}, the other rows "
-        "look alike, so the network can hardly learn from them."
-    )
-    remedy = "Correct or remove those rows. If they are right, give the column's logarithm instead."
-    return [Advice(problem, remedy)]
 
 
 def _on_convergence(study: Study) -> list[Advice]:

@@ -27,10 +27,11 @@ def narrow(pipeline: Pipeline, share: float, pilots: Sequence[Fit]) -> None:
     support = unwrapped(net.hyperpriors["noise"]).support
     prior = LogUniform(share * support.lower_bound, share * support.upper_bound)
     pipeline.net = net.replace(noise=prior)
-    pipeline.sample_weight = np.full(len(pipeline.data.X), share)
+    weights = pipeline.sample_weight
+    pipeline.sample_weight = share * (np.ones(len(pipeline.data.X)) if weights is None else weights)
 
 
 def share_in(fit: Fit) -> float:
     """The share that `narrow` has put into this fit."""
     weights = fit.problem.sample_weight
-    return 1.0 if weights is None else float(weights[0])
+    return 1.0 if weights is None else float(weights.max())

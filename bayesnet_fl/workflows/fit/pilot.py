@@ -37,7 +37,7 @@ def corrected(tuned: Tuned, names: Collection[str], pilots: Sequence[Fit]) -> Tu
     if "g_bias" in names:
         first = _raised(net.g_bias, [_wanted(own, "b_1", own.net.g_bias) for own in runs])
         net = net.replace(g_bias=[first, *[net.g_bias] * len(net.widths)])
-    return Tuned(net, messages)
+    return Tuned(net.tuned_by(tuned.net.origin.tuning), messages)
 
 
 def _wanted(pilot: SampledFit, site: str, variance: object) -> np.ndarray:

@@ -51,7 +51,8 @@ def sampled(
     limit = Deadline(TUNING_SHARE * effort.seconds, deadline)
     probes = np.random.default_rng(request.seed).permutation(len(rows))[:PROBES]
     choose = partial(chosen, plan=plan, pilots=pilots, deadline=limit)
-    data = replace(whole, X=whole.X[rows], y=whole.y[rows])
+    lines = None if whole.lines is None else whole.lines[rows]
+    data = replace(whole, X=whole.X[rows], y=whole.y[rows], lines=lines)
     with without_reported_warnings():
         pipeline = Pipeline(plan.net, data, choose, log_target=request.log_target)
         narrow(pipeline, noise_share, pilots)

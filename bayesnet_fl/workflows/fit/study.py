@@ -36,11 +36,6 @@ class Study:
     suspects: list[Suspect]
 
     @property
-    def squeezed(self) -> list[str]:
-        """The inputs in which a wild value hides the differences among the others."""
-        return list(dict.fromkeys(own.column for own in self.suspects if own.squeezes))
-
-    @property
     def is_worse_than_scored(self) -> bool:
         """The scores are those of other runs, so they miss a chain that went astray in this one."""
         if self.converged or self.scores.are_classes:

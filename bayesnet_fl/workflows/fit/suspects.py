@@ -6,18 +6,16 @@ import numpy as np
 
 from bayesnet_fl.data import Data
 from bayesnet_fl.data.classes import class_indices
+from bayesnet_fl.data.wild import GAP, is_wild, tame_range
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.fit.base import predictions_in_blocks
 from bayesnet_fl.fit.inputs import inputs_of
+from bayesnet_fl.workflows.fit.narrowing import share_in
 from bayesnet_fl.workflows.scores import LEVEL
 
 # From the middle of its interval, in half widths. Normal noise would be 6.6 deviations off.
 FAR = 4.0
 UNLIKELY_CLASS, SMALLEST_SHARE = 0.01, 1e-12
-# Inputs that are this many times the others' range beyond them, in at most this share of the rows.
-ISOLATED, ISOLATED_SHARE, FEWEST_OTHERS = 3.0, 0.02, 10
-# They squeeze the others if they multiply the column's deviation, by which it is scaled, by this.
-SQUEEZE = 3.0
 
 
 class Suspect(NamedTuple):
@@ -26,7 +24,6 @@ class Suspect(NamedTuple):
     Attributes:
         expected: The target's interval, the other rows' range of an input, or the likeliest class.
         excess: How far off it is, where 1 just makes it a suspect.
-        squeezes: Whether it hides the differences among its column's other values.
     """
 
     row: int
@@ -34,7 +31,6 @@ class Suspect(NamedTuple):
     value: float | str
     expected: tuple[float, float] | str
     excess: float
-    squeezes: bool = False
 
 
 def suspects(fit: Fit, data: Data) -> list[Suspect]:
@@ -46,7 +42,10 @@ def suspects(fit: Fit, data: Data) -> list[Suspect]:
 
 def _numbers(fit: Fit, data: Data) -> list[Suspect]:
     # With the noise that the rows were fitted under, which may exceed that of new rows.
-    predictions = predictions_in_blocks(fit, data.X, fit.problem.sample_weight)
+    share = share_in(fit)
+    predictions = predictions_in_blocks(
+        fit, data.X, None if share == 1 else np.full(len(data.X), share)
+    )
     blocks = [own.interval(LEVEL) for own in predictions]
     lower, upper = np.concatenate(blocks, axis=1)
     is_logarithmic = fit.scaling is not None and fit.scaling.log_labels
@@ -92,33 +91,9 @@ def wild_inputs(fit: Fit, data: Data) -> list[Suspect]:
         values = X[:, features.start]
         is_measured = X[:, features.start + 1] == 0 if column.indicator else np.full(len(X), True)
         rows = np.flatnonzero(is_measured)
-        for sign in 1, -1:
-            ranked = rows[np.argsort(sign * values[rows], kind="stable")]
-            count, excess = _isolated(sign * values[ranked])
-            others = values[ranked[: len(ranked) - count]]
-            squeezes = bool(count) and values[rows].std() > SQUEEZE * others.std()
-            found += [
-                Suspect(int(row), column.name, values[row], _range(others), excess, squeezes)
-                for row in ranked[len(others) :]
-            ]
+        wild = is_wild(values[rows], tame_range(values[rows])) if rows.size else rows > 0
+        for row in rows[wild].tolist():
+            low, high = values[rows[~wild]].min(), values[rows[~wild]].max()
+            excess = max(low - values[row], values[row] - high) / (GAP * (high - low))
+            found.append(Suspect(row, column.name, values[row], (low, high), excess))
     return found
-
-
-def _isolated(rising: np.ndarray) -> tuple[int, float]:
-    """How many of the last values lie beyond a wide gap, and that gap's excess."""
-    most = min(max(int(ISOLATED_SHARE * len(rising)), 2), len(rising) - FEWEST_OTHERS)
-    if most < 1:
-        return 0, 0.0
-    # With two values the others are a switch, whose range says nothing.
-    third = np.unique(rising)[:3][-1]
-    ends = np.arange(len(rising) - most - 1, len(rising) - 1)
-    ends = ends[rising[ends] >= third]
-    for end in ends:
-        gap, reach = rising[end + 1] - rising[end], ISOLATED * (rising[end] - rising[0])
-        if gap > reach:
-            return len(rising) - end - 1, gap / reach
-    return 0, 0.0
-
-
-def _range(values: np.ndarray) -> tuple[float, float]:
-    return values.min(), values.max()

@@ -45,9 +45,6 @@ def verdict(study: Study) -> str:
 
 def _main_inputs(study: Study) -> str:
     names = [repr(own.name) for own in study.effects[:NAMED_INPUTS]]
-    if study.squeezed:
-        wild = listed(list(map(repr, study.squeezed)))
-        return f"Wild values in {wild} spoil this fit, so correct them before you use it."
     if not names:
         return "No single input moves the prediction much."
     return f"{names[0]} matters most" + (f", then {' and '.join(names[1:])}." if names[1:] else ".")

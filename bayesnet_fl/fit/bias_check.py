@@ -1,0 +1,88 @@
+"""Noticing data that a network without biases cannot fit.
+
+With an odd activation such a network gives only odd functions, and with a ReLU only those that
+scale with their input. So two kernel regressions, with biases and without, each predict some of
+the labels from the others.
+"""
+
+import jax
+import numpy as np
+
+from bayesnet_fl.activations.base import Activation
+from bayesnet_fl.networks import Network
+from bayesnet_fl.networks.tangent import has_closed_form
+from bayesnet_fl.runtime import double_precision
+
+FEWEST_ROWS, MOST_ROWS = 8, 200
+# Of the weights, for inputs of mean square 1; and of the biases, where there are any.
+GAIN, BIAS = 2.0, 1.0
+RIDGES = np.logspace(-7, 2, 19)
+# Biases are plainly needed if they divide the squared error by this, or if what they explain is
+# this large a share of the labels' mean square. Below the small share it hardly matters.
+RATIO, LARGE_SHARE, SMALL_SHARE = 4.0, 1 / 3, 0.05
+# The rows' gains must also be this far from chance.
+STANDARD_ERRORS = 3.0
+
+REFUSAL = (
+    "These labels need biases, and `g_bias` was left out, so the network has none. Without them, "
+    "an odd activation such as erf fits only odd functions, and a ReLU only those that scale with "
+    "their input. Give `g_bias=1.0`, or write `g_bias=0` to fit without biases all the same."
+)
+
+_average = jax.jit(lambda phi, *moments: phi.average(*moments), static_argnums=0)
+
+
+def needs_biases(net: Network, X: np.ndarray, y: np.ndarray, shares: np.ndarray | None) -> bool:
+    """Whether `g_bias` was left out, though `y`, (points, outputs), plainly calls for it.
+
+    Each row counts as much as its entry of `shares`. A user's own layers may have their own biases.
+    """
+    if not (net.origin.bias_left_out and has_closed_form(net)) or len(X) < FEWEST_ROWS:
+        return False
+    # At random, since evenly spaced rows could all be of one class.
+    rows = np.random.RandomState(0).permutation(len(X))[:MOST_ROWS]
+    roots = np.ones((len(rows), 1)) if shares is None else np.sqrt(shares[rows, None])
+    inputs = (X[rows] * np.sqrt(net.g_in if isinstance(net.g_in, tuple) else 1)).reshape(
+        len(rows), -1
+    )
+    labels = roots * net.label_model.as_regression(y)[rows]
+    largest_input, largest_label = np.abs(inputs).max() or 1, np.abs(labels).max() or 1
+    inputs, labels = inputs / largest_input, labels / largest_label
+    layers = min(net.unrolled_depth(X.shape), 2)
+    without, with_biases = (
+        _left_out_errors(roots * _kernel(net.phi, inputs, layers, bias) * roots.T, labels)
+        for bias in (0.0, BIAS)
+    )
+    gain, power = np.mean(without - with_biases), np.mean(labels**2)
+    # A misfit within the stated noise does no harm.
+    is_stated = net.label_model.HAS_NOISE and "noise" not in net.hyperpriors
+    noise = np.min(net.noise) / largest_label / largest_label if is_stated else 0
+    is_far = without.mean() > RATIO * with_biases.mean() and gain > max(noise, SMALL_SHARE * power)
+    if not (is_far or gain > LARGE_SHARE * power):
+        return False
+    # Each lies between −1 and 1, so that no single row decides.
+    gains = (without - with_biases) / np.maximum(without + with_biases, np.finfo(float).tiny)
+    return bool(gains.mean() > STANDARD_ERRORS * gains.std(ddof=1) / np.sqrt(len(rows)))
+
+
+@double_precision()
+def _kernel(phi: Activation, X: np.ndarray, layers: int, bias: float) -> np.ndarray:
+    """That of a perceptron. It is padded to one size, so that it compiles once."""
+    kernel = np.pad(X @ X.T, (0, MOST_ROWS - len(X)))
+    for _ in range(layers):
+        kernel = GAIN * kernel / (np.diag(kernel)[: len(X)].mean() or 1) + bias
+        variances = np.diag(kernel)
+        kernel = np.asarray(_average(phi.rough, variances[:, None], variances[None, :], kernel))
+    kernel = kernel[: len(X), : len(X)]
+    return kernel / (np.diag(kernel).mean() or 1) + bias
+
+
+def _left_out_errors(kernel: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Each row's squared error when it is predicted from the others, under the best ridge."""
+    values, vectors = np.linalg.eigh(kernel)
+    inverses = 1 / (np.maximum(values, 0) + RIDGES[:, None])
+    errors = (
+        vectors @ (inverses[..., None] * (vectors.T @ y)) / (inverses @ vectors.T**2)[..., None]
+    )
+    squares = np.mean(errors**2, axis=2)
+    return squares[squares.mean(axis=1).argmin()]
