@@ -1,7 +1,9 @@
 """The reader never changes a meaning in silence."""
 
 import re
+import struct
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -117,6 +119,29 @@ def test_a_column_that_counts_runs_is_left_out(read):
     data = read(range(101, 113), name="Run no.")
     assert (data.feature_names, noted(data, "only counts the rows")) == (("t",), True)
     assert read([3, 1, 2] * 4, name="Run").notes == ()
+
+
+AMOUNTS = [30970, 21680, 45200, 52010]
+
+
+@pytest.mark.parametrize(
+    "name", ["sales_to_date", "salesToDate", "price at date", "datum height", "NO", "Index"]
+)
+def test_amounts_are_not_left_out_for_their_name(read, name):
+    assert read(AMOUNTS, name=name).X[:, 1].tolist() == AMOUNTS
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [
+        ("order_date", AMOUNTS),
+        ("date of birth", [19800131, 19751201, 20010704]),
+        ("No", [3, 40, 41, 97]),
+        ("index", [3, 0, 2, 5]),
+    ],
+)
+def test_dates_and_row_numbers_are_left_out(read, name, cells):
+    assert read(cells, name=name).feature_names == ("t",)
 
 
 @pytest.mark.parametrize("remarks", [["redo", "bent"], ["redo", "redo", "bent"]])
@@ -240,10 +265,61 @@ def test_a_workbooks_per_cents_are_a_notation(path, number_format):
     ],
 )
 def test_a_failed_formula_is_no_gap(path, cell, message):
+    check_not_filled(workbook(path, cell), message)
+    rewritten(path, "", r"schemas.openxmlformats.org/(\w+)/2006(?<!package/2006)", STRICT)
+    check_not_filled(path, message)
+
+
+STRICT = r"purl.oclc.org/ooxml/\1"
+
+
+def check_not_filled(path, message, sheet=None):
     with pytest.raises(ValueError, match=rf"row 3, column 1 \('a'\) has {message}"):
-        read_table(workbook(path, cell))
-    data = read_table(path, missing="impute")
-    assert (data.y.tolist(), noted(data, message)) == ([2, 3], True)
+        read_table(path, sheet=sheet)
+    for missing in "impute", "zero":
+        data = read_table(path, sheet=sheet, missing=missing)
+        assert (data.y.tolist(), noted(data, message)) == ([2, 3], True)
+
+
+def test_a_failed_formula_is_no_gap_in_xls():
+    path = Path(__file__).parent / "reference" / "formulas.xls"
+    check_not_filled(path, "'#DIV/0!'", "error")
+    check_not_filled(path, "a formula whose result was not saved", "unsaved")
+    assert read_table(path, sheet="gap", missing="zero").X[:, 0].tolist() == [0.5, 0, 0.25]
+
+
+def test_a_failed_formula_is_no_gap_in_xlsb(path):
+    def record(kind, body=b""):
+        return bytes([kind] if kind < 128 else [kind, 1]) + bytes([len(body)]) + body
+
+    def text(value):
+        return struct.pack("<I", len(value)) + value.encode("utf-16le")
+
+    def cell(column, value):
+        place = struct.pack("<II", column, 0)
+        if value is None:  # A formula whose result is error 7.
+            return record(11, place + b"\7" + bytes(10))
+        if isinstance(value, str):
+            return record(6, place + text(value))
+        return record(5, place + struct.pack("<d", value))
+
+    sheet = record(0x81) + record(0x94, struct.pack("<4I", 0, 3, 0, 2)) + record(0x91)
+    for number, row in enumerate([["a", "b", "y"], [0.5, 1, 2], [None, 2, 5], [0.25, 4, 3]]):
+        sheet += record(0, bytes([number]) + bytes(24)) + b"".join(map(cell, range(3), row))
+    tab = record(0x9C, struct.pack("<II", 0, 1) + text("r") + text("S"))
+    link = '<Relationships><Relationship Id="r" Type="{}/{}" Target="{}"/></Relationships>'.format
+    space = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
+    with zipfile.ZipFile(path, "w") as book:
+        book.writestr("_rels/.rels", link(space, "officeDocument", "xl/workbook.bin"))
+        book.writestr("xl/workbook.bin", record(0x83) + tab + record(0x90) + record(0x84))
+        book.writestr("xl/_rels/workbook.bin.rels", link(space, "worksheet", "worksheets/s.bin"))
+        book.writestr("xl/worksheets/s.bin", sheet + record(0x92) + record(0x82))
+    check_not_filled(path, "'#DIV/0!'")
+
+
+def test_a_failed_formula_is_no_label(read):
+    with pytest.raises(ValueError, match="'#REF!', a formula's error"):
+        read("u v #REF! u", categorical="a")
 
 
 def rewritten(path, part, old, new):
@@ -333,6 +409,10 @@ def test_open_document_sheets(path):
     )
     with pytest.raises(ValueError, match="row 2, column 1 has '#DIV/0!'"):
         read_table(open_document(path, error))
+    as_zero = re.sub('"string" .*"error"', '"float" office:value="0"', error)
+    for text in "#DIV/0!", "Err:502":
+        with pytest.raises(ValueError, match=f"{text}.*a formula's error"):
+            read_table(open_document(path, as_zero.replace("#DIV/0!", text)))
 
 
 @pytest.mark.parametrize("kind", [pa.float64(), pa.float32(), pa.int64()])

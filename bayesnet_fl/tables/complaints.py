@@ -56,7 +56,7 @@ def remedies(
             training and known and cell
         )
     if cell == UNSAVED:
-        return "", ["Open the file in a spreadsheet program, and save it again."]
+        return "", ["Open the file in a spreadsheet program, and save it again as xlsx."]
     if ERROR.fullmatch(cell):
         return ", a formula's error", ["Mend the formula, or empty the cell to make it a gap."]
     if known:

@@ -26,6 +26,8 @@ _ID_NAME = re.compile(
     r"(?i:(.*[\W_])?(id|uuid)|index|idx|no\.?|nr\.?|#|row|(row|serial|sr|sl|s)\W*_?(no|number)\.?)"
     r"|.*[a-z]I[dD]"
 )
+# Of those, these also name a price index and nitric oxide, so their values must number the rows.
+_INDEX_NAME = re.compile("index|no", re.I)
 # These may also name a measurement, so they must count the rows.
 _COUNTER_NAME = re.compile(
     r"(run|sample|specimen|trial|test|obs(ervation)?|case|item|record|entry|exp(eriment)?|line"
@@ -34,8 +36,10 @@ _COUNTER_NAME = re.compile(
 )
 _COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(T?\d{6})?")
 _DATE_NAME = re.compile(r"(?i:(?<![a-z])dat(e|um))|(?<=[a-z])Date")
-# Spreadsheets count days from 1900.
-_NUMERIC_DATE = re.compile(rf"{_COMPACT_DATE.pattern}|[2-5]\d{{4}}(\.\d+)?")
+# Spreadsheets count days from 1900. Any amount may look like that, so the name must be that of a
+# date, as `order_date` is and `sales_to_date` is not.
+_DAY_COUNT = re.compile(r"[2-5]\d{4}(\.\d+)?")
+_DAY_NAME = re.compile(r"(?i:([a-z]+[\W_]+)?date|datum)|[A-Za-z][a-z]*Date")
 _WHOLE = re.compile(r"\d+([.,]0+)?")
 WITH_UNIT = re.compile(r"[<>≤≥~]?\s*[-+−]?[\d.,]+\s*[^\d\s]{0,8}[23]?")
 
@@ -62,22 +66,25 @@ def kind_of(grid: Grid, column: int) -> Kind:
     name, plain = grid.names[column], grid.source.plain[0][grid.places[:, column]]
     if _COUNTER_NAME.fullmatch(name) and counts_rows(plain[np.isfinite(plain)]):
         return Kind.ROW_NUMBERS
-    is_telling = _DATE_NAME.search(name) or _ID_NAME.fullmatch(name)
-    if not is_telling and 2 * np.isfinite(plain).sum() >= len(plain):
+    is_id = _ID_NAME.fullmatch(name) and not (_INDEX_NAME.fullmatch(name) and _is_scattered(plain))
+    is_day, may_be_date = _DAY_NAME.fullmatch(name), _DATE_NAME.search(name)
+    if not (is_id or may_be_date) and 2 * np.isfinite(plain).sum() >= len(plain):
         return Kind.NUMBERS
     codes, cells = pd.factorize(grid.texts(column))
     tally = dict(zip(cells, np.bincount(codes).tolist(), strict=True))
     if not (texts := {text: count for text, count in tally.items() if not MISSING.fullmatch(text)}):
         return Kind.NUMBERS if any(map(ERROR.fullmatch, tally)) else Kind.EMPTY
     if _most(texts, is_number):
-        if _DATE_NAME.search(name) and all(map(_NUMERIC_DATE.fullmatch, texts)):
+        if may_be_date and all(map(_COMPACT_DATE.fullmatch, texts)):
+            return Kind.DATES
+        if is_day and all(map(_DAY_COUNT.fullmatch, texts)):
             return Kind.DATES
         is_distinct = len(texts) > max(0.9 * sum(texts.values()), 2)
         is_identifier = is_distinct and all(map(_WHOLE.fullmatch, texts))
-        return Kind.IDENTIFIERS if is_identifier and _ID_NAME.fullmatch(name) else Kind.NUMBERS
+        return Kind.IDENTIFIERS if is_identifier and is_id else Kind.NUMBERS
     if _most(texts, DATE.fullmatch) or _most(texts, _COMPACT_DATE.fullmatch):
         return Kind.DATES
-    if not is_telling and _holds_measurements(texts):
+    if not (is_id or is_day) and _holds_measurements(texts):
         return Kind.NUMBERS
     if not any(" " in text for text in texts):
         # Beside labels "None" is one too, but beside remarks it says that there is none.
@@ -87,6 +94,12 @@ def kind_of(grid: Grid, column: int) -> Kind:
 
 def counts_rows(numbers: np.ndarray) -> bool:
     return len(numbers) >= FEW_ROWS / 2 and bool((np.diff(numbers) == 1).all())
+
+
+def _is_scattered(numbers: np.ndarray) -> bool:
+    """Row numbers are in order, or else leave few out."""
+    known = numbers[np.isfinite(numbers)]
+    return bool((np.diff(known) < 0).any() and np.ptp(known) > 2 * len(known))
 
 
 def _most(texts: dict[str, int], test: Callable[[str], object]) -> bool:

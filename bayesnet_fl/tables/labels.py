@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesnet_fl.names import evened, folded
-from bayesnet_fl.tables.spellings import is_gap_among_words, is_number
+from bayesnet_fl.tables.spellings import ERROR, is_gap_among_words, is_number
 
 _STRAIGHT = str.maketrans("‘’“”‐‑–—", "''\"\"----")
 
@@ -16,7 +16,7 @@ def categories_of(cells: np.ndarray, *, literal: bool = False) -> tuple[str, ...
     """In order, each as it is first spelt. If `literal`, case counts and only "" is a gap."""
     spellings: dict[str, str] = {}
     for text in pd.unique(cells):
-        if text and (literal or not is_gap_among_words(text)):
+        if text and not (ERROR.fullmatch(text) if literal else is_gap_among_words(text)):
             spellings.setdefault(spelling(text) if literal else _key(text), text)
     return tuple(text.replace("\u00a0", " ") for text in sorted(spellings.values(), key=_order))
 

@@ -5,9 +5,10 @@ from xml.etree import ElementTree
 
 from bayesnet_fl.tables.cells import Percentage
 from bayesnet_fl.tables.limits import check_sheet
-from bayesnet_fl.tables.spellings import UNSAVED
+from bayesnet_fl.tables.spellings import ERROR, UNSAVED, as_error
 
 _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
+_TEXT = "{urn:oasis:names:tc:opendocument:xmlns:text:1.0}p"
 _VALUE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}value"
 
 # By row and column, from 0.
@@ -28,17 +29,19 @@ def _marks(name: str, table: ElementTree.Element) -> Marks:
         for cell in row:
             across = _next(across, cell, "columns")
             types = {own for key, own in cell.attrib.items() if key.endswith("}value-type")}
-            if not types and f"{_TABLE}formula" not in cell.attrib:
+            is_formula = f"{_TABLE}formula" in cell.attrib
+            if not (types or is_formula):
                 continue
             height, width = down.stop, max(width, across.stop)
             if len(down) * len(across) > 100:
                 check_sheet(name, height, width)
-            if "percentage" in types:
+            text = "".join(own for line in cell.findall(_TEXT) for own in line.itertext()).strip()
+            # Some programs store an error as the number 0, and only its text tells.
+            is_error = ERROR.fullmatch(text) or text.startswith(("Err:", "#N/A"))
+            if "error" in types or (is_formula and is_error) or not (types or len(cell)):
+                marks |= dict.fromkeys(product(down, across), as_error(text) if text else UNSAVED)
+            elif "percentage" in types:
                 marks |= dict.fromkeys(product(down, across), Percentage(cell.get(_VALUE, "nan")))
-            elif "error" in types or not (types or len(cell)):
-                text = "".join(cell.itertext()).strip()
-                text = text if text.startswith("#") else f"#{text}!" if text else UNSAVED
-                marks |= dict.fromkeys(product(down, across), text)
     check_sheet(name, height, width)
     return marks
 

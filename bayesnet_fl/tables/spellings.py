@@ -119,6 +119,11 @@ def is_name(cell: str) -> bool:
     return not (is_number(cell) or MISSING.fullmatch(cell))
 
 
+def as_error(text: str) -> str:
+    """A workbook's error, such as Err:502, in a form that passes for no word and no other gap."""
+    return text if text == "#N/A" or ERROR.fullmatch(text) else f"#{text.strip('#')}!"
+
+
 def is_gap(cell: str) -> bool:
     return bool(MISSING.fullmatch(cell)) and not (
         ERROR.fullmatch(cell) or _INFINITY.fullmatch(cell)

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from tempfile import SpooledTemporaryFile
+from tempfile import SpooledTemporaryFile, gettempdir
 from typing import IO
 
 from bayesnet_fl.tables.limits import FEWER, MOST_UNPACKED, megabytes, too_large
@@ -92,7 +92,13 @@ def _copied(source: IO[bytes] | gzip.GzipFile, declared: int, stack: ExitStack) 
     """A large copy is on disk, so that new rows can be read a block at a time."""
     copy = stack.enter_context(SpooledTemporaryFile(CHUNK))  # noqa: SIM115
     while chunk := source.read(CHUNK):
-        copy.write(chunk)
+        try:
+            copy.write(chunk)
+        except OSError as error:
+            raise ValueError(
+                f"cannot unpack it into {gettempdir()} ({error.strerror}). Make room there, or "
+                "set TMPDIR to another folder."
+            ) from None
         if copy.tell() > MOST_UNPACKED:
             raise too_large(max(copy.tell(), declared), "Keep fewer rows, or unpack it yourself.")
     return copy

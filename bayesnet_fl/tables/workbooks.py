@@ -1,5 +1,7 @@
 """From an Excel or OpenDocument workbook to rows of cells."""
 
+import io
+import re
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -7,21 +9,26 @@ from typing import IO, Protocol
 from xml.etree.ElementTree import ParseError
 
 import numpy as np
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import (
+    CalamineError,
+    CalamineWorkbook,
+    CellError,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
 
 from bayesnet_fl.names import folded, listed, suggestion
 from bayesnet_fl.tables.cells import Cells, Rows
 from bayesnet_fl.tables.limits import MOST_UNPACKED, check_room, check_sheet, megabytes, too_large
 from bayesnet_fl.tables.open_document import Marks, marked_cells
-from bayesnet_fl.tables.spellings import is_number
-from bayesnet_fl.tables.unpacking import LOCKED, members, unreadable
+from bayesnet_fl.tables.spellings import UNSAVED, as_error, is_number
+from bayesnet_fl.tables.unpacking import LOCKED, ZIP, members, start_of, unreadable
 
 # A sheet with less than this share of the fullest one's numbers is a cover or a legend.
 MINOR_SHARE = 0.1
 # Bytes of memory for each byte of a workbook's unpacked sheets.
 PER_BYTE = 20
-# Excel's "strict" form has another namespace, which only calamine reads.
-USUAL_XLSX = b"schemas.openxmlformats.org/spreadsheetml"
+STRICT_XLSX = re.compile(rb"purl\.oclc\.org/ooxml/(\w+)")
 
 
 class Book(Protocol):
@@ -34,7 +41,7 @@ class Book(Protocol):
 
 class CalamineBook:
     def __init__(self, file: IO[bytes], marks: dict[str, Marks]) -> None:
-        file.seek(0)
+        self._is_xls = start_of(file) != ZIP
         self._book, self._marks = CalamineWorkbook.from_filelike(file), marks
         self.tabs = {
             tab.name: tab.visible == SheetVisibleEnum.Visible
@@ -47,12 +54,18 @@ class CalamineBook:
         marks = self._marks.get(name, {})
         height, width = (max(own) + 1 for own in zip(sheet.end or (0, 0), *marks, strict=True))
         check_sheet(name, height, width)
-        found = sheet.to_python(skip_empty_area=False)
-        rows = [*found, *[[]] * (height - len(found))]
+        found = sheet.to_python(skip_empty_area=False, preserve_errors=True, empty_as_none=True)
+        rows = [*map(self._with_errors, found), *[[]] * (height - len(found))]
         values: list[list[object]] = [[*row, *[""] * (width - len(row))] for row in rows]
         for (row, column), value in marks.items():
             values[row][column] = value
         return values
+
+    def _with_errors(self, row: Sequence[object]) -> list[object]:
+        if self._is_xls and any(isinstance(own, int | float) for own in row):
+            # xls stores a formula without a result as it stores an empty text.
+            row = [UNSAVED if own == "" else own for own in row]
+        return [as_error(own.value) if isinstance(own, CellError) else own for own in row]
 
 
 def read_sheet(file: IO[bytes], wanted: str | int | None) -> tuple[Rows, list[str]]:
@@ -87,9 +100,21 @@ def _book(file: IO[bytes]) -> Book:
     check_room(PER_BYTE * size, f"{megabytes(size)} of sheets", remedy)
     if "content.xml" in parts:
         return CalamineBook(file, marked_cells(zipfile.ZipFile(file).read("content.xml")))
-    if "xl/workbook.xml" in parts and USUAL_XLSX in zipfile.ZipFile(file).read("xl/workbook.xml"):
-        return Xlsx(file)
+    if "xl/workbook.xml" in parts:
+        return Xlsx(_as_usual_xlsx(file))
     return CalamineBook(file, {})
+
+
+def _as_usual_xlsx(file: IO[bytes]) -> IO[bytes]:
+    """Excel's "strict" form has other namespaces, which openpyxl does not know."""
+    book, usual = zipfile.ZipFile(file), io.BytesIO()
+    if not STRICT_XLSX.search(book.read("xl/workbook.xml")):
+        return file
+    with zipfile.ZipFile(usual, "w") as copy:
+        for name in (own for own in book.namelist() if own.endswith((".xml", ".rels"))):
+            part = STRICT_XLSX.sub(rb"schemas.openxmlformats.org/\1/2006", book.read(name))
+            copy.writestr(name, part)
+    return usual
 
 
 def _as_rows(values: Sequence[Sequence[object]]) -> Rows:

@@ -1,4 +1,4 @@
-"""An xlsx workbook's values. Unlike calamine, openpyxl tells of failed formulas and per cents."""
+"""An xlsx workbook's values. Unlike calamine, openpyxl tells of unsaved formulas and per cents."""
 
 import datetime
 import re
@@ -14,7 +14,7 @@ from openpyxl.utils.escape import unescape
 
 from bayesnet_fl.tables.cells import Percentage
 from bayesnet_fl.tables.limits import check_sheet
-from bayesnet_fl.tables.spellings import UNSAVED
+from bayesnet_fl.tables.spellings import UNSAVED, as_error
 from bayesnet_fl.tables.unpacking import unreadable
 
 # In a number's format, a per cent sign in quotes or after a backslash is only text.
@@ -80,6 +80,8 @@ def _value(cell: ReadOnlyCell) -> object:
     if (value := cell.value) is None:
         # A formula may give "" on purpose.
         return "" if cell.data_type == "str" else UNSAVED
+    if cell.data_type == "e":
+        return as_error(value)
     if cell.data_type == "n":
         is_percentage = "%" in (form := cell.number_format) and "%" in _LITERAL.sub("", form)
         return Percentage(value) if is_percentage else float(value)
