@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from bayesnet_fl.workflows.sweep.api import run_experiment
     from bayesnet_fl.workflows.teachers import Teacher
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "MLP",

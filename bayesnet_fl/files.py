@@ -1,4 +1,4 @@
-"""Writing a file so that nothing is lost: neither its old content, nor someone else's file."""
+"""Writing a file so that a failure loses nothing of its old content."""
 
 import os
 import shutil
@@ -14,6 +14,7 @@ from types import FrameType
 if sys.platform != "win32":
     import fcntl
 
+SCRATCH = ".tmp"
 _scratch_files: set[Path] = set()
 
 
@@ -34,15 +35,15 @@ def check_can_write(folder: Path) -> None:
         raise ValueError(f"{existing} is not a folder that can be written into. Change --out.")
 
 
-def is_signed(path: Path, signature: str) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return signature.encode() in file.read(2000)
-
-
-def foreign(path: Path) -> ValueError:
-    return ValueError(f"{path} was not written by bayesnet-fl. Move it, or change --out.")
+@contextmanager
+def naming(name: str | os.PathLike[str]) -> Iterator[None]:
+    """A failed write gets this name, where it had none or that of a scratch file."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None or not str(error.filename or SCRATCH).endswith(SCRATCH):
+            raise
+        raise OSError(error.errno, os.strerror(error.errno), os.fspath(name)) from error
 
 
 @contextmanager
@@ -90,18 +91,13 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     A link stays a link, and a private file stays private.
     """
     final = check_writable(path).resolve()
-    try:
-        with _scratch_beside(final) as scratch:
-            yield scratch
-            with scratch.open("rb+") as written:
-                os.fsync(written.fileno())
-            with suppress(OSError):  # There is no old file, or its file system has no modes.
-                shutil.copymode(final, scratch)
-            scratch.replace(final)
-    except OSError as error:
-        if error.errno is None:
-            raise
-        raise OSError(error.errno, os.strerror(error.errno), os.fspath(path)) from error
+    with naming(path), _scratch_beside(final) as scratch:
+        yield scratch
+        with scratch.open("rb+") as written:
+            os.fsync(written.fileno())
+        with suppress(OSError):  # There is no old file, or its file system has no modes.
+            shutil.copymode(final, scratch)
+        scratch.replace(final)
 
 
 def write_file(path: str | os.PathLike[str], content: bytes) -> None:
@@ -111,7 +107,7 @@ def write_file(path: str | os.PathLike[str], content: bytes) -> None:
 
 @contextmanager
 def _scratch_beside(final: Path) -> Iterator[Path]:
-    scratch = final.with_name(f".{uuid.uuid4().hex}.tmp")
+    scratch = final.with_name(f".{uuid.uuid4().hex}{SCRATCH}")
     with on_sigterm(_end_without_scratch_files):
         _scratch_files.add(scratch)
         try:

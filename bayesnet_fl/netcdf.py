@@ -61,18 +61,6 @@ def opened(path: Path, name: str, remedy: str) -> Iterator[xr.DataTree]:
             yield tree
 
 
-def is_ours(path: Path, name: str) -> bool:
-    """Whether a new file of the format `name` may replace this one, as it may a damaged one."""
-    if not path.is_file():
-        return False
-    with _unchanging(path) as file:
-        if checksum.is_broken(file):
-            return True
-        if (tree := _tree_of(path, name)) is not None:
-            tree.close()
-        return tree is not None
-
-
 @contextmanager
 def _unchanging(path: Path) -> Iterator[BinaryIO]:
     try:

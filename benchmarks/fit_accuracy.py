@@ -34,6 +34,7 @@ def run_fit(X, y, scratch, *flags):
     table = scratch / "train.csv"
     pd.DataFrame(X).add_prefix("input ").assign(target=y).to_csv(table, index=False)
     command = [sys.executable, "-m", "bayesnet_fl", "fit", table, "--out", scratch, *flags]
+    command.append("--overwrite")  # Each split is another table.
     started, cold = time.perf_counter(), os.environ | {"XDG_CACHE_HOME": str(scratch)}
     _, status, usage = os.wait4(subprocess.Popen(command, env=cold, stdout=sys.stderr).pid, 0)
     seconds = time.perf_counter() - started

@@ -181,7 +181,7 @@ def test_finished_fits_outlast_an_interruption(table, tmp_path, monkeypatch):
 
     monkeypatch.setattr("bayesnet_fl.theory.adaptation.api.adapt_particles", interrupt)
     assert run(table, *SMALL, "--out", tmp_path).exit_code != 0
-    assert {path.name for path in tmp_path.iterdir()} == {"nngp.nc", "scaling.nc", "network.nc"}
+    assert {path.name for path in tmp_path.glob("[!.]*")} == {"nngp.nc", "scaling.nc", "network.nc"}
     assert bfl.load(tmp_path / "network.nc").diagnostics.converged
 
 
@@ -243,7 +243,7 @@ def test_bad_input_gets_one_message_before_any_work(arguments, words, table, tmp
 
 
 @pytest.mark.parametrize("name", ["report.html", "summary.json", "nngp.nc"])
-def test_someone_elses_file_is_never_replaced(name, tmp_path):
+def test_someone_elses_file_is_not_replaced(name, tmp_path):
     (tmp_path / name).write_text("mine")
     result = run("ising", "--out", tmp_path)
     assert (result.exit_code, (tmp_path / name).read_text()) == (2, "mine")

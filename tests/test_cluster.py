@@ -82,6 +82,19 @@ def test_killing_a_worker_and_then_the_command_loses_nothing(undisturbed, tmp_pa
     assert (tmp_path / "results.csv").read_text() == expected
 
 
+def test_a_worker_of_another_release_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("bayesnet_fl.workflows.report.html.__version__", "0.1.0")
+    experiment = {"version": 1, "data": {"source": "ising", "train": 5}, "fits": {"nngp": {}}}
+    experiment["network"] = {"g_in": 1, "g_out": 1, "g_bias": 0, "noise": 0.5}
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp://"}
+    with (
+        LocalCluster(n_workers=1, threads_per_worker=1, processes=False, **options) as cluster,
+        pytest.raises(ValueError, match=r"A worker has bayesnet-fl 0\.1\.0"),
+    ):
+        bfl.run_experiment(experiment, out=tmp_path, scheduler=cluster)
+    assert not list(tmp_path.iterdir())
+
+
 class Fatal:
     """Ends the worker that is given it in place of a cell."""
 

@@ -3,6 +3,7 @@ import io
 import subprocess
 import sys
 import tracemalloc
+from contextlib import redirect_stdout
 from dataclasses import replace
 
 import numpy as np
@@ -19,6 +20,7 @@ from bayesnet_fl.cli import app
 from bayesnet_fl.fit.table_view import TableView
 from bayesnet_fl.fit.units import LabelUnits
 from bayesnet_fl.gaussian.mixture import Mixture
+from bayesnet_fl.workflows.predicting import output
 from bayesnet_fl.workflows.report.csv_text import inert
 
 NET = bfl.MLP(8, g_bias=0.5, noise=0.1)
@@ -101,14 +103,43 @@ def test_the_model_sd_of_a_count_is_that_of_its_rate():
     )
 
 
-def test_only_predictions_that_are_not_being_read_are_replaced(folder):
-    out = folder / "earlier.csv"
-    out.write_text("row,mean,sd,lower,upper,converged\n1,2,1,0,4,True\n")
-    assert predict(folder, NEW, "--out", out).exit_code == 0
-    out.write_text("row,converged,outside,measured\n1,True,,3\n")
-    assert "was not written by" in predict(folder, NEW, "--out", out).stderr
-    text = "row,size,colour,converged,outside\n1,2,red,True,\n"
-    assert "is being read" in predict(folder, text, "--out", folder / "new.csv").stderr
+@pytest.mark.parametrize("command", [["predict"], ["suggest", "--maximize"]])
+def test_only_unedited_output_that_is_not_being_read_is_replaced(folder, tmp_path, command):
+    def run(*options):
+        words = [*command, folder / "price.nc", table, "--out", *options]
+        return CliRunner().invoke(app, list(map(str, words)))
+
+    (table := tmp_path / "new.csv").write_text("size,colour,measured\n2.5,red,\n")
+    (out := tmp_path / "out.csv").touch()
+    assert [run(out).exit_code for _ in range(2)] == [0, 0]
+    ours = out.read_text()
+    out.write_text(typed := ours.replace("1,,", "1,123,"))
+    refused = run(out)
+    assert (refused.exit_code, out.read_text(), "Read" in refused.stderr) == (2, typed, False)
+    assert "--overwrite" in refused.stderr
+    assert (run(out, "--overwrite").exit_code, out.read_text()) == (0, ours)
+    for own in table, folder / "price.nc":
+        assert "is being read" in run(own, "--overwrite").stderr
+
+
+def test_standard_output_is_utf_8_under_any_code_page(folder):
+    (folder / "new.csv").write_text("sample,size,colour\nα-Fe,1,red\n", encoding="utf-8")
+    words = ["predict", str(folder / "price.nc"), str(folder / "new.csv")]
+    assert "α-Fe".encode() in CliRunner(charset="cp1252").invoke(app, words).stdout_bytes
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It needs /dev/full.")
+def test_a_failed_write_is_named(folder, monkeypatch):
+    with (
+        open("/dev/full", "w") as full,
+        redirect_stdout(full),
+        pytest.raises(OSError, match=r"No space.*standard output"),
+        output(None, False) as file,
+    ):
+        file.write("row")
+    monkeypatch.setattr("tempfile.TemporaryFile", lambda **_: open("/dev/full", "r+b"))  # noqa: SIM115
+    result = predict(folder, NEW, "--out", folder / "full.csv")
+    assert (result.exit_code, str(folder / "full.csv") in result.stderr) == (2, True)
 
 
 @pytest.mark.thorough

@@ -20,7 +20,7 @@ from bayesnet_fl.checksum import MARK
 from bayesnet_fl.cli import app
 from bayesnet_fl.files import replacing, write_file
 from bayesnet_fl.mcmc.checkpoint import Checkpoint
-from bayesnet_fl.workflows.report.folder import check_folder
+from bayesnet_fl.workflows.report.receipts import Writer
 
 SAVED = Path(__file__).parent / "saved"
 OLD_FIT = SAVED / "v3" / "sample.nc"
@@ -95,18 +95,84 @@ def test_a_file_that_is_open_for_writing_is_called_locked(saved):
         read(path)
     old = Path(shutil.copy(OLD_FIT, path.with_name("network.nc")))
     with h5py.File(path, "r+"), h5py.File(old, "r+"):
-        for use in lambda: read(path), lambda: bfl.load(old), lambda: check_folder(old.parent):
+        for use in lambda: read(path), lambda: bfl.load(old):
             with pytest.raises(ValueError, match=r"\.nc is locked"):
                 use()
 
 
-def test_a_damaged_fit_does_not_keep_a_new_run_out_of_its_folder(tmp_path):
-    whole = (SAVED / "v8" / "scaling.nc").read_bytes()
-    (tmp_path / "scaling.nc").write_bytes(flipped(whole, 5000))
-    options = ["--train=8", "--test=4", "--fits=scaling", "--g-in=1", "--g-out=1", "--g-bias=1"]
-    words = ["compare", "diabetes", *options, "--noise=1", "--out", str(tmp_path)]
-    assert CliRunner().invoke(app, words).exit_code == 0
-    assert len(bfl.load(tmp_path / "scaling.nc").problem.X) == 8
+ROWS = np.random.default_rng(0).normal(size=(60, 3))
+QUICK = ["--fits=nngp", "--g-in=1", "--g-out=1", "--g-bias=1", "--noise=1"]
+
+
+def run_on(rows, *options, name="table.csv", command=("compare", *QUICK)):
+    np.savetxt(name, rows, delimiter=",", header="a,b,y", comments="")
+    return CliRunner().invoke(app, [command[0], name, *command[1:], *options])
+
+
+def contents():
+    return {path: path.read_bytes() for path in Path("results").iterdir()}
+
+
+@pytest.fixture
+def results(tmp_path, monkeypatch):
+    """The folder after a run on 30 of the rows."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("bayesnet_fl.workflows.compare.figures.illustrations", lambda _: [])
+    assert run_on(ROWS[:30]).exit_code == 0
+    return Path("results")
+
+
+def check_refused(words, *arguments, **options):
+    before, result = contents(), run_on(*arguments, **options)
+    assert (result.exit_code, result.stdout, contents()) == (2, "", before)
+    assert words in result.stderr
+    assert "--overwrite" in result.stderr
+
+
+def test_results_of_other_work_are_kept_unless_the_user_insists(results):
+    check_refused("'y' in table.csv, whose rows have changed", ROWS[30:])
+    check_refused("whose rows have changed", ROWS[:20])
+    check_refused("another table or target", ROWS[:30], "--target=a")
+    check_refused("another table or target", ROWS[:30], name="other.csv")
+    check_refused("is a result of `compare`", ROWS[:30], command=["fit"])
+    assert run_on(ROWS[30:], "--overwrite").exit_code == run_on(ROWS[30:]).exit_code == 0
+    for name in "summary.json", "report.html":  # As after an interruption.
+        (results / name).unlink()
+    check_refused("nngp.nc is a result", ROWS[:30], command=["fit"])
+
+
+def test_other_options_a_mended_typo_and_more_rows_are_the_same_table(results):
+    mended = ROWS.copy()
+    mended[3, 2] *= 10
+    for rows, *options in (ROWS[:30], "--drop=a", "--seed=1"), (ROWS[:30],), (mended,):
+        assert run_on(rows, *options).exit_code == 0
+    assert len(bfl.load(results / "nngp.nc").problem.X) == 48
+
+
+def test_tables_with_few_possible_rows_are_told_apart(results):
+    assert run_on(ROWS[:30] > 0, "--overwrite").exit_code == 0
+    check_refused("whose rows have changed", ROWS[30:] > 0)
+
+
+@pytest.mark.parametrize("name", ["nngp.nc", "summary.json", "report.html"])
+def test_an_edited_result_is_kept(results, name):
+    with (results / name).open("ab") as file:
+        file.write(b"\n")
+    check_refused(f"{name} has been changed", ROWS[:30])
+
+
+def test_an_edit_during_the_work_is_kept(tmp_path):
+    writer, path = Writer("a test", (), overwrite=False), tmp_path / "a.csv"
+    writer.write(path, b"ours")
+
+    def work():
+        with writer.replacing(path) as scratch:
+            scratch.write_text("new")
+            path.write_text("typed")
+
+    with pytest.raises(ValueError, match="has been changed"):
+        work()
+    assert path.read_text() == "typed"
 
 
 def started(script, *arguments):
@@ -164,7 +230,7 @@ def test_sigterm_ends_a_write_and_leaves_the_old_file_alone(script, tmp_path):
     out, table, fit = tmp_path / "out.csv", tmp_path / "new.csv", SAVED / "v8" / "scaling.nc"
     out.write_text("row,converged\n")
     np.savetxt(table, bfl.load(fit).problem.X, delimiter=",")
-    words = [out] if script == WRITE else ["predict", fit, table, "--out", out]
+    words = [out] if script == WRITE else ["predict", fit, table, "--out", out, "--overwrite"]
     with started(script, *words) as process:
         assert len(list(tmp_path.iterdir())) == 3
         process.terminate()

@@ -17,6 +17,7 @@ import bayesnet_fl as bfl
 from bayesnet_fl.cli import app
 from bayesnet_fl.workflows.registry import FITTERS
 from bayesnet_fl.workflows.sweep import api, catalogue, compute
+from bayesnet_fl.workflows.sweep.sources import digest
 from bayesnet_fl.workflows.sweep.store import Store
 from bayesnet_fl.workflows.teachers import Teacher
 
@@ -178,14 +179,14 @@ def test_a_theory_is_tried_again_with_the_inferred_noise_and_no_sampling(tmp_pat
 
 
 def test_a_cell_with_a_flipped_bit_is_not_reused(tmp_path):
-    folder = shutil.copytree(SAVED / "sweep_v3", tmp_path / "sweep")
+    folder = shutil.copytree(SAVED / "sweep_v4", tmp_path / "sweep")
     ((_, cell),), (path,) = (
         api.prepare(folder / "experiment.toml", {}).places,
         folder.glob("cells/*"),
     )
     notes, whole = [], path.read_bytes()
     store = Store(folder, False, notes.append)
-    intact, version = store.read(cell), whole.index(b'"format_version": 3')
+    intact, version = store.read(cell), whole.index(b'"format_version": 4')
     places = [*range(version + 19), *range(len(whole) - 85, len(whole) - 60)]
     bits = [8 * place + bit for place in places for bit in range(8)]
     for bit in [*bits, *np.random.default_rng(0).integers(8 * len(whole), size=300)]:
@@ -219,22 +220,56 @@ def test_someone_elses_file_is_not_replaced(name, tmp_path):
     assert not (tmp_path / "cells").exists()
 
 
+def test_results_that_are_edited_or_of_other_work_are_kept_unless_the_user_insists(tmp_path):
+    def run(changes, **options):
+        changes = ONE_CELL | {"data.source": str(table)} | changes
+        return bfl.run_experiment(THEORIES, out=tmp_path, overrides=changes, **options)
+
+    table, rows = tmp_path / "table.csv", np.random.default_rng(0).normal(size=(2, 21, 3))
+    np.savetxt(table, rows[0])
+    run({})
+    assert run({"network.noise": 2}).computed == 1
+    for changes in {"title": "Another"}, {"data.target": 1}, {"data.source": "diabetes"}:
+        with pytest.raises(ValueError, match=r"results\.csv is a result .*overwrite=True"):
+            run(changes)
+    np.savetxt(table, rows[1])
+    with pytest.raises(ValueError, match="whose rows have changed"):
+        run({})
+    assert run({}, overwrite=True).computed == 1
+    with (tmp_path / "results.csv").open("a") as file:
+        file.write("my remark")
+    with pytest.raises(ValueError, match=r"results\.csv has been changed"):
+        run({"seeds": [5]})
+    assert len(list((tmp_path / "cells").iterdir())) == 3
+
+
 @pytest.mark.parametrize("version", [1, 2, 3])
-def test_a_sweep_of_each_format_version_is_found_whole(version, tmp_path):
+def test_a_sweep_with_outdated_results_is_kept_whole_and_computed_again(version, tmp_path):
     """Its files were written once, and must never be regenerated."""
     saved = SAVED / f"sweep_v{version}"
     folder = shutil.copytree(saved, tmp_path / "old")
-    results = bfl.run_experiment(folder / "experiment.toml", out=folder)
-    old, new = (pd.read_csv(own / "results.csv") for own in (saved, folder))
-    assert results.computed == 0
-    pd.testing.assert_frame_equal(new[old.columns], old)
-    np.testing.assert_array_equal(
-        xr.load_dataset(saved / "results.nc")["elpd"], results.dataset["elpd"]
-    )
-    is_noted = "an earlier release computed" in (folder / "report.html").read_text()
-    assert is_noted == new["predictive_var"].isna().all() == (version == 1)
-    cell = next((folder / "cells").iterdir())
-    cell.write_text(json.dumps({"format": "bayesnet-fl cell", "format_version": 99}))
+    for count in 1, 0:
+        words = ["run", str(folder / "experiment.toml"), "--out", str(folder)]
+        result = CliRunner().invoke(app, words)
+        assert (result.exit_code, f"Cells: {count} to compute" in result.stderr) == (0, True)
+        for text in result.stderr, (folder / "report.html").read_text():
+            assert "earlier release computed 1 of these cells" in text
+    (cell,), kept = (saved / "cells").iterdir(), folder / "before_revision_2"
+    assert (folder / "cells" / cell.name).read_bytes() == cell.read_bytes()
+    assert (kept / "results.csv").read_bytes() == (saved / "results.csv").read_bytes()
+    old = [row["elpd"] for row in json.loads(cell.read_text())["rows"].values()]
+    assert sorted(xr.load_dataset(kept / "results.nc")["elpd"].values.flat) == sorted(old)
+
+
+def test_a_sweep_of_this_revision_is_reused_and_still_right(tmp_path):
+    """If a correction changes its numbers, raise `REVISION`, and save a new sweep beside it."""
+    saved = SAVED / "sweep_v4"
+    folder = shutil.copytree(saved, tmp_path / "old")
+    for out, count in (folder, 0), (tmp_path / "new", 1):
+        assert bfl.run_experiment(folder / "experiment.toml", out=out).computed == count
+        pd.testing.assert_frame_equal(*(pd.read_csv(own / "results.csv") for own in (saved, out)))
+    newer = {"format": "bayesnet-fl cell", "format_version": 99}
+    next((folder / "cells").iterdir()).write_text(json.dumps(newer | {"checksum": digest(newer)}))
     with pytest.raises(ValueError, match="Upgrade"):
         bfl.run_experiment(folder / "experiment.toml", out=folder)
 

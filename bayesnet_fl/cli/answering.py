@@ -11,6 +11,7 @@ import typer
 
 from bayesnet_fl.cli.flags import (
     DropMissing,
+    Overwrite,
     Sheet,
 )
 from bayesnet_fl.cli.status import NOT_CONVERGED, refusing
@@ -30,6 +31,7 @@ def predict(
     fit: SavedFit,
     table: Annotated[Path, typer.Argument(help="New rows. Columns are matched by name.")],
     out: CsvFile = None,
+    overwrite: Overwrite = False,
     prob: Prob = 0.9,
     drop_missing: DropMissing = False,
     sheet: Sheet = None,
@@ -44,9 +46,9 @@ def predict(
     from bayesnet_fl.workflows import predicting
 
     with (
-        _answering(fit, table, out, prob) as loaded,
-        _reading(loaded, table, drop_missing, sheet) as rows,
-        predicting.output(out) as file,
+        _answering(fit, table, out, overwrite, prob) as loaded,
+        _reading(loaded, table, out, drop_missing, sheet) as rows,
+        predicting.output(out, overwrite) as file,
     ):
         predicting.write_predictions(loaded, rows, prob, file)
 
@@ -62,6 +64,7 @@ def suggest(
         int | None, typer.Option(min=1, max=1000, help="Rows to pick.", show_default="5")
     ] = None,
     out: CsvFile = None,
+    overwrite: Overwrite = False,
     prob: Prob = 0.9,
     seed: Annotated[int, typer.Option(min=0, help="Seed of the draws.")] = 0,
     drop_missing: DropMissing = False,
@@ -80,17 +83,19 @@ def suggest(
     _import_fits()
     from bayesnet_fl.workflows import predicting, suggesting
 
-    with _answering(fit, candidates, out, prob) as loaded:
+    with _answering(fit, candidates, out, overwrite, prob) as loaded:
         suggesting.check_fit(loaded)
-        with _reading(loaded, candidates, drop_missing, sheet) as rows:
+        with _reading(loaded, candidates, out, drop_missing, sheet) as rows:
             batch, p_better = suggesting.suggest(loaded, rows, count, maximize=maximize, seed=seed)
         _tell("Note", batch.notes)
-        with predicting.output(out) as file:
+        with predicting.output(out, overwrite) as file:
             predicting.write_predictions(loaded, [batch], prob, file, [("p_better", p_better)])
 
 
 @contextmanager
-def _answering(fit: Path, table: Path, out: Path | None, prob: float) -> Iterator["Fit"]:
+def _answering(
+    fit: Path, table: Path, out: Path | None, overwrite: bool, prob: float
+) -> Iterator["Fit"]:
     """Yield the saved fit. If it had not converged, say so last, and in the exit status."""
     from bayesnet_fl.workflows.predicting import check_output
     from bayesnet_fl.workflows.storage import load
@@ -99,7 +104,7 @@ def _answering(fit: Path, table: Path, out: Path | None, prob: float) -> Iterato
         if not 0 < prob < 1:
             raise ValueError(f"--prob must lie between 0 and 1, such as 0.9; got {prob:g}.")
         if out:
-            check_output(out, table)
+            check_output(out, overwrite, [fit, table])
         yield (loaded := load(fit))
     if not loaded.diagnostics.converged:
         _tell("Warning", [f"the fit did not converge. {' '.join(loaded.diagnostics.messages)}"])
@@ -107,10 +112,12 @@ def _answering(fit: Path, table: Path, out: Path | None, prob: float) -> Iterato
 
 
 @contextmanager
-def _reading(fit: "Fit", table: Path, drop_missing: bool, sheet: str | None) -> Iterator["NewRows"]:
+def _reading(
+    fit: "Fit", table: Path, out: Path | None, drop_missing: bool, sheet: str | None
+) -> Iterator["NewRows"]:
     from bayesnet_fl.workflows.new_rows import new_rows
 
-    with new_rows(fit, table, drop_missing=drop_missing, sheet=sheet) as rows:
+    with new_rows(fit, table, out, drop_missing=drop_missing, sheet=sheet) as rows:
         typer.echo(f"Read {rows.count:,} row{'s' * (rows.count > 1)} of {table}.", err=True)
         _tell("Note", rows.notes)
         _tell("Warning", [rows.far_warning()] if rows.far else [])

@@ -23,6 +23,7 @@ from bayesnet_fl.cli.flags import (
     Missing,
     Noise,
     Others,
+    Overwrite,
     Seed,
     Sheet,
     Source,
@@ -86,6 +87,7 @@ def fit(
         ),
     ] = None,
     out: Folder = Path("results"),
+    overwrite: Overwrite = False,
 ) -> None:
     """Fit one network to all the rows of a table: how well it predicts, and what matters.
 
@@ -103,6 +105,7 @@ def fit(
     from bayesnet_fl.workflows.fit.plan import Request, plan
     from bayesnet_fl.workflows.fit.study import run_study
     from bayesnet_fl.workflows.report import folder, terminal
+    from bayesnet_fl.workflows.report.receipts import Origin, Writer
 
     output, status = terminal.plain_console(), terminal.plain_console(stderr=True)
     out = out.expanduser()
@@ -117,16 +120,17 @@ def fit(
             target_ess=target_ess,
             max_seconds=max_seconds,
         )
-        folder.check_folder(out)
+        writer = Writer("`fit`", [Origin.of(data, whole)], overwrite)
+        folder.check_folder(out, writer, ["network"])
         planned = plan(request, whole)
         with claiming(out):
             display.show_plan(planned, output)
             study = run_study(
                 planned,
                 announce=lambda stage: status.print(f"{stage}...", style="dim"),
-                deliver=partial(folder.write_fit, out, "network"),
+                deliver=partial(folder.write_fit, out, writer, "network"),
             )
-            folder.write_report(out, display.summary(study), display.render(study))
+            folder.write_report(out, writer, display.summary(study), display.render(study))
         display.show(study, output)
     folder.show_written(out, ["network"], output)
     if not study.converged:
@@ -165,6 +169,7 @@ def compare(
         float, typer.Option(min=1, help="Time limit for each fit that draws samples.")
     ] = 240,
     out: Folder = Path("results"),
+    overwrite: Overwrite = False,
     fits: Annotated[
         str | None,
         typer.Option(
@@ -191,6 +196,7 @@ def compare(
     from bayesnet_fl.workflows.compare.study import run_study
     from bayesnet_fl.workflows.compare.summary import summary
     from bayesnet_fl.workflows.report import folder, terminal
+    from bayesnet_fl.workflows.report.receipts import Origin, Writer
 
     output, status = terminal.plain_console(), terminal.plain_console(stderr=True)
     out = out.expanduser()
@@ -205,17 +211,18 @@ def compare(
             max_seconds=max_seconds,
             fits=None if fits is None else tuple(re.findall(r"[^,\s]+", fits.lower())),
         )
-        folder.check_folder(out)
+        writer = Writer("`compare`", [Origin.of(data, whole)], overwrite)
+        folder.check_folder(out, writer, request.fits)
         planned = plan(request, whole)
         with claiming(out):
             display.show_plan(planned, output)
             study = run_study(
                 planned,
                 announce=lambda stage: status.print(f"{stage}...", style="dim"),
-                deliver=partial(folder.write_fit, out),
+                deliver=partial(folder.write_fit, out, writer),
             )
             display.show(study, output)
-            folder.write_report(out, summary(study), display.render(study))
+            folder.write_report(out, writer, summary(study), display.render(study))
     folder.show_written(out, study.fits, output)
     if not study.converged:
         raise typer.Exit(NOT_CONVERGED)

@@ -66,6 +66,10 @@ TargetEss = Annotated[
     int, typer.Option(min=1, help="Sample until the effective sample size reaches this.")
 ]
 Folder = Annotated[Path, typer.Option(help="Folder for the results.")]
+Overwrite = Annotated[
+    bool,
+    typer.Option("--overwrite", help="Replace files in --out that are edited, or of other work."),
+]
 
 
 def data_and_settings(flags: Mapping[str, Any]) -> tuple["DataRequest", dict[str, object]]:

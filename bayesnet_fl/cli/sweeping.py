@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from bayesnet_fl.cli.flags import (
+    Overwrite,
     settings_of,
 )
 from bayesnet_fl.cli.status import FAILED, NOT_CONVERGED, refusing
@@ -23,6 +24,7 @@ def run(
     out: Annotated[
         Path | None, typer.Option(help="Folder for the results.", show_default="results/NAME")
     ] = None,
+    overwrite: Overwrite = False,
     overrides: Annotated[
         list[str] | None,
         typer.Option("--set", help="Change a key, as in network.width=50.", metavar="KEY=VALUE"),
@@ -60,7 +62,8 @@ def run(
     with refusing(), closing if workers or scheduler else nullcontext():
         planned = api.prepare(experiment, settings_of(overrides or []))
         terminal.show_notes(page.data_notes(planned.places), output)
-        results = api.run(planned, out, workers, scheduler, partial(status.print, soft_wrap=True))
+        announce = partial(status.print, soft_wrap=True)
+        results = api.run(planned, out, workers, scheduler, announce, overwrite=overwrite)
     table = results.table
     terminal.show_table(page.overview(table), output)
     output.print()

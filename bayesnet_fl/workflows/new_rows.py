@@ -10,6 +10,7 @@ from typing import IO
 import numpy as np
 
 from bayesnet_fl.data.inputs import Inputs, input_blocks
+from bayesnet_fl.files import SCRATCH, naming
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.fit.inputs import inputs_of
 from bayesnet_fl.names import listed
@@ -36,6 +37,7 @@ class NewRows:
             self.far += len(flagged)
             for place in flagged[: NAMED_ROWS - len(self._examples)]:
                 self._examples.append(f"row {block.rows[place]} ({listed(names[place], 5)})")
+        spool.flush()  # A full disk shows here, and is not blamed on the output.
         self.notes = block.notes
 
     def __iter__(self) -> Iterator[Inputs]:
@@ -53,10 +55,14 @@ class NewRows:
 
 
 @contextmanager
-def new_rows(fit: Fit, table: Path, *, drop_missing: bool, sheet: str | None) -> Iterator[NewRows]:
+def new_rows(
+    fit: Fit, table: Path, out: Path | None, *, drop_missing: bool, sheet: str | None
+) -> Iterator[NewRows]:
+    """The rows wait beside `out`, so that only that disk needs room."""
     columns, shape = [own.column for own in inputs_of(fit)], fit.problem.X.shape[1:]
     blocks = input_blocks(table, columns, shape, drop_missing=drop_missing, sheet=sheet)
-    with tempfile.TemporaryFile() as spool:
+    folder = out.expanduser().resolve().parent if out else tempfile.gettempdir()
+    with naming(out or folder), tempfile.TemporaryFile(suffix=SCRATCH, dir=folder) as spool:
         yield NewRows(fit, blocks, spool)
 
 

@@ -1,9 +1,10 @@
 """A saved fit's predictions for the rows of a table, as CSV."""
 
 import csv
+import io
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
@@ -11,39 +12,44 @@ import numpy as np
 
 from bayesnet_fl.data.inputs import Inputs
 from bayesnet_fl.evaluation.classes import class_names
-from bayesnet_fl.files import check_writable, foreign, replacing
+from bayesnet_fl.files import check_writable, naming
 from bayesnet_fl.fit import Fit, Prediction
 from bayesnet_fl.fit.base import predictions_in_blocks
 from bayesnet_fl.workflows.new_rows import far_names
 from bayesnet_fl.workflows.report.csv_text import inert
+from bayesnet_fl.workflows.report.receipts import Writer
 
 ROW, CONVERGED, OUTSIDE = "row", "converged", "outside"
 QUANTITIES = ("mean", "sd", "lower", "upper")
+WORK = "`predict` or `suggest`"
 
 
-def check_output(path: Path, table: Path) -> None:
-    """Only an empty file or earlier predictions may be replaced."""
-    if not (final := check_writable(path)).exists():
-        return
-    with final.open(encoding="utf-8", errors="replace", newline="") as file:
-        header = next(csv.reader(file.read(100_000).splitlines(keepends=True)), None)
-    # Earlier releases ended with `converged`.
-    if header is not None and not (
-        header[:1] == [ROW] and CONVERGED in header and header[-1] in (CONVERGED, OUTSIDE)
-    ):
-        raise foreign(path)
-    if table.expanduser().exists() and final.samefile(table.expanduser()):
-        raise ValueError(f"{path} is the table that is being read. Change --out.")
+def check_output(path: Path, overwrite: bool, inputs: Iterable[Path]) -> None:
+    final = check_writable(path)
+    for own in map(Path.expanduser, inputs):
+        if final.exists() and own.exists() and final.samefile(own):
+            raise ValueError(f"{path} is being read, so it cannot be replaced. Change --out.")
+    Writer(WORK, (), overwrite).check(final)
 
 
 @contextmanager
-def output(path: Path | None) -> Iterator[TextIO]:
+def output(path: Path | None, overwrite: bool) -> Iterator[TextIO]:
     """A file that appears once it is whole, or else standard output."""
-    if path is None:
-        yield sys.stdout
+    if path is not None:
+        writing = Writer(WORK, (), overwrite).replacing(path.expanduser())
+        with writing as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+            yield file
         return
-    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        yield file
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", newline="")
+    try:
+        with naming("standard output"):
+            yield sys.stdout
+            sys.stdout.flush()
+    except OSError:
+        with suppress(OSError):
+            sys.stdout.close()  # Or Python would try the write again as it exits.
+        raise
 
 
 def write_predictions(

@@ -7,23 +7,22 @@ from pathlib import Path
 
 from rich.console import Console
 
-from bayesnet_fl.files import check_can_write, foreign, is_signed, replacing
+from bayesnet_fl.files import check_can_write
 from bayesnet_fl.fit import Fit, archive
-from bayesnet_fl.netcdf import is_ours
 from bayesnet_fl.workflows.registry import compared
 from bayesnet_fl.workflows.report import html
+from bayesnet_fl.workflows.report.receipts import Writer
 
 SUMMARY_FORMAT, SUMMARY_VERSION = "bayesnet-fl summary", 1
-# What the start of each text file holds if it is ours.
-SIGNATURES = {"summary.json": f'"format": "{SUMMARY_FORMAT}"', "report.html": html.SIGNATURE}
 
 
-def check_folder(folder: Path) -> None:
-    """Refuse a folder that cannot be written, or where someone else's file would be replaced."""
+def check_folder(folder: Path, writer: Writer, fits: Collection[str] | None) -> None:
+    """Refuse a folder that cannot be written, or where the report or `fits` would cost a file."""
     check_can_write(folder)
-    for name in (*SIGNATURES, *(f"{fit}.nc" for fit in compared())):
-        if (folder / name).exists() and not _is_ours(folder / name):
-            raise foreign(folder / name)
+    if fits is None or not (folder / "summary.json").exists():
+        fits = compared()  # Only its fits tell whose an interrupted run was.
+    for name in ("summary.json", "report.html", *(f"{fit}.nc" for fit in fits)):
+        writer.check(folder / name)
 
 
 def show_written(folder: Path, fits: Collection[str], console: Console) -> None:
@@ -33,23 +32,16 @@ def show_written(folder: Path, fits: Collection[str], console: Console) -> None:
             console.print(f"Note: {path} is left over from an earlier run.", soft_wrap=True)
 
 
-def write_fit(folder: Path, name: str, fit: Fit) -> None:
-    fit.save(folder / f"{name}.nc")
+def write_fit(folder: Path, writer: Writer, name: str, fit: Fit) -> None:
+    writer.write(folder / f"{name}.nc", archive.content(fit))
 
 
-def write_report(folder: Path, summary: Mapping[str, object], page: str) -> None:
+def write_report(folder: Path, writer: Writer, summary: Mapping[str, object], page: str) -> None:
     start = {"format": SUMMARY_FORMAT, "format_version": SUMMARY_VERSION}
     whole = _strict_json({**start, **summary, "versions": html.versions()})
     texts = {"summary.json": json.dumps(whole, indent=2) + "\n", "report.html": page}
     for name, text in texts.items():
-        with replacing(folder / name) as scratch:
-            scratch.write_text(text, encoding="utf-8", errors="replace")
-
-
-def _is_ours(path: Path) -> bool:
-    if path.name not in SIGNATURES:
-        return is_ours(path, archive.FORMAT)
-    return is_signed(path, SIGNATURES[path.name])
+        writer.write(folder / name, text.encode(errors="replace"))
 
 
 def _strict_json(value: object) -> object:

@@ -14,9 +14,6 @@ from matplotlib.figure import Figure
 from bayesnet_fl import __version__
 
 LIBRARIES = ("jax", "numpyro", "blackjax", "arviz", "numpy", "scipy")
-# What the start of the file holds.
-SIGNATURE = 'name="generator" content="bayesnet-fl'
-PNG_SIGNATURE = "bayesnet-fl"
 
 
 def page(*, pictures: Iterable[Sequence[Any]], **contents: Any) -> str:
@@ -37,5 +34,5 @@ def as_png(figure: Figure) -> bytes:
     with warnings.catch_warnings():
         # A sweep's labels are the user's. A missing character shows as a box.
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        figure.savefig(buffer, format="png", dpi=150, metadata={"Software": PNG_SIGNATURE})
+        figure.savefig(buffer, format="png", dpi=150)
     return buffer.getvalue()

@@ -14,13 +14,14 @@ from typing import Any, NamedTuple
 import pandas as pd
 import xarray as xr
 
-from bayesnet_fl.checks import as_count
+from bayesnet_fl.checks import as_count, as_flag
 from bayesnet_fl.files import claiming
 from bayesnet_fl.fit import ConvergenceWarning
+from bayesnet_fl.workflows.report.receipts import Origin, Writer
 from bayesnet_fl.workflows.sweep import catalogue, cells, outputs, page, spec
 from bayesnet_fl.workflows.sweep.cells import Cell, Place
 from bayesnet_fl.workflows.sweep.compute import Outcome, compute
-from bayesnet_fl.workflows.sweep.sources import is_built_in
+from bayesnet_fl.workflows.sweep.sources import Sources, is_built_in
 from bayesnet_fl.workflows.sweep.store import Record, Store, has_failed, sound_rows
 from bayesnet_fl.workflows.sweep.table import as_dataset, tidy
 
@@ -51,6 +52,7 @@ class Planned(NamedTuple):
     experiment: spec.Experiment
     places: list[Place]
     recipe: str
+    origins: list[Origin]
 
 
 def run_experiment(
@@ -60,11 +62,12 @@ def run_experiment(
     overrides: Mapping[str, Any] | None = None,
     workers: int | None = None,
     scheduler: Any = None,
+    overwrite: bool = False,
 ) -> SweepResults:
     """Compute the cells that `out` lacks, and write the table and the report.
 
     Warns with `ConvergenceWarning` if a fit did not converge or failed. A folder that another run
-    is writing into is refused.
+    is writing into is refused, and so are results that were edited, or are of other work.
 
     Args:
         experiment: A TOML file, the name of one that comes with the package, or the same as a
@@ -74,8 +77,10 @@ def run_experiment(
         workers: Start a local Dask cluster of so many processes. They import the main module, so a
             script needs `if __name__ == "__main__":`.
         scheduler: The address of a running Dask cluster, or the cluster itself.
+        overwrite: Replace even files that were edited, or are of another experiment or table.
     """
-    results = run(prepare(experiment, overrides or {}), out, workers, scheduler, lambda line: None)
+    planned, overwrite = prepare(experiment, overrides or {}), as_flag("overwrite", overwrite)
+    results = run(planned, out, workers, scheduler, lambda line: None, overwrite=overwrite)
     if not results.table["converged"].all():
         message = f"{page.verdict(results.table, None)[0]} See the columns `messages` and `error`."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
@@ -89,13 +94,14 @@ def prepare(source: Source, overrides: Mapping[str, Any]) -> Planned:
             "`experiment` must be a path, a name or a dictionary, and `overrides` a dictionary."
         )
     path = Path("experiment") if isinstance(source, Mapping) else catalogue.locate(source)
+    sources = Sources(path.parent)
     try:
         document = source if isinstance(source, Mapping) else catalogue.read_document(path)
         experiment = spec.parse(document, _with_absolute_sources(overrides))
-        places = cells.plan(experiment, path.parent)
+        places = cells.plan(experiment, sources)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
-    return Planned(path.stem, experiment, places, _recipe(source, path, overrides))
+    return Planned(path.stem, experiment, places, _recipe(source, path, overrides), sources.origins)
 
 
 def _with_absolute_sources(overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -119,21 +125,42 @@ def run(
     workers: int | None,
     scheduler: Any,
     announce: Callable[[str], None],
+    *,
+    overwrite: bool,
 ) -> SweepResults:
-    name, experiment, places, recipe = planned
+    name, experiment, places, recipe, origins = planned
     _check_cluster(workers, scheduler)
     folder = Path("results", name) if out is None else Path(out).expanduser()
     outputs.check_folder(folder)
     store = Store(folder, experiment.get("save_fits", False), announce)
+    title = experiment.get("title", name)
+    writer = Writer(f"the experiment {title!r}", origins, overwrite)
     with claiming(folder):
+        notes = _keep_outdated(store, places)
+        for note in notes:
+            announce(note)
+        for file in outputs.FILES:
+            writer.check(folder / file)
         records, computed = _complete(store, places, workers, scheduler, announce)
-        title, table = experiment.get("title", name), tidy(places, records)
+        table = tidy(places, records)
         dataset = as_dataset(table, title)
-        outputs.write_tables(folder, table, dataset)
+        outputs.write_tables(folder, writer, table, dataset)
         outputs.write_report(
-            folder, *page.render(experiment, title, recipe, table, places, records)
+            folder, writer, *page.render(experiment, title, recipe, table, places, records, notes)
         )
     return SweepResults(table, dataset, folder, computed)
+
+
+def _keep_outdated(store: Store, places: Sequence[Place]) -> list[str]:
+    """Outdated cells have other keys, so only the files that were made from them are in the way."""
+    if not (outdated := {cell.key for _, cell in places if store.has_outdated(cell)}):
+        return []
+    if not (kept := store.folder / f"before_revision_{cells.REVISION}").exists():
+        outputs.set_aside(store.folder, kept)
+    return [
+        f"An earlier release computed {len(outdated):,} of these cells, and its results have been "
+        f"corrected since, so they are not reused. Its table and report are kept in {kept}."
+    ]
 
 
 def _complete(
@@ -155,8 +182,6 @@ def _complete(
     announce(f"Cells: {len(missing):,} to compute, and {len(records):,} already in {store.folder}.")
     if retried := sum(bool(cell.sound_rows) for cell in missing):
         announce(f"In {retried:,} of those to compute, only the fits that failed are tried again.")
-    for note in page.older_cells(records):
-        announce(note)
     with closing(_outcomes(missing, store.save_fits, workers, scheduler, announce)) as finished:
         for cell, outcome in finished:
             record = records[cell.key] = store.write(cell, outcome, found[cell.key])

@@ -4,7 +4,6 @@ import math
 import re
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from bayesnet_fl.fit.problem import Problem
@@ -19,6 +18,8 @@ from bayesnet_fl.workflows.sweep import likelihoods, unused
 from bayesnet_fl.workflows.sweep.sources import Rows, Sources, digest
 from bayesnet_fl.workflows.sweep.spec import Experiment, Point, under
 
+# Raise this in a release that corrects what cells hold. Those stored before get computed again.
+REVISION = 2
 _FLAG = re.compile(
     r"--(train|test|target|drop-missing|missing|drop|categorical|sheet|input-shape)\b"
 )
@@ -50,11 +51,17 @@ class Cell:
         """What decides the results. Stored cells are found by it, so its form must not change."""
         plain = ("standardize", "to_tune", "infer_noise", "fits", "reference", "details", "seed")
         own = {name: getattr(self, name) for name in plain}
-        return {"data": self.rows.digest, "net": describe(self.net), **own}
+        return {"data": self.rows.digest, "net": describe(self.net), **own, "revision": REVISION}
 
     @cached_property
     def key(self) -> str:
-        return digest(self.identity)[:20]
+        return self.key_in(REVISION)
+
+    def key_in(self, revision: int) -> str:
+        identity = self.identity | {"revision": revision}
+        if revision == 1:
+            del identity["revision"]
+        return digest(identity)[:20]
 
 
 class Place(NamedTuple):
@@ -64,9 +71,8 @@ class Place(NamedTuple):
     cell: Cell
 
 
-def plan(experiment: Experiment, folder: Path) -> list[Place]:
-    """Read the data and check every network. Files are looked for from `folder`."""
-    sources = Sources(folder)
+def plan(experiment: Experiment, sources: Sources) -> list[Place]:
+    """Read the data and check every network."""
     for find in sources.idle, likelihoods.idle:
         unused.check_settings(experiment, (find(own.settings) for own in experiment.points()))
     likelihoods.check_report(experiment)

@@ -12,6 +12,7 @@ import dask
 from distributed import Client, LocalCluster, WorkerPlugin, as_completed
 from distributed.client import FutureCancelledError
 
+from bayesnet_fl import __version__
 from bayesnet_fl.runtime import usable_cores
 from bayesnet_fl.workflows.sweep.cells import Cell
 from bayesnet_fl.workflows.sweep.compute import Outcome, compute, failure
@@ -63,6 +64,12 @@ def outcomes(
                 # Such as a cell that killed every worker that tried it.
                 outcome = failure(cell, error)
             future.release()
+            # Each result is checked, since a worker may join at any time.
+            if (theirs := outcome.record["versions"]["bayesnet-fl"]) != __version__:
+                raise ValueError(
+                    f"A worker has bayesnet-fl {theirs}, whose results may differ from those of "
+                    f"{__version__}. Install this release on every worker, and run again."
+                )
             yield cell, outcome
 
 

@@ -7,7 +7,6 @@ import pandas as pd
 
 from bayesnet_fl.workflows.report import html
 from bayesnet_fl.workflows.report.parts import Advice, Illustration, Table
-from bayesnet_fl.workflows.scores import TOLERANCE
 from bayesnet_fl.workflows.sweep import curves, detail_figures, likelihoods
 from bayesnet_fl.workflows.sweep.cells import Place, as_keys, located
 from bayesnet_fl.workflows.sweep.schema import DISTANCES
@@ -37,8 +36,8 @@ def verdict(table: pd.DataFrame, reference: str | None) -> list[str]:
             for name, own in judged.groupby("fit", sort=False)
         ]
         sentences.append(
-            f"Number of cells in which the predicted means are clearly within {TOLERANCE:.0%} of "
-            f"those of {reference!r}: {', '.join(counts)}."
+            f"Number of cells in which the predicted means and variances clearly agree with those "
+            f"of {reference!r}: {', '.join(counts)}."
         )
     return sentences
 
@@ -82,15 +81,6 @@ def data_notes(places: Sequence[Place]) -> list[str]:
     return notes + [f"{likelihoods.MIXED}. Rank by it only within each kind."] * is_mixed
 
 
-def older_cells(records: Mapping[str, dict[str, Any]]) -> list[str]:
-    count = sum(record["format_version"] == 1 for record in records.values())
-    note = (
-        f"`predictive_var` is empty in {count:,} of the cells, which an earlier release computed "
-        "without it. To fill it in, use a new folder."
-    )
-    return [note] * bool(count)
-
-
 def render(
     experiment: Experiment,
     title: str,
@@ -98,6 +88,7 @@ def render(
     table: pd.DataFrame,
     places: Sequence[Place],
     records: Mapping[str, dict[str, Any]],
+    notes: Sequence[str],
 ) -> tuple[str, dict[str, bytes]]:
     """The page, and its pictures by file name."""
     drawn = dict(_along_axis(experiment, table)) | dict(_details(experiment, places, records))
@@ -108,7 +99,7 @@ def render(
         if len(key) > 1 and key[0] != "report"
     ]
     varied = [f"{axis}: {', '.join(map(str, labels))}" for axis, labels in experiment.axes.items()]
-    notes = data_notes(places) + older_cells(records)
+    notes = [*data_notes(places), *notes]
     if any(record["versions"] != html.versions() for record in records.values()):
         notes.append(
             "Some cells were computed with other versions of the libraries; see cells/*.json."

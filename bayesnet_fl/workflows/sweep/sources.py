@@ -16,6 +16,7 @@ from bayesnet_fl.networks import Network
 from bayesnet_fl.workflows import dataset
 from bayesnet_fl.workflows.dataset import BUILT_IN, DataRequest
 from bayesnet_fl.workflows.networks import build_network, takes_flat_rows
+from bayesnet_fl.workflows.report.receipts import Origin
 from bayesnet_fl.workflows.sweep.schema import TEACHERS
 from bayesnet_fl.workflows.sweep.spec import Settings, under
 from bayesnet_fl.workflows.teachers import Teacher
@@ -42,11 +43,15 @@ class Rows(NamedTuple):
 
 
 class Sources:
-    """Reads each file once, and splits it once for all cells that ask for the same rows."""
+    """Reads each file once, and splits it once for all cells that ask for the same rows.
+
+    Files are looked for from `folder`. `origins` has each source that has been read.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._whole, self._split = cache(dataset.load), cache(self._split_anew)
+        self._whole, self._split = cache(self._load), cache(self._split_anew)
+        self.origins: list[Origin] = []
         self._taught: dict[tuple[DataRequest, Teacher | str, int, bool], Rows] = {}
 
     def idle(self, settings: Settings) -> dict[str, str]:
@@ -81,6 +86,11 @@ class Sources:
         source = settings.get(("data", "source"))
         return source if isinstance(source, str) and is_built_in(source, self._folder) else ""
 
+    def _load(self, request: DataRequest, seed: int, *, flat: bool) -> Data:
+        whole = dataset.load(request, seed, flat=flat)
+        self.origins.append(Origin.of(request, whole))
+        return whole
+
     def _split_anew(self, request: DataRequest, seed: int, flat: bool) -> Rows:
         # Only the Ising task is drawn for each size and seed.
         asked = (request, seed)
@@ -99,6 +109,7 @@ class Sources:
         key = request, source if is_drawn else repr((source, options)), seed, flat
         if key not in self._taught:
             teacher = source if is_drawn else _teacher(source, request, settings, seed)
+            self.origins.append(Origin("a teacher"))
             sizes = request.train or dataset.DEFAULT_TRAIN, request.test or TEACHER_TEST_ROWS
             drawn = replace(request, source=teacher.data(*sizes, seed))
             data = dataset.split(dataset.load(drawn, seed, flat=flat), drawn, seed)

@@ -1,12 +1,13 @@
 """Finished cells on disk. Each appears whole or not at all, and its fits are written first.
 
 A cell is cells/KEY.json, which may hold `Infinity`. Its `settings` are the network, the fits, the
-seed and a digest of the data, and KEY is the start of their SHA-256 digest. By fit, `rows` has the
-results, `seconds` the wall time, and `details` the arrays to draw with their Monte Carlo errors.
-`versions` are those of the libraries, and `checksum` is the digest of all the rest.
+seed, a digest of the data and the `revision` of the results, and KEY is the start of their SHA-256
+digest. By fit, `rows` has the results, `seconds` the wall time, and `details` the arrays to draw
+with their Monte Carlo errors. `versions` are those of the libraries, and `checksum` is the digest
+of all the rest.
 
-Version 2 added `predictive_var`, its `_se`, and `by_layer`; cells of version 1 are reused with
-those columns empty. Version 3 added the checksum. results.nc has the same versions.
+Version 2 added `predictive_var`, its `_se`, and `by_layer`, version 3 the checksum, and version 4
+the `revision`, which was 1 until then. results.nc has the same versions.
 """
 
 import json
@@ -15,14 +16,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bayesnet_fl.files import foreign, write_file
+from bayesnet_fl.files import write_file
 from bayesnet_fl.netcdf import check_version
-from bayesnet_fl.workflows.sweep.cells import Cell
+from bayesnet_fl.workflows.sweep.cells import REVISION, Cell
 from bayesnet_fl.workflows.sweep.compute import Outcome
 from bayesnet_fl.workflows.sweep.sources import digest
 
-FORMAT, FORMAT_VERSION = "bayesnet-fl cell", 3
-FIRST_WITH_CHECKSUM = 3
+FORMAT, FORMAT_VERSION = "bayesnet-fl cell", 4
 
 Record = dict[str, Any]
 
@@ -35,18 +35,19 @@ class Store:
 
     def read(self, cell: Cell) -> Record | None:
         """The cell's record, failures included. None if it is absent, or of no use as it is."""
-        if not (path := self._record_path(cell)).exists():
+        if not (path := self._record_path(cell.key)).exists():
             return None
         if (record := _intact(path)) is None:
             self.announce(f"{path} is damaged, so that cell is computed again.")
             return None
-        if record.get("format") != FORMAT:
-            raise foreign(path)
         check_version(path, record, FORMAT_VERSION)
         if self.save_fits and not all(self._fit_path(cell, n).exists() for n in sound_rows(record)):
             return None
-        # Rows of version 1 lack columns, so they are not mixed with new ones.
-        return None if has_failed(record) and record["format_version"] == 1 else record
+        return record
+
+    def has_outdated(self, cell: Cell) -> bool:
+        """Whether the folder has this cell from before its results were corrected."""
+        return any(self._record_path(cell.key_in(own)).exists() for own in range(1, REVISION))
 
     def write(self, cell: Cell, outcome: Outcome, earlier: Record | None) -> Record:
         """What the `outcome` lacks is taken from the `earlier` record."""
@@ -54,13 +55,13 @@ class Store:
         record = json.loads(json.dumps(header | _merged(earlier, outcome.record)))
         text = json.dumps(record | {"checksum": digest(record)})
         files = {self._fit_path(cell, name): content for name, content in outcome.files.items()}
-        for path, content in (files | {self._record_path(cell): text.encode()}).items():
+        for path, content in (files | {self._record_path(cell.key): text.encode()}).items():
             path.parent.mkdir(parents=True, exist_ok=True)
             write_file(path, content)
         return record
 
-    def _record_path(self, cell: Cell) -> Path:
-        return self.folder / "cells" / f"{cell.key}.json"
+    def _record_path(self, key: str) -> Path:
+        return self.folder / "cells" / f"{key}.json"
 
     def _fit_path(self, cell: Cell, name: str) -> Path:
         return self.folder / "fits" / cell.key / f"{name}.nc"
@@ -76,21 +77,12 @@ def has_failed(record: Record) -> bool:
 
 
 def _intact(path: Path) -> Record | None:
-    """A checksum counts in any version, so a damaged version number does not switch it off."""
     try:
         record = json.loads(path.read_bytes())
     except ValueError:
         return None
-    if not isinstance(record, dict):
-        raise foreign(path)
-    if "checksum" in record:
-        return record if record.pop("checksum") == digest(record) else None
-    versions = range(FIRST_WITH_CHECKSUM, FORMAT_VERSION + 1)
-    return (
-        None
-        if record.get("format") == FORMAT and record.get("format_version") in versions
-        else record
-    )
+    is_whole = isinstance(record, dict) and record.pop("checksum", None) == digest(record)
+    return record if is_whole else None
 
 
 def _merged(earlier: Record | None, new: Record) -> Record:

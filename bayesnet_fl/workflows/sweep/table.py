@@ -10,7 +10,7 @@ import xarray as xr
 from bayesnet_fl.workflows.sweep.cells import Place
 from bayesnet_fl.workflows.sweep.schema import COLUMNS, NUMBERS, TEXTS
 
-FORMAT, FORMAT_VERSION = "bayesnet-fl results", 3
+FORMAT, FORMAT_VERSION = "bayesnet-fl results", 4
 
 
 def tidy(places: Sequence[Place], records: Mapping[str, dict[str, Any]]) -> pd.DataFrame:
