@@ -165,6 +165,8 @@ def with_rows_below(path, labels, statistics):
         (["Mean"], ["mean"]),
         (["Average"], ["mean"]),
         (["Std. Dev."], ["std"]),
+        (["Max"], ["max"]),
+        (["SD"], ["std"]),
         (["Min", "Max"], ["min", "max"]),
         (["Max", "Mean (n=30)", "SD"], ["max", "mean", "std"]),
         (["count", "mean", "25%", "50%", "max"], ["count", "mean", "min", "median", "max"]),
@@ -178,7 +180,7 @@ def test_statistics_below_the_data_are_skipped(path, labels, statistics):
 
 
 def test_a_last_row_that_may_be_data_stays(path):
-    data = with_rows_below(path, ["Max"], ["median"])
+    data = with_rows_below(path, ["Max"], ["skew"])
     assert (len(data.y), noted(data, "Line 32 was read as data.*'Max'")) == (31, True)
     path.write_text("a,y\n10%,1\n25%,2\n30%,2\n50%,4\n75%,3\n")
     assert len(read_table(path).y) == 5

@@ -91,12 +91,27 @@ def unlabelled_statistics(numbers: np.ndarray) -> int:
     return 0
 
 
+def ends_with_statistic(numbers: np.ndarray) -> bool:
+    """For a last row whose label suggests that. One number alone could match by chance."""
+    if numbers.shape[1] < 2:
+        return False
+    with np.errstate(all="ignore"):
+        table, last = pd.DataFrame(numbers[:-1]), numbers[-1:]
+        steps = _last_digits(last)
+        return any(_agree(last, steps, own.to_numpy()).any() for own in _statistics(table))
+
+
+def _statistics(table: pd.DataFrame) -> list[pd.Series]:
+    names = "std", "var", "sem", "mean", "median", "min", "max", "count"
+    return [*map(table.agg, names), table.std(ddof=0)]
+
+
 def _are_statistics(
     body: np.ndarray, last: np.ndarray, steps: np.ndarray, is_central: np.ndarray
 ) -> bool:
     table = pd.DataFrame(body)
-    others = [table.agg(name) for name in ("std", "var", "sem", "median", "min", "max", "count")]
-    matches = [_agree(last, steps, own.to_numpy()) for own in (*others, table.std(ddof=0))]
+    others = _statistics(table)
+    matches = [_agree(last, steps, own.to_numpy()) for own in others]
     # A designed experiment often ends with its centre point, which is the mean on purpose.
     is_centre = np.isclose(last, (table.min() + table.max()).to_numpy() / 2, rtol=1e-9, atol=0)
     chances = np.nanprod(np.minimum(steps / others[0].to_numpy(), 1), axis=1, where=~is_centre)

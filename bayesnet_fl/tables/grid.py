@@ -20,6 +20,7 @@ class Grid:
         lines: Each row's number in the file.
         positions: Each column's number in the file.
         separator: None if the file is not text.
+        last_label: That of the last row, if it could name a statistic, as "Max" does.
     """
 
     names: list[str]
@@ -29,6 +30,7 @@ class Grid:
     positions: list[int]
     separator: str | None = None
     has_header: bool = True
+    last_label: str | None = None
     notes: tuple[str, ...] = ()
 
     @classmethod

@@ -28,15 +28,10 @@ def find_table(blocks: Iterable[Block]) -> Iterator[Grid]:
             start, notes = 0, []
         stop, doubtful = footer_start(rows, start, width) if is_last else (len(rows), None)
         notes += skipped(word, rows.lines[stop:].tolist(), "a footer")
-        if doubtful:
-            notes.append(
-                f"{word.title()} {doubtful.line} was read as data. If {doubtful.filled[0]!r} names "
-                "a statistic, delete it."
-            )
         rows = rows.only(slice(start, stop))
         if first is None:
             first, model = _first_grid(rows, separator, width, notes)
-            yield first
+            yield replace(first, last_label=doubtful.filled[0] if doubtful else None)
         else:
             yield _later_grid(rows, first, model, notes)
 

@@ -9,7 +9,7 @@ import pandas as pd
 from bayesnet_fl.names import few
 from bayesnet_fl.tables.columns import Column
 from bayesnet_fl.tables.doubts import check_labels, doubt
-from bayesnet_fl.tables.footers import unlabelled_statistics
+from bayesnet_fl.tables.footers import ends_with_statistic, unlabelled_statistics
 from bayesnet_fl.tables.gaps import FILLING, kept_rows, with_fill
 from bayesnet_fl.tables.grid import Grid, skipped
 from bayesnet_fl.tables.labels import categories_of, codes_of
@@ -33,7 +33,13 @@ def read_training(
     ]
     reader = ColumnReader(columns, training=True)
     whole, notes = reader.read(grid), []
-    if count := unlabelled_statistics(whole.numbers[:, reader.numeric]):
+    count = unlabelled_statistics(numbers := whole.numbers[:, reader.numeric])
+    if grid.last_label and not count and not (count := int(ends_with_statistic(numbers))):
+        notes.append(
+            f"{grid.row_word.title()} {grid.lines[-1]} was read as data. If {grid.last_label!r} "
+            "names a statistic, delete it."
+        )
+    if count:
         lines = grid.lines[-count:].tolist()
         notes += skipped(grid.row_word, lines, "statistics of the rows above")
         whole = whole.rows(slice(-count))
