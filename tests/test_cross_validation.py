@@ -185,3 +185,59 @@ def test_refit_on_the_same_data_gives_the_same_fit(linear_fits, name):
 def test_bad_arguments_are_named(linear_fits, arguments, words):
     with pytest.raises(ValueError, match=words):
         bfl.compare({"nngp": linear_fits["nngp"]}, **arguments)
+
+
+def noisy_curve():
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(size=(24, 2))
+    return inputs, np.sin(inputs[:, 0]) + 0.3 * rng.normal(size=24)
+
+
+def by_folds(fitter, inputs, y):
+    """The elpd of `compare`'s three folds, from a fitter that is given each fold's rows."""
+    total = 0
+    for rows in np.array_split(np.random.RandomState(0).permutation(len(y)), 3):
+        fit = fitter(np.delete(inputs, rows, 0), np.delete(y, rows))
+        total += fit.predict(inputs[rows]).log_density(y[rows]).sum()
+    return total
+
+
+def test_each_fold_is_tuned_again_unless_other_rows_chose_the_variances(tmp_path):
+    (inputs, y), start = noisy_curve(), bfl.MLP(5, g_bias=1.0, noise=0.1)
+
+    def tuned(inputs, y):
+        return bfl.tune(start, inputs, y, parameters=["g_out", "noise"]).replace(width=9)
+
+    net = tuned(inputs, y)
+    bfl.nngp(net, inputs, y).save(tmp_path / "fit.nc")
+    fits = {"fit": bfl.nngp(net, inputs, y), "loaded": bfl.load(tmp_path / "fit.nc")}
+    table = bfl.compare(fits, folds=3)
+    honest = by_folds(lambda *rows: bfl.nngp(tuned(*rows), *rows), inputs, y)
+    np.testing.assert_allclose(table.elpd, honest, rtol=1e-6)
+    assert by_folds(lambda *rows: bfl.nngp(net, *rows), inputs, y) > honest + 0.5
+    with pytest.raises(ValueError, match=r"tuned on the rows.*kfold"):
+        bfl.compare(fits, method="loo")
+    for fixed in bfl.nngp(net, -inputs, y), bfl.nngp(net.replace(g_out=1, noise=1), inputs, y):
+        assert bfl.compare({"fit": fixed}).method.item() == "loo"
+
+
+@pytest.mark.filterwarnings("ignore:Tuning left")
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"g_in": "by_input", "log_target": True},
+        {"g_in": 1, "g_out": 1, "g_bias": 1, "noise": 0.1},
+    ],
+)
+def test_an_estimators_fit_is_cross_validated_as_the_estimator_would_be(options, tmp_path):
+    inputs, y = noisy_curve()
+    inputs, y = 50 + 20 * inputs, 100 + 30 * y
+
+    def fitted(*rows):
+        model = bfl.estimators.BayesianNetworkRegressor(method="nngp", activation="erf", **options)
+        return model.fit(*rows).fit_
+
+    fitted(inputs, y).save(tmp_path / "fit.nc")
+    table = bfl.compare({"fit": bfl.load(tmp_path / "fit.nc")}, folds=3)
+    assert table.elpd.item() == pytest.approx(by_folds(fitted, inputs, y), rel=1e-5)

@@ -95,3 +95,32 @@ def test_rounding_error_is_not_blown_up(values, shared):
 def test_a_small_variation_on_a_large_offset_is_kept(values):
     column = np.resize(values, 12)
     assert bfl.data.Data(column[:, None], column).standardized().X.std() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("wild", [[-9999], [9999, -9999], [1e12], [-9999] * 5])
+@pytest.mark.parametrize("kind", ["measured", "switch", "pixels"])
+def test_wild_cells_set_neither_mean_nor_scale_and_can_be_restored(wild, kind):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(120, 2)), rng.normal(size=120)
+    X, count = (X > 0) * 1.0 if kind == "switch" else X, len(wild)
+    X[:count, 0] = y[:count] = wild
+    scaled = Data(X, y, shared_scale=kind == "pixels").standardized()
+    for others in scaled.X[count:, 0], scaled.y[count:]:
+        assert others.mean() == pytest.approx(0, abs=1e-9)
+        assert others.std() == pytest.approx(1, rel=0.1 if kind == "pixels" else 1e-9)
+    assert np.abs(scaled.X).max() < 35
+    np.testing.assert_allclose(scaled.unstandardized().X, X, rtol=1e-12, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        np.r_[np.linspace(0, 1, 970), np.linspace(50, 90, 30)],  # A second regime.
+        np.r_[np.zeros(95), 10, 20, 5000, 6000, 7000, 8000],  # Rare claims.
+        np.r_[np.tile([0.0, 1], 50), 5],  # A count.
+    ],
+)
+def test_values_that_are_merely_far_are_not_wild(column):
+    scaling = Data(column[:, None], column).standardized().scaling
+    assert scaling.x_range is None
+    assert scaling.y_scale == pytest.approx(column.std())

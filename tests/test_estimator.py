@@ -1,9 +1,11 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from cases import example
 from scipy.special import expit
+from sklearn import exceptions
 from sklearn.utils.estimator_checks import check_estimator
 
 from bayesnet_fl import ConvergenceWarning
@@ -189,3 +191,55 @@ def test_by_input_lowers_the_variances_of_inputs_that_do_nothing():
 def test_weights_that_cannot_be_used_are_refused(weights):
     with pytest.raises(ValueError, match="a number for each of the 3 rows"):
         BayesianNetworkRegressor(method="nngp").fit(*curve(3, 0), sample_weight=weights)
+
+
+def quick(**options):
+    return BayesianNetworkRegressor(**{"method": "nngp", "activation": "erf"} | options)
+
+
+@pytest.mark.filterwarnings("ignore:Tuning left")
+@pytest.mark.parametrize("activation", ["erf", "linear"])
+@pytest.mark.parametrize("place", ["input", "label"])
+def test_one_wild_cell_costs_only_its_row(place, activation):
+    (X, y), (X_test, _) = curve(40, 0), curve(50, 1)
+    expected = quick(activation=activation).fit(X[1:], y[1:]).predict(X_test, return_std=True)
+    (X if place == "input" else y)[0] = -9_999_999
+    with pytest.warns(ConvergenceWarning, match=r"wild value \(row 1\)"):
+        model = quick(activation=activation).fit(X, y)
+    found = model.predict(X_test, return_std=True)
+    np.testing.assert_allclose(found, expected, rtol=0, atol=0.1 * NOISE_SD)
+    assert model.fit_.outside([[-1e5]]).x1.item()
+
+
+@pytest.mark.filterwarnings("ignore:Tuning left")
+def test_light_rows_do_not_set_the_inputs_scale_and_weights_keep_their_units():
+    (X, y), weights = curve(40, 0), np.r_[np.full(8, 1e-12), np.full(32, 25.0)]
+    X[:8] *= np.linspace(3, 30, 8)[:, None]
+    fit, expected = quick().fit(X, y, weights).fit_, quick().fit(X[8:], y[8:]).fit_.predict(X[8:])
+    prediction = fit.predict(X[8:], sample_weight=weights[8:])
+    assert fit.scaling.x_scale == pytest.approx(X[8:].std())
+    np.testing.assert_allclose(prediction.label_sd, expected.label_sd, rtol=0.02)
+
+
+@pytest.mark.filterwarnings("ignore:Tuning left")
+def test_names_that_scikit_learn_passes_over_are_matched():
+    values = np.random.default_rng(0).normal(size=(30, 2))
+    X, y = pd.DataFrame(values, columns=[450, 550]), pd.DataFrame(values, columns=["u", "v"])
+    model = quick(noise=0.01).fit(X, y)
+    assert model.score(X[[550, 450]], y[["v", "u"]]) == model.score(values, values) > 0.99
+    with pytest.raises(ValueError, match="none of the training columns"):
+        model.predict(X.set_axis([1, 2], axis=1))
+
+
+@pytest.mark.parametrize("place", range(3))
+def test_a_mask_is_not_forgotten(place):
+    arguments = [*curve(20, 0), np.arange(1.0, 21)]
+    arguments[place] = np.ma.masked_equal(arguments[place], arguments[place].max())
+    with pytest.raises(ValueError, match="masked in 1 of its rows"):
+        quick().fit(*arguments)
+
+
+@pytest.mark.parametrize("category", [ConvergenceWarning, exceptions.ConvergenceWarning])
+def test_either_librarys_filter_catches_the_warning(category):
+    with pytest.warns(category, match="did not converge"):
+        BayesianNetworkRegressor(3, chains=2, warmup=5, draws=5).fit(*curve(20, 0))

@@ -7,7 +7,7 @@ from scipy.optimize import minimize_scalar
 from scipy.stats import norm
 
 import bayesnet_fl as bfl
-from bayesnet_fl.evaluation.against_network import mean_verdict
+from bayesnet_fl.evaluation.against_network import verdict_of
 
 pytestmark = pytest.mark.arviz
 NET, X, Y, X_TEST = sharp_problem()
@@ -95,7 +95,7 @@ def test_an_unconverged_reference_resolves_nothing(linear_fits):
     ],
 )
 def test_a_high_floor_leaves_the_verdict_open(error, floor, verdict):
-    assert mean_verdict(error, floor, 0.05) == verdict
+    assert verdict_of(error, floor, 0.05) == verdict
 
 
 def test_fits_that_cannot_be_compared_are_refused():
@@ -112,3 +112,43 @@ def test_fits_that_cannot_be_compared_are_refused():
         bfl.compare({"a": fits["other"]}, X_TEST)
     with pytest.raises(TypeError, match="map names to fits"):
         bfl.compare(list(fits.values()), X_TEST, np.ones(5))
+
+
+def test_a_theory_with_the_right_means_and_the_wrong_variances_differs():
+    fits = {"network": bfl.nngp(NET, X, Y), "hot": bfl.nngp(NET.tempered(2), X, Y)}
+    row = bfl.agreement(fits, X_TEST).loc["hot"]
+    assert (row.mean_error, row.var_error) == pytest.approx((0, 1), abs=1e-9)
+    assert row.verdict == "differs"
+
+
+def test_an_offset_does_not_make_fits_look_alike():
+    net = bfl.MLP(5, g_bias=(0.0, 1e4), noise=0.5)
+    errors = []
+    for y in Y - Y.mean(), Y - Y.mean() + 100:
+        fits = {"network": bfl.nngp(net, X, y), "other": bfl.nngp(net.replace(g_in=9), X, y)}
+        errors.append(bfl.agreement(fits, X_TEST).mean_error.item())
+    assert errors[1] == pytest.approx(errors[0], rel=0.05)
+    assert errors[0] > 0.1
+
+
+def test_test_rows_are_scored_under_their_own_weights():
+    y_test, weights = np.linspace(-1, 1, len(X_TEST)), np.linspace(1, 50, len(X_TEST))
+    fits = {"weighted": bfl.nngp(NET, X, Y, sample_weight=np.arange(1, len(Y) + 1))}
+    fits["plain"] = bfl.nngp(NET, X, Y)
+
+    def by_hand(name, weights):
+        own = fits[name].predict(X_TEST)
+        return norm.logpdf(y_test, own.mean, np.sqrt(own.var + NET.noise / weights)).sum()
+
+    elpd = bfl.compare(fits, X_TEST, y_test, sample_weight=weights).elpd
+    assert elpd["weighted"] == pytest.approx(by_hand("weighted", weights))
+    assert elpd["plain"] == pytest.approx(by_hand("plain", 1))
+    alone = bfl.compare({"plain": fits["plain"]}, X_TEST, y_test, sample_weight=weights)
+    assert alone.elpd.item() == pytest.approx(by_hand("plain", weights))
+    for score in bfl.compare, bfl.plot.calibration, bfl.plot.predictions:
+        with pytest.raises(ValueError, match="made with `sample_weight`"):
+            score(fits, X_TEST, y_test)
+    with pytest.raises(ValueError, match="made with `sample_weight`"):
+        fits["weighted"].refit(X, Y)
+    with pytest.raises(ValueError, match="that of the test rows"):
+        bfl.compare(fits, sample_weight=weights)

@@ -114,3 +114,29 @@ def test_a_skip_connection_matches_importance_sampling_from_the_prior():
     assert worst_z(both[:, 0]) < 4
     # In the span, the first input would have been the first principal component.
     assert worst_z(both @ np.linalg.svd(X)[2][0]) > 4
+
+
+class Doubled(bfl.MLP):
+    def dense(self, layer, inputs, *others):
+        return super().dense(layer, 2 * inputs if layer == 1 else inputs, *others)
+
+
+class WithFormula(Doubled):
+    def hidden_kernels(self, X1, X2):
+        return bfl.MLP.hidden_kernels(self, 2 * X1, 2 * X2)
+
+
+class Steeper(WithFormula):
+    def hidden_gain(self, layer):
+        return 3 * super().hidden_gain(layer)
+
+
+@pytest.mark.parametrize(("kind", "g_in"), [(Doubled, 4.0), (WithFormula, 4.0), (Steeper, 12.0)])
+def test_a_subclass_gets_the_kernel_of_its_own_layers(kind, g_in):
+    kernel, expected = kind(64).kernel(X), bfl.MLP(64, g_in=g_in).kernel(X)
+    # The products lie within ±1, and the draws have 2**15 neurons.
+    np.testing.assert_allclose(kernel, expected, atol=4 / 2**7.5)
+    assert np.abs(expected - bfl.MLP(64, g_in=g_in / 3).kernel(X)).max() > 0.1
+    assert kind(64).has_kernel_formula == (kind is WithFormula)
+    with pytest.raises(ValueError, match="needs an MLP"):
+        bfl.exact(kind(3, activation="linear"), X, Y)

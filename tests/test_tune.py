@@ -113,3 +113,22 @@ def test_a_prior_gives_the_maximum_of_evidence_times_prior(data):
             )
     with pytest.raises(ValueError, match="`prior_sd` must be above 0"):
         bfl.tune(centre, *data, prior_sd=0)
+
+
+@pytest.mark.filterwarnings("ignore:Tuning left")
+@pytest.mark.parametrize(("sharp", "noise", "least_gain"), [(0, 1.0, -3), (1, 0.1, 50)])
+def test_a_variance_for_each_input_finds_the_relevant_ones_and_not_the_noise(
+    sharp, noise, least_gain
+):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1060, 20))
+    y = np.sin(2 * X[:, 0]) + X[:, 1] ** 2 / 2 if sharp else np.tanh(X.sum(axis=1) / 20**0.5)
+    y, net = y + noise * rng.normal(size=1060), bfl.MLP(50, g_bias=1.0, noise=0.5)
+
+    def fresh(net, **options):
+        fit = bfl.nngp(bfl.tune(net, X[:60], y[:60], **options), X[:60], y[:60])
+        return 60 * fit.predict(X[60:]).log_density(y[60:]).mean()
+
+    by_input, one = net.replace(g_in=(1.0,) * 20), fresh(net)
+    assert fresh(by_input) > one + least_gain
+    assert sharp or fresh(by_input, prior_sd=100) < one - 10

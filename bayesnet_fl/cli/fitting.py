@@ -105,7 +105,7 @@ def fit(
     from bayesnet_fl.workflows.fit.plan import Request, plan
     from bayesnet_fl.workflows.fit.study import run_study
     from bayesnet_fl.workflows.report import folder, terminal
-    from bayesnet_fl.workflows.report.receipts import Origin, Writer
+    from bayesnet_fl.workflows.report.receipts import TablePrint, Writer
 
     output, status = terminal.plain_console(), terminal.plain_console(stderr=True)
     out = out.expanduser()
@@ -120,7 +120,7 @@ def fit(
             target_ess=target_ess,
             max_seconds=max_seconds,
         )
-        writer = Writer("`fit`", [Origin.of(data, whole)], overwrite)
+        writer = Writer("`fit`", [TablePrint.of(data, whole)], overwrite)
         folder.check_folder(out, writer, ["network"])
         planned = plan(request, whole)
         with claiming(out):
@@ -196,7 +196,7 @@ def compare(
     from bayesnet_fl.workflows.compare.study import run_study
     from bayesnet_fl.workflows.compare.summary import summary
     from bayesnet_fl.workflows.report import folder, terminal
-    from bayesnet_fl.workflows.report.receipts import Origin, Writer
+    from bayesnet_fl.workflows.report.receipts import TablePrint, Writer
 
     output, status = terminal.plain_console(), terminal.plain_console(stderr=True)
     out = out.expanduser()
@@ -211,7 +211,7 @@ def compare(
             max_seconds=max_seconds,
             fits=None if fits is None else tuple(re.findall(r"[^,\s]+", fits.lower())),
         )
-        writer = Writer("`compare`", [Origin.of(data, whole)], overwrite)
+        writer = Writer("`compare`", [TablePrint.of(data, whole)], overwrite)
         folder.check_folder(out, writer, request.fits)
         planned = plan(request, whole)
         with claiming(out):

@@ -6,8 +6,9 @@ import numpy as np
 GAP = 3.0
 # The range of fewer distinct values than this says little, so the gap must be wider.
 DISTINCT = 10
-# They are at most this share of the rows, or two rows.
-SHARE, ROWS = 0.05, 2
+# There are two at most, or this share of the rows. More would be a regime of their own, unless
+# they are a code that repeats.
+ROWS, SHARE, SHARE_OF_CODES = 2, 0.005, 0.05
 
 
 def tame_range(values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
@@ -30,7 +31,7 @@ def is_wild(values: np.ndarray, ends: np.ndarray) -> np.ndarray:
 
 def _possibly_wild(columns: np.ndarray) -> list[int]:
     """Most columns fail a quick test: their whole range is not much more than their middle's."""
-    most = min(max(int(SHARE * len(columns)), ROWS), (len(columns) - 1) // 2)
+    most = min(max(int(SHARE_OF_CODES * len(columns)), ROWS), (len(columns) - 1) // 2)
     low, inner_low, inner_high, high = np.sort(columns, axis=0)[[0, most, -most - 1, -1]]
     return np.flatnonzero((high - low) / GAP > inner_high - inner_low).tolist()
 
@@ -43,12 +44,13 @@ def _ends(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
     low, high = np.minimum.accumulate(ranked)[:-1], np.maximum.accumulate(ranked)[:-1]
     gaps, spans = np.maximum(low - ranked[1:], ranked[1:] - high), high - low
     beyond, rows_beyond = inside[-1] - inside[:-1], np.arange(len(values) - 1, 0, -1)
-    are_few = (beyond <= SHARE * inside[-1]) | (rows_beyond <= ROWS)
+    are_few = (beyond <= SHARE_OF_CODES * inside[-1]) | (rows_beyond <= ROWS)
     # In a column that is mostly one value, the few others are all that it has to tell.
     varied = np.cumsum(weights[order] * (ranked != median))[:-1]
     for last in np.flatnonzero(are_few & (varied >= GAP * beyond) & (gaps / GAP > spans)):
         distinct, rest = len(np.unique(ranked[: last + 1])), ranked[last + 1 :]
-        if gaps[last] / GAP > spans[last] * (DISTINCT / distinct) ** 2:
+        is_regime = beyond[last] > max(ROWS, SHARE * inside[-1]) and len(np.unique(rest)) > ROWS
+        if not is_regime and gaps[last] / GAP > spans[last] * (DISTINCT / distinct) ** 2:
             return (
                 low[last] if rest.min() < low[last] else -np.inf,
                 high[last] if rest.max() > high[last] else np.inf,

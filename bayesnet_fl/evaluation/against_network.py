@@ -80,13 +80,13 @@ def distances(found: Estimates, expected: Estimates) -> dict[str, float]:
 
 def judged(row: dict[str, float], converged: bool, tolerance: float) -> dict[str, Any]:
     found = {
-        verdict(row[f"{own}_error"], row[f"{own}_floor"], tolerance) for own in ("mean", "var")
+        verdict_of(row[f"{own}_error"], row[f"{own}_floor"], tolerance) for own in ("mean", "var")
     }
     worst = next(own for own in ("differs", "unresolved", "agrees") if own in found)
     return {**row, "verdict": worst if converged else "unresolved"}
 
 
-def verdict(error: float, floor: float, tolerance: float) -> str:
+def verdict_of(error: float, floor: float, tolerance: float) -> str:
     # Monte Carlo error is nearly orthogonal to the true difference, so the two add in squares.
     if error > np.hypot(tolerance, 3 * floor):
         return "differs"

@@ -9,7 +9,7 @@ import numpy as np
 from bayesnet_fl.fit import ConvergenceWarning, Fit
 from bayesnet_fl.fit.held_out import HeldOut
 from bayesnet_fl.fit.problem import Problem
-from bayesnet_fl.fit.standardising import scaling_for, weighed_down, wild_rows
+from bayesnet_fl.fit.standardising import row_weights, scaling_for
 from bayesnet_fl.mcmc.diagnostics import without_reported_warnings
 from bayesnet_fl.theory.policies import retuned
 
@@ -99,7 +99,7 @@ def _made_again(
             scaling.scale_labels(y),
             scaling.scale_inputs(X_test),
         )
-        weights = weighed_down(wild_rows(likelihood, y, weights), y, weights)
+        weights, _ = row_weights(likelihood, scaling, X, y, weights)
     net = retuned(Problem(fit.net, X, y, sample_weight=weights))
     # All rows together did without biases, so no part of them is refused for that.
     rest = fit._refit(net.given({"g_bias": net.g_bias}), X, y, weights, only_at=X_test)

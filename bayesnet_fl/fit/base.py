@@ -31,7 +31,7 @@ from bayesnet_fl.fit.inputs import far_outside, inputs_of, names_of
 from bayesnet_fl.fit.log_prediction import LogPrediction
 from bayesnet_fl.fit.prediction import Prediction
 from bayesnet_fl.fit.problem import Problem
-from bayesnet_fl.fit.standardising import weighed_down, wild_rows
+from bayesnet_fl.fit.standardising import row_weights
 from bayesnet_fl.fit.summaries import (
     Discrepancy,
     VarianceSplit,
@@ -305,8 +305,8 @@ class Fit(ABC):
         inputs = self._inputs(X)
         labels = self.scaling.scale_labels(self._units.checked("y", y, len(inputs)))
         given = self.view.weights(sample_weight, len(inputs))
-        weights = weighed_down(wild_rows(self.net.label_model, labels, given), labels, given)
-        fit = self._refit(self.net, inputs, labels, weights)
+        fitted, _ = row_weights(self.net.label_model, self.scaling, inputs, labels, given)
+        fit = self._refit(self.net, inputs, labels, fitted)
         return replace(fit, view=replace(self.view, sample_weight=given))
 
     def log_evidence(self, *, target_se: float = 0.1, max_seconds: float | None = None) -> Estimate:

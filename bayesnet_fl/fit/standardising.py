@@ -9,8 +9,10 @@ from bayesnet_fl.data.wild import is_wild, tame_range
 from bayesnet_fl.likelihoods import Likelihood
 from bayesnet_fl.likelihoods.normal import Normal
 
-# A wild label's weight leaves it this squared error, in the other labels' variance.
+# A wild row's weight leaves it at most this squared error, in the other labels' variance.
 WILD_ERROR = 1e-6
+# An input that is so many deviations beyond the others is no measurement.
+ABSURD = 100.0
 
 
 def scaling_for(
@@ -37,23 +39,27 @@ def scaling_for(
     return replace(scaling, log_labels=log_labels)
 
 
-def wild_rows(
-    likelihood: Likelihood, y: np.ndarray, sample_weight: np.ndarray | None
-) -> np.ndarray:
-    """Those whose label would drag the whole fit along. Heavier tails than the normal's resist."""
+def row_weights(
+    likelihood: Likelihood,
+    scaling: Scaling,
+    X: np.ndarray,
+    y: np.ndarray,
+    sample_weight: np.ndarray | None,
+) -> tuple[np.ndarray | None, list[int]]:
+    """The weights to fit standardised rows under, and the rows that get almost none.
+
+    One wild row drags a fit along if the noise is normal. Heavier tails resist by themselves.
+    """
     if not isinstance(likelihood, Normal):
-        return np.zeros(0, int)
-    is_far = is_wild(y, tame_range(y, row_shares(sample_weight)))
-    return np.flatnonzero(is_far.reshape(len(y), -1).any(axis=1))
-
-
-def weighed_down(
-    rows: np.ndarray, y: np.ndarray, sample_weight: np.ndarray | None
-) -> np.ndarray | None:
-    """The weights, under which these `rows` of the standardised labels hardly count."""
-    if not rows.size:
-        return sample_weight
-    weights = np.ones(len(y)) if sample_weight is None else sample_weight.copy()
-    squares = np.max(y[rows].reshape(len(rows), -1) ** 2, axis=1)
-    weights[rows] = np.minimum(weights[rows], np.median(weights) * WILD_ERROR / squares)
-    return weights
+        return sample_weight, []
+    labels = y.reshape(len(y), -1)
+    is_far = is_wild(labels, tame_range(labels, row_shares(sample_weight))).any(axis=1)
+    is_absurd = (np.abs(X - scaling.tamed(X)) > np.arcsinh(ABSURD)).reshape(len(X), -1).any(axis=1)
+    # In a wide table most rows may have such a cell. They are then all that there is to learn from.
+    is_far |= is_absurd & (is_absurd.mean() < 0.25)
+    if not is_far.any():
+        return sample_weight, []
+    weights = np.ones(len(y)) if sample_weight is None else sample_weight
+    tiny = np.median(weights) * WILD_ERROR / np.max(labels**2, axis=1, initial=1)
+    rows = np.flatnonzero(is_far & (weights > tiny)).tolist()
+    return np.where(is_far, np.minimum(weights, tiny), weights), rows

@@ -21,7 +21,7 @@ class TableView:
 
     Attributes:
         sample_weight: The user's weights of standardised rows, over `weight_unit`. Those of the
-            problem may differ, since they also weigh wild labels down.
+            problem may differ, since they also weigh wild rows down.
         weight_unit: The user's weight of a row that has the network's own `noise`.
     """
 

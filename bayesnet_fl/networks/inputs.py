@@ -7,7 +7,6 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from bayesnet_fl.checks import check_unmasked
 from bayesnet_fl.networks.settings import check_columns
 
 if TYPE_CHECKING:
@@ -15,7 +14,6 @@ if TYPE_CHECKING:
 
 
 def input_array(net: "Network", name: str, X: ArrayLike) -> Array:
-    check_unmasked(name, X)
     # While it traces, JAX remembers a NumPy array's earlier conversion, even to another precision.
     inputs = jnp.asarray(X.copy() if isinstance(X, np.ndarray) else X)
     net.check_inputs(name, inputs.shape)

@@ -43,7 +43,7 @@ STARTING_NOISES = (0.03, 0.5)
 MOST_STEPS = 500
 # Left free, a g_in for each input would fit the labels' noise. So their logarithms follow Student's
 # t around a common level, with these degrees of freedom. Its tails let a few inputs stand out.
-INPUT_DF, INPUT_SCALE = 3.0, 1.0
+INPUT_DF, INPUT_SCALE = 2.0, 1.0
 # Each number that is tuned: its variance, and the entries of that which it sets, if it has several.
 Entries = tuple[tuple[str, tuple[int, ...]], ...]
 Loss = Callable[[np.ndarray, Problem, Entries], tuple[float, np.ndarray]]

@@ -9,7 +9,7 @@ from bayesnet_fl.data import Data
 from bayesnet_fl.data.classes import class_indices
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.fit.problem import Problem
-from bayesnet_fl.fit.standardising import scaling_for, weighed_down, wild_rows
+from bayesnet_fl.fit.standardising import row_weights, scaling_for
 from bayesnet_fl.fit.table_view import TableView
 from bayesnet_fl.likelihoods import Likelihood
 from bayesnet_fl.likelihoods.categorical import Categorical
@@ -26,7 +26,7 @@ from bayesnet_fl.workflows.report.phrases import line_of, row_word
 
 # Enough for new inputs and the hidden kernel, and it keeps the saved fit small.
 KEPT_DRAWS = 800
-WILD_LABELS = "Some labels"
+WILD_ROWS = "Each row with a wild value"
 
 
 class Pipeline:
@@ -34,8 +34,8 @@ class Pipeline:
 
     Attributes:
         net: From `choose`. Sampled fits get this one.
-        sample_weight: Of the rows, in every fit: those given, but tiny for a wild label.
-        messages: On wild labels, and what `choose` had to say.
+        sample_weight: Of the rows, in every fit: those given, but tiny for a wild row.
+        messages: On wild rows, and what `choose` had to say.
         inferred: The draws of each inferred variance, from the first sampled fit.
     """
 
@@ -59,8 +59,10 @@ class Pipeline:
         net = _with_every_class(net, data)
         anything = dict.fromkeys(("hyperpriors", "any_likelihood", "any_scale"), True)
         X, y = self.data.X, self.data.y
-        wild = wild_rows(net.label_model, y, sample_weight) if standardize else np.zeros(0, int)
-        self.sample_weight = weighed_down(wild, y, sample_weight)
+        self.sample_weight = sample_weight
+        wild: list[int] = []
+        if (scaling := self.data.scaling) is not None:
+            self.sample_weight, wild = row_weights(net.label_model, scaling, X, y, sample_weight)
         problem = Problem.checked(net, X, y, sample_weight=self.sample_weight, **anything)
         net, messages = choose(problem)
         self.net, self.messages = _with_every_class(net, data), (*_on_wild(data, wild), *messages)
@@ -131,13 +133,13 @@ def _with_every_class(net: Network, data: Data) -> Network:
     return net
 
 
-def _on_wild(data: Data, rows: np.ndarray) -> list[str]:
-    places = listed([line_of(data, row) for row in rows.tolist()], 6)
+def _on_wild(data: Data, rows: list[int]) -> list[str]:
+    places = listed([line_of(data, row) for row in rows], 6)
     message = (
-        f"{WILD_LABELS} ({row_word(data)}{'s' * (len(rows) > 1)} {places}) are far from all the "
-        "others, so they were given almost no weight."
+        f"{WILD_ROWS} ({row_word(data)}{'s' * (len(rows) > 1)} {places}) was given almost no "
+        "weight, since it would spoil the fit of the others."
     )
-    return [message] * bool(rows.size)
+    return [message] * bool(rows)
 
 
 def kept_draws(chains: int = 4, budget: float = WEIGHT_BUDGET_BYTES) -> Allowance:

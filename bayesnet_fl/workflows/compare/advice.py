@@ -2,7 +2,7 @@
 
 from bayesnet_fl.workflows.compare.study import Study
 from bayesnet_fl.workflows.compare.wording import capitalised, lead_title
-from bayesnet_fl.workflows.pipeline import WILD_LABELS
+from bayesnet_fl.workflows.pipeline import WILD_ROWS
 from bayesnet_fl.workflows.registry import title
 from bayesnet_fl.workflows.report.parts import Advice
 from bayesnet_fl.workflows.scores import LEVEL, is_off, naive_accuracy, naive_rmse, negative_bounds
@@ -65,8 +65,8 @@ def _on_predictions(study: Study) -> list[Advice]:
 
 
 def _on_tuning(message: str) -> Advice:
-    if message.startswith(WILD_LABELS):
-        return Advice(message, "If they are right, use `bayesnet-fl fit` with --log-target.")
+    if message.startswith(WILD_ROWS):
+        return Advice(message, "Correct the value. If it is right, give its column's logarithm.")
     if "mean field" in message:
         return Advice(message, "Set --g-out yourself.")
     if "`noise`" in message:

@@ -1,7 +1,7 @@
 """Replacing a result only if it is our own, unedited, and of the same work on the same table.
 
 Beside each result NAME lies a receipt, `.NAME.bayesnet-fl`, since a CSV file has no room for one.
-It is JSON: the result's `sha256`, the `work` that made it, and each `Origin` in `tables`.
+It is JSON: the result's `sha256`, the `work` that made it, and each `TablePrint` in `tables`.
 """
 
 import hashlib
@@ -25,7 +25,7 @@ FORMAT, FORMAT_VERSION = "bayesnet-fl receipt", 1
 SAMPLE, MENDED_SHARE = 200, 0.05
 
 
-class Origin(NamedTuple):
+class TablePrint(NamedTuple):
     """What a table is known by.
 
     Attributes:
@@ -39,7 +39,7 @@ class Origin(NamedTuple):
     rows: np.ndarray = np.empty(0, np.uint64)
 
     @classmethod
-    def of(cls, request: DataRequest, data: Data) -> "Origin":
+    def of(cls, request: DataRequest, data: Data) -> "TablePrint":
         source, where, file = request.source, "the given data", None
         if isinstance(source, str):
             if source in BUILT_IN:
@@ -69,7 +69,7 @@ class Writer:
     """Writes the results of some `work`, which is named in words, such as "`fit`"."""
 
     work: str
-    tables: Sequence[Origin]
+    tables: Sequence[TablePrint]
     overwrite: bool
 
     def check(self, path: Path) -> None:

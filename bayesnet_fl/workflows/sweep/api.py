@@ -17,7 +17,7 @@ import xarray as xr
 from bayesnet_fl.checks import as_count, as_flag
 from bayesnet_fl.files import claiming
 from bayesnet_fl.fit import ConvergenceWarning
-from bayesnet_fl.workflows.report.receipts import Origin, Writer
+from bayesnet_fl.workflows.report.receipts import TablePrint, Writer
 from bayesnet_fl.workflows.sweep import catalogue, cells, outputs, page, spec
 from bayesnet_fl.workflows.sweep.cells import Cell, Place
 from bayesnet_fl.workflows.sweep.compute import Outcome, compute
@@ -52,7 +52,7 @@ class Planned(NamedTuple):
     experiment: spec.Experiment
     places: list[Place]
     recipe: str
-    origins: list[Origin]
+    origins: list[TablePrint]
 
 
 def run_experiment(

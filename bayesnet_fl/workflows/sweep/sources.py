@@ -16,7 +16,7 @@ from bayesnet_fl.networks import Network
 from bayesnet_fl.workflows import dataset
 from bayesnet_fl.workflows.dataset import BUILT_IN, DataRequest
 from bayesnet_fl.workflows.networks import build_network, takes_flat_rows
-from bayesnet_fl.workflows.report.receipts import Origin
+from bayesnet_fl.workflows.report.receipts import TablePrint
 from bayesnet_fl.workflows.sweep.schema import TEACHERS
 from bayesnet_fl.workflows.sweep.spec import Settings, under
 from bayesnet_fl.workflows.teachers import Teacher
@@ -51,7 +51,7 @@ class Sources:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._whole, self._split = cache(self._load), cache(self._split_anew)
-        self.origins: list[Origin] = []
+        self.origins: list[TablePrint] = []
         self._taught: dict[tuple[DataRequest, Teacher | str, int, bool], Rows] = {}
 
     def idle(self, settings: Settings) -> dict[str, str]:
@@ -88,7 +88,7 @@ class Sources:
 
     def _load(self, request: DataRequest, seed: int, *, flat: bool) -> Data:
         whole = dataset.load(request, seed, flat=flat)
-        self.origins.append(Origin.of(request, whole))
+        self.origins.append(TablePrint.of(request, whole))
         return whole
 
     def _split_anew(self, request: DataRequest, seed: int, flat: bool) -> Rows:
@@ -109,7 +109,7 @@ class Sources:
         key = request, source if is_drawn else repr((source, options)), seed, flat
         if key not in self._taught:
             teacher = source if is_drawn else _teacher(source, request, settings, seed)
-            self.origins.append(Origin("a teacher"))
+            self.origins.append(TablePrint("a teacher"))
             sizes = request.train or dataset.DEFAULT_TRAIN, request.test or TEACHER_TEST_ROWS
             drawn = replace(request, source=teacher.data(*sizes, seed))
             data = dataset.split(dataset.load(drawn, seed, flat=flat), drawn, seed)
