@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-thorough test-slow test-gpu test-lowest calibration lint benchmark benchmark-gpu notebooks
+.PHONY: demo test test-thorough test-slow test-gpu test-lowest lowest calibration lint benchmark benchmark-gpu notebooks
 
 demo: $(VENV)/.runtime
 	$(BIN)/bayesnet-fl compare digits --train 100 --test 500 --out results/demo
@@ -39,12 +39,21 @@ lint: $(VENV)/.lint
 benchmark: $(VENV)/.runtime
 	$(BIN)/python benchmarks/sampler_speed.py $(BENCHMARK_ARGS)
 
-# The same tests, with every dependency at the lower bound that pyproject.toml declares.
+# The same tests with every dependency at its lower bound, and those of ArviZ on its other generation.
 test-lowest:
-	$(PYTHON) -m venv .venv-lowest
-	.venv-lowest/bin/python .ci/lower_bounds.py > .venv-lowest/bounds.txt
-	.venv-lowest/bin/python -m pip install --quiet -c .venv-lowest/bounds.txt -e '.[test]'
-	.venv-lowest/bin/pytest -n 2 --dist worksteal $(PYTEST_ARGS)
+	$(MAKE) lowest VENV=.venv-lowest
+	other=$$(.ci/other_python $(PYTHON)) && \
+	$(MAKE) lowest VENV=.venv-lowest-other-arviz PYTEST_ARGS="$(PYTEST_ARGS) -m 'arviz and not slow'" \
+		PYTHON="$${other:?install Python 3.11 and a later one, to test both generations of ArviZ}"
+
+# Twice, since only an installed package tells which versions of its own parts it admits.
+lowest:
+	$(PYTHON) -m venv $(VENV)
+	for pass in 1 2; do \
+		$(BIN)/python .ci/lower_bounds.py > $(VENV)/bounds.txt && \
+		$(BIN)/python -m pip install --quiet -c $(VENV)/bounds.txt -e '.[test]' || exit; \
+	done
+	$(BIN)/pytest -n 2 --dist worksteal $(PYTEST_ARGS)
 
 $(VENV)/.runtime: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.12 ...")'
