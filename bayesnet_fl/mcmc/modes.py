@@ -22,6 +22,8 @@ LEAST_GAIN = 4.0
 # exceeds the truth by m nats with probability below exp(−m).
 DECISIVE = 8.0
 CROSSING_MOVES = (800, 3200)
+# A crossing may be this many times as long as a warm-up that was asked for.
+CROSSING_PER_WARMUP = 4
 
 
 def starting_scales(
@@ -54,11 +56,16 @@ def starting_scales(
 
 
 def leave_false_modes(
-    sampler: Sampler, chains: list[Chain], recent: np.ndarray, runner: Runner
+    sampler: Sampler,
+    chains: list[Chain],
+    recent: np.ndarray,
+    crossings: tuple[int, ...],
+    runner: Runner,
 ) -> tuple[Modes, list[Chain]]:
     """Return the chains, with those that sit in a mode of negligible mass replaced.
 
-    `recent` holds their latest log densities, (chains, moves).
+    `recent` holds their latest log densities, (chains, moves). `crossings` are the moves of each
+    attempt to weigh two modes.
     """
     settled, chains = recent[:, recent.shape[1] // 3 :], list(chains)
     levels, spreads = settled.mean(axis=1), settled.std(axis=1)
@@ -67,7 +74,8 @@ def leave_false_modes(
         apart = np.abs(levels - levels[:, None]) > 3 * (spreads + spreads[:, None]) + 1
         if not apart[*ends]:
             break
-        side = _heavier(sampler, [chains[end] for end in ends], levels[ends], spreads[ends], runner)
+        pair = [chains[end] for end in ends]
+        side = _heavier(sampler, pair, levels[ends], spreads[ends], crossings, runner)
         if side is None:
             return Modes.UNCHECKED if runner.out_of_time else Modes.SEVERAL, chains
         winner, loser = ends[side], ends[1 - side]
@@ -78,7 +86,12 @@ def leave_false_modes(
 
 
 def _heavier(
-    sampler: Sampler, pair: list[Chain], levels: np.ndarray, spreads: np.ndarray, runner: Runner
+    sampler: Sampler,
+    pair: list[Chain],
+    levels: np.ndarray,
+    spreads: np.ndarray,
+    crossings: tuple[int, ...],
+    runner: Runner,
 ) -> int | None:
     """Which of a low and a high chain has nearly all the mass, if that can be told.
 
@@ -86,7 +99,7 @@ def _heavier(
     friction makes it too low on average, which errs on the side of staying.
     """
     # The work's bound rests on moves that leave their target exactly as it is.
-    for moves in CROSSING_MOVES if sampler.transition.ADJUSTED else ():
+    for moves in crossings if sampler.transition.ADJUSTED else ():
         runner.progress.stage("weighing two modes", 2 * moves)
         anchors, slacks = springs(levels, spreads, moves)
         schedules = [

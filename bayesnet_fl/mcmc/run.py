@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayesnet_fl.deadline import Deadline
-from bayesnet_fl.mcmc import driver
+from bayesnet_fl.mcmc import driver, modes
 from bayesnet_fl.mcmc.convergence import Mixing
 from bayesnet_fl.mcmc.diagnostics import Diagnostics
 from bayesnet_fl.mcmc.precision import Precision
@@ -104,12 +104,16 @@ def run_chains(
         draws = driver.draw(sampler, settings.goal, keep // settings.chains, run, runner)
 
     result = judged(run, draws, deadline, warmed)
-    if sampler.transition.ADJUSTED:
-        return result
-    return result.remarking(
-        f"`{sampler.transition.NAME}` is unadjusted: its step of {run.step_size:.3g} biases "
-        "the draws, and the error bars leave that out. To see the bias, halve `step_size`."
-    )
+    if not sampler.transition.ADJUSTED:
+        return result.remarking(
+            f"`{sampler.transition.NAME}` is unadjusted: its step of {run.step_size:.3g} biases "
+            "the draws, and the error bars leave that out. To see the bias, halve `step_size`."
+        )
+    if run.modes is Modes.SEVERAL and settings.warmup.crossings != modes.CROSSING_MOVES:
+        return result.remarking(
+            "`warmup` cut short the search for the more probable mode. Raise it, or leave it out."
+        )
+    return result
 
 
 def judged(run: RunState, draws: driver.Draws, deadline: Deadline, warmed: float) -> Run:

@@ -58,6 +58,12 @@ class WarmupPlan:
     shortest_window: int = SHORTEST_WINDOW
     nested: bool = False
 
+    @property
+    def crossings(self) -> tuple[int, ...]:
+        """The moves of each attempt to weigh two modes. A shorter one is only less decisive."""
+        most = modes.CROSSING_PER_WARMUP * self.moves
+        return tuple(n for n in modes.CROSSING_MOVES if self.extend or n <= most) or (most,)
+
 
 class Stage(NamedTuple):
     """Moves with one gain each. `annealing` is the exponent on each chain's starting scale."""
@@ -208,7 +214,7 @@ def _run_stages(
     if plan.moves // 3 < SHORTEST_WINDOW:
         return Modes.UNCHECKED
     sampler = _as_tuned(sampler, run)
-    found, survivors = modes.leave_false_modes(sampler, chains, run.levels, runner)
+    found, survivors = modes.leave_false_modes(sampler, chains, run.levels, plan.crossings, runner)
     if found is Modes.UNCHECKED:
         return _cut_short(runner)
     run.chains = survivors

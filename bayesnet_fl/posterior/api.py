@@ -63,8 +63,9 @@ def sample(
         chains: On a CPU they run on threads, and on accelerators in one batch. 32 or more
             start in four groups and are judged by nested R-hat, so that each may be short.
         warmup: Tuning moves per chain. By default, as many as the chains need to settle; under 30
-            cannot rule out a false mode. A move is one trajectory. For "mala", "mclmc" and
-            "langevin" it is a run of steps, which `sample_stats.n_steps` counts.
+            cannot rule out a false mode. Weighing two modes may take five times as many. A move is
+            one trajectory. For "mala", "mclmc" and "langevin" it is a run of steps, which
+            `sample_stats.n_steps` counts.
         draws: Draws per chain, one for each move. By default, sampling goes on until `target_ess`
             is reached and R-hat is below 1.01, or a chain has made 10,000 moves (25 times
             `target_ess`, if that is more) or, with no time limit, taken 2 million gradients; "hmc"
