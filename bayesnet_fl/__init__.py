@@ -8,6 +8,8 @@ The names in `__all__` are public, as are those that `bfl.data`, `bfl.activation
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from bayesnet_fl import forks
+
 if TYPE_CHECKING:
     from bayesnet_fl import (
         activations,
@@ -38,7 +40,9 @@ if TYPE_CHECKING:
     from bayesnet_fl.workflows.sweep.api import run_experiment
     from bayesnet_fl.workflows.teachers import Teacher
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
+
+forks.watch_forks()
 
 __all__ = [
     "MLP",

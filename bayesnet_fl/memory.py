@@ -50,9 +50,9 @@ def _address_space() -> int:
 
 
 def _device_limits() -> Iterator[tuple[int, str]]:
-    import jax  # Late, since reading a table needs no JAX.
+    from bayesnet_fl.runtime import usable_devices  # Late, since reading a table needs no JAX.
 
-    for device in jax.local_devices():
+    for device in usable_devices():
         # A CPU has no statistics of its own.
         if limit := (device.memory_stats() or {}).get("bytes_limit"):
             yield limit, f"on the {device.device_kind}, JAX may use"

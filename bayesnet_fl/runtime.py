@@ -1,23 +1,35 @@
-"""The process's precision, threads and compiled programs, while the library computes."""
+"""The process's precision, devices, threads and compiled programs, while the library computes."""
 
 import gc
 import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
 import jax
+import numpy as np
 import scipy.linalg  # noqa: F401  JAX borrows SciPy's LAPACK, which must be loaded to be limited.
 from threadpoolctl import threadpool_limits
+
+from bayesnet_fl.forks import check_not_forked
 
 MEMORY_MAPS, MOST_MEMORY_MAPS = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
 
 
+def usable_devices() -> list[jax.Device]:
+    """The one that `jax.default_device` names, or else all."""
+    chosen = jax.default_device.value
+    if isinstance(chosen, str):
+        return jax.local_devices(backend=chosen)[:1]
+    return jax.local_devices() if chosen is None else [chosen]
+
+
 def has_accelerator() -> bool:
-    return jax.default_backend() != "cpu"
+    is_chosen = jax.default_device.value is not None
+    return (usable_devices()[0].platform if is_chosen else jax.default_backend()) != "cpu"
 
 
 def usable_cores() -> list[int]:
@@ -34,6 +46,7 @@ def full_products() -> Iterator[None]:
     It acts on what is traced inside it. JAX may trace a `custom_jvp` rule later, when the caller
     differentiates, so such a rule must enter it again.
     """
+    check_not_forked()  # Here, since all our computing passes through it.
     with jax.default_matmul_precision("highest"):
         yield
 
@@ -41,8 +54,29 @@ def full_products() -> Iterator[None]:
 @contextmanager
 def double_precision() -> Iterator[None]:
     """Let JAX use float64 in this thread. float32 arrays stay float32, at their full accuracy."""
+    _keep_precisions_apart()
     with jax.enable_x64(True), full_products():
         yield
+
+
+@cache
+def _keep_precisions_apart() -> None:
+    """Give JAX one memory of the NumPy arrays that it has converted for each precision.
+
+    It has one for both. So while any trace of ours lives, in a cache or a traceback, the caller's
+    float32 code gets float64 for the arrays that their model closed over, and the other way round.
+    """
+    # These names are private. A JAX that lacks them is left as it is.
+    with suppress(ImportError):
+        from jax._src.dtypes import canonicalize_dtype, register_canonicalize_value_handler
+        from jax._src.literals import TypedNdArray
+        from jaxlib.weakref_lru_cache import weak_key_weak_value_cache
+
+        def convert(array: np.ndarray) -> np.ndarray:
+            return TypedNdArray(np.asarray(array, canonicalize_dtype(array.dtype)))
+
+        memories = [weak_key_weak_value_cache(convert) for _ in range(2)]
+        register_canonicalize_value_handler(np.ndarray, lambda x: memories[jax.enable_x64.value](x))
 
 
 @cache

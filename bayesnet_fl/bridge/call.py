@@ -46,11 +46,7 @@ class Call:
         return cls(model, tuple(args), dict(kwargs or {}))
 
     def release(self) -> None:
-        """Let go of the data and the programs.
-
-        While a float64 program lives, JAX 0.10 gives that type to the NumPy arrays that the model
-        closed over, and the caller's own float32 code then fails on them.
-        """
+        """Let go of the data and the programs, which JAX's caches would keep alive."""
         vars(self).clear()
 
     def __call__(self, dtype: np.dtype) -> None:

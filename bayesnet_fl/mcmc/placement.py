@@ -13,7 +13,7 @@ from bayesnet_fl.mcmc import program
 from bayesnet_fl.mcmc.device_rows import DeviceRows
 from bayesnet_fl.mcmc.loops import BATCH_AXIS, in_lockstep
 from bayesnet_fl.mcmc.program import Block, ChainState, MoveInputs, Sampler, Trajectory
-from bayesnet_fl.runtime import has_accelerator, wide_vectors
+from bayesnet_fl.runtime import has_accelerator, usable_devices, wide_vectors
 
 CHAIN_AXIS = "chain"
 # A block is kept small in memory.
@@ -134,11 +134,11 @@ def _advance_all(mesh: Mesh) -> Any:
 
 
 def _devices_for(chains: int) -> int:
-    return max(n for n in range(1, len(jax.local_devices()) + 1) if chains % n == 0)
+    return max(n for n in range(1, len(usable_devices()) + 1) if chains % n == 0)
 
 
 def _mesh(chains: int) -> Mesh:
-    return Mesh(np.array(jax.local_devices()[: _devices_for(chains)]), (CHAIN_AXIS,))
+    return Mesh(np.array(usable_devices()[: _devices_for(chains)]), (CHAIN_AXIS,))
 
 
 def _stacked(rows: Sequence[Any]) -> Any:

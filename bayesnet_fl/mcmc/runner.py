@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
+import jax
 import numpy as np
 
 from bayesnet_fl.deadline import Deadline
@@ -110,14 +111,15 @@ class Runner:
         at_any_cost: bool = False,
     ) -> None:
         """Give each job a thread. Work that pauses for a checkpoint is taken up again."""
-        turns = Turns(len(usable_cores()))
+        turns, device = Turns(len(usable_cores())), jax.default_device.value
 
-        # JAX's precision is a setting of the thread, so each worker has to enter it again.
+        # JAX's precision and device are settings of the thread, so each worker enters them again.
         @double_precision()
         def timed(job: Job) -> None:
             timer = _Timer(self, turns)
             try:
-                work(job, _Untimed() if at_any_cost else timer)
+                with jax.default_device(device):
+                    work(job, _Untimed() if at_any_cost else timer)
             finally:
                 turns.leave(timer)
 
