@@ -14,6 +14,8 @@ from test_any_model import assert_regression_posterior, regression, regression_d
 
 import bayesnet_fl as bfl
 from bayesnet_fl.mcmc import placement
+from bayesnet_fl.mcmc.diagnostics import without_reported_warnings
+from bayesnet_fl.mcmc.program import PackedBlock
 
 needs_gpu = pytest.mark.skipif(jax.default_backend() != "gpu", reason="JAX has no GPU")
 
@@ -49,15 +51,47 @@ def on_two_host_devices():
     assert_regression_posterior(mcmc.get_samples(group_by_chain=True))
 
 
-@pytest.mark.thorough
-def test_chains_are_sharded_and_numpyro_runs_them_in_parallel():
+def run_on_two_devices(function):
     flags = {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
     subprocess.run(
-        [sys.executable, "-c", "import test_devices; test_devices.on_two_host_devices()"],
+        [sys.executable, "-c", f"import test_devices; test_devices.{function}()"],
         cwd=Path(__file__).parent,
         env=os.environ | flags,
         check=True,
     )
+
+
+@pytest.mark.thorough
+def test_chains_are_sharded_and_numpyro_runs_them_in_parallel():
+    run_on_two_devices("on_two_host_devices")
+
+
+def on_the_second_device():
+    second, used, unpacked = jax.devices()[1], set(), PackedBlock.unpacked
+
+    def spy(self, rows):
+        used.update(self.positions.devices())
+        return unpacked(self, rows)
+
+    def run():
+        used.clear()
+        with without_reported_warnings():
+            bfl.sample(*sharp_problem()[:3], method="hmc", chains=2, warmup=0, draws=2)
+        assert used == {second}
+
+    # A CPU that is asked for is used as one, even beside a GPU.
+    PackedBlock.unpacked, jax.default_backend = spy, lambda: "gpu"
+    with jax.default_device("cpu"):
+        assert isinstance(placement.choose(), placement.Threaded)
+    with jax.default_device(second):
+        run()
+        assert placement._mesh(4).devices.tolist() == [second]
+    jax.config.update("jax_default_device", second)
+    run()
+
+
+def test_the_default_device_is_obeyed_in_every_thread():
+    run_on_two_devices("on_the_second_device")
 
 
 @pytest.mark.slow

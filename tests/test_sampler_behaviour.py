@@ -2,6 +2,8 @@ import re
 
 import jax
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
 from cases import sharp_problem
 from hypothesis import given
@@ -11,10 +13,11 @@ from scipy.signal import lfilter
 import bayesnet_fl as bfl
 from bayesnet_fl.fit.arviz_adapter import _arviz
 from bayesnet_fl.fit.problem import Problem
-from bayesnet_fl.mcmc import driver
+from bayesnet_fl.mcmc import driver, modes
 from bayesnet_fl.mcmc.convergence import mean_error, mixing
 from bayesnet_fl.mcmc.logs import Trace
 from bayesnet_fl.mcmc.program import Block
+from bayesnet_fl.mcmc.runner import Runner
 from bayesnet_fl.posterior.methods import checked_method
 
 NET, X, Y, X_TEST = sharp_problem()
@@ -137,6 +140,27 @@ def test_a_run_cut_short_says_so(options, words):
         fit = sample(**options)
     assert not fit.diagnostics.converged
     assert np.isfinite(fit.predict(X_TEST).mean).all()
+
+
+def test_the_search_for_modes_is_bounded_by_the_warmup(monkeypatch):
+    lengths, follow = [], Runner.follow
+
+    def spy(self, sampler, chains, schedules, *others, **options):
+        lengths.append(len(schedules[0].gain))
+        follow(self, sampler, chains, schedules, *others, **options)
+
+    def two_peaks():
+        x = numpyro.sample("x", dist.Normal(0, 3))
+        peaks = dist.Normal(np.array([-3.0, 3]), np.array([1e-3, 1.0]))
+        numpyro.factor("peaks", jax.nn.logsumexp(peaks.log_prob(x)))
+
+    monkeypatch.setattr(Runner, "follow", spy)
+    monkeypatch.setattr(modes, "DECISIVE", np.inf)
+    with pytest.warns(bfl.ConvergenceWarning, match="`warmup` cut short the search"):
+        bfl.sample_model(
+            two_peaks, method="hmc", chains=2, warmup=60, draws=20, init={"x": [-3, 3]}
+        )
+    assert sum(lengths) <= 5 * 60 + 20
 
 
 def test_an_unconverged_fit_says_what_is_usable():

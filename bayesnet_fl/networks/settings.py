@@ -11,6 +11,7 @@ from bayesnet_fl.activations.base import Activation
 from bayesnet_fl.activations.custom import Custom, check_elementwise
 from bayesnet_fl.activations.named import NAMED
 from bayesnet_fl.checks import as_count, as_number, as_positive
+from bayesnet_fl.forks import check_not_forked
 from bayesnet_fl.likelihoods import Likelihood
 from bayesnet_fl.likelihoods.named import NAMED as LIKELIHOODS
 from bayesnet_fl.networks.hyperpriors import BY_COLUMN, check_hyperprior
@@ -114,6 +115,7 @@ def _checked_number(name: str, value: object) -> float | jax.core.Tracer:
 
 
 def checked_activation(activation: Any) -> Activation:
+    check_not_forked()
     if isinstance(activation, Activation):
         return activation
     if callable(activation):
