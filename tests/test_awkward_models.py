@@ -234,6 +234,49 @@ def test_divergences_in_warm_up_halve_the_step_unless_the_rate_is_given():
     assert wary.attrs["step_size"] == pytest.approx(fixed.attrs["step_size"] / 2)
 
 
+def test_masks_and_scales_hold_and_only_data_are_stored_as_observed():
+    keep, weights = np.arange(5) != 1, np.array([1.0, 1, 2, 3, 1])
+
+    def model():
+        x = numpyro.sample("x", dist.Normal())
+        with numpyro.handlers.mask(mask=keep), numpyro.handlers.scale(scale=weights):
+            numpyro.sample("y", dist.Normal(x), obs=np.where(keep, SERIES, -9999))
+        numpyro.sample("residual", dist.Normal(), obs=3 - x)
+        numpyro.sample("count", dist.Poisson(1.0), obs=2)
+
+    result = bfl.sample_model(model, log_likelihood=True, **QUICK)
+    x, precision = result["posterior"]["x"].to_numpy(), 2 + keep @ weights
+    assert_normal(x, (3 + keep * weights @ SERIES) / precision, precision**-0.5)
+    terms = -((SERIES - x[..., None]) ** 2 + np.log(2 * np.pi)) / 2
+    np.testing.assert_allclose(result["log_likelihood"]["y"], keep * weights * terms)
+    observed = result["observed_data"]
+    assert set(observed.data_vars) == {"y", "count"}
+    np.testing.assert_array_equal(observed["y"], np.where(keep, SERIES, np.nan))
+    assert "leaves out 'residual'" in result.attrs["messages"]
+
+
+GAPPY = np.ma.masked_greater(SERIES, 2.8)
+
+
+def located(y=GAPPY, **options):
+    numpyro.sample("y", dist.Normal(numpyro.sample("x", dist.Normal())), obs=y, **options)
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ({}, "The site 'y' has a NumPy mask"),
+        ({"y": GAPPY}, "An argument of `model` has a NumPy mask"),
+        ({"y": SERIES, "obs_mask": ~GAPPY.mask}, "`obs_mask` makes the site 'y_unobserved'"),
+    ],
+)
+def test_masks_that_cannot_hold_are_refused(given, words):
+    with pytest.raises(ValueError, match=words):
+        bfl.sample_model(located, (), given)
+    with pytest.raises(ValueError, match=words):
+        MCMC(bfl.SplitHMC(located), num_warmup=1, num_samples=1).run(jax.random.key(0), **given)
+
+
 def missing_datum():
     x = numpyro.sample("x", dist.Normal())
     numpyro.sample("seen", dist.Normal(x + np.array([0, np.nan])), obs=np.zeros(2))

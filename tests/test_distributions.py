@@ -77,6 +77,21 @@ def test_the_scaled_kernel_reaches_a_mean_field_posterior(float64):
     assert value == pytest.approx(bfl.kernel_scaling(net, X, 3 * Y).log_evidence().value, abs=1e-6)
 
 
+@pytest.mark.parametrize("width", [50, (50, 10, 20)])
+def test_the_scaled_kernel_follows_labels_far_beyond_its_prior(width, float64):
+    net = NET.replace(width=width)
+    both = jax.jit(jax.value_and_grad(lambda size: ScaledKernel(net, X).log_prob(size * Y)))
+    for size in (30.0, 300.0, 1e5):
+        with pytest.warns(UserWarning, match="scale is far"):
+            low, expected, high = (
+                bfl.kernel_scaling(net, X, (size + shift) * Y).log_evidence().value
+                for shift in (-size / 1000, 0, size / 1000)
+            )
+        value, slope = both(size)
+        assert value == pytest.approx(expected, abs=0.01)
+        assert slope == pytest.approx((high - low) * 500 / size, rel=1e-3)
+
+
 @pytest.mark.parametrize("name", LIKELIHOODS)
 def test_gradients_match_finite_differences(name, float64):
     """In the variances, inputs and labels. Rows repeat, and so the kernel's eigenvalues do."""
@@ -129,13 +144,65 @@ def test_a_wide_network_in_float32_gives_the_nngp(name):
 
 @pytest.mark.parametrize("name", NORMALISED)
 def test_predictive_draws_labels_with_the_prior_covariance(name):
-    draw = jax.jit(lambda key: Predictive(model, {"noise": np.full(4000, 0.5)})(key, name)["y"])
+    fixed = numpyro.handlers.condition(model, {"noise": 0.5})
+    draw = jax.jit(lambda key: Predictive(fixed, num_samples=4000)(key, name)["y"])
     y, features = np.asarray(draw(jax.random.key(0))), np.sin(2 * X * np.arange(1, 4))
     kernel = features @ features.T / 2 + 0.5 if name == "readout" else kernel_of(NET, X)
     products = y[:, :, None] * y[:, None, :]
     assert (
         worst_z(products.mean(axis=0), kernel + np.eye(6) / 2, products.std(axis=0) / 4000**0.5) < 4
     )
+
+
+@pytest.mark.parametrize("name", NORMALISED)
+def test_predictive_does_not_pass_the_prior_off_as_a_posterior(name):
+    def guide(name, y=None):
+        numpyro.sample("noise", dist.Delta(0.5))
+
+    draws, key = {"noise": np.full(2, 0.5)}, jax.random.key(0)
+    for options in (
+        {"posterior_samples": draws},
+        {"posterior_samples": draws, "condition_deterministic": True, "parallel": True},
+        {"guide": guide, "num_samples": 2},
+    ):
+        with pytest.raises(ValueError, match="do not hold the readout"):
+            Predictive(model, **options)(key, name)
+    np.testing.assert_allclose(Predictive(model, draws)(key, name, Y)["y"], [Y, Y], rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["nngp", "readout"])
+def test_a_mask_or_a_scale_over_the_points_is_refused(name):
+    keep, joint = np.arange(6) > 0, LIKELIHOODS[name](NET, X)
+    with pytest.raises(ValueError, match="NumPy mask over 1 of its 6"):
+        joint.log_prob(np.ma.masked_array(Y, ~keep))
+    with pytest.raises(ValueError, match="NumPy mask"):
+        NNGP(NET, np.ma.masked_array(X, ~keep))
+    assert joint.log_prob(np.ma.masked_array(Y)) == joint.log_prob(Y)
+    for handler in (numpyro.handlers.mask(mask=keep), numpyro.handlers.scale(scale=1.0 + keep)):
+        with handler, pytest.raises(ValueError, match="drop rows"):
+            LIKELIHOODS[name](NET, X)
+        with handler, pytest.raises(ValueError, match="pass `sample_weight`"):
+            NET.model(X, Y)
+
+        def built_outside(handler=handler):
+            numpyro.sample("x", dist.Normal())
+            with handler:
+                numpyro.sample("y", joint, obs=Y)
+
+        with pytest.raises(ValueError, match="drop rows"):
+            bfl.sample_model(built_outside)
+    with pytest.raises(ValueError, match="drop rows"):
+        NNGP(NET, X, outputs=2).mask(keep[:, None])
+
+
+@pytest.mark.thorough
+def test_sample_model_refuses_a_density_from_too_few_particles():
+    def few():
+        net = NET.replace(noise=numpyro.sample("noise", PRIOR))
+        numpyro.sample("y", AdaptiveKernel(net, X, particles=10), obs=Y)
+
+    with pytest.raises(ValueError, match="Raise `particles`"):
+        bfl.sample_model(few, method="hmc", chains=1, warmup=3, draws=2)
 
 
 def each_likelihood(*quick):
@@ -189,7 +256,7 @@ def test_what_a_likelihood_cannot_do_is_named():
         NNGP(NET.replace(noise=0, g_bias=0), 0 * X).log_prob(Y)
     with pytest.raises(ValueError, match="one output"):
         ScaledKernel(NET, X, outputs=2)
-    with pytest.warns(RuntimeWarning, match="beyond the grid"):
-        ScaledKernel(NET, X).log_prob(1e4 * Y)
+    with jax.enable_x64(True), pytest.warns(bfl.ConvergenceWarning, match="beyond the grid"):
+        ScaledKernel(NET, X).log_prob(1e30 * Y)
     with pytest.raises(ValueError, match="out of the plate"):
         ScaledKernel(NET, X).expand((6,))

@@ -33,7 +33,9 @@ def assert_predictive_agrees(fit, samples):
         )
 
     assert worst(samples) < 4
-    assert worst({site: w for site, w in samples.items() if site != "w_out"}) > 4
+    assert (
+        worst(samples | {"w_out": np.random.default_rng(0).normal(size=samples["w_out"].shape)}) > 4
+    )
 
 
 def test_predictive_reproduces_predict_also_after_loading(linear_fits, tmp_path):
@@ -46,6 +48,20 @@ def test_predictive_reproduces_predict_also_after_loading(linear_fits, tmp_path)
     np.testing.assert_array_equal(grouped["w_out"].reshape(-1, 4, 1), samples["w_out"])
     grouped["w_1"][:] = 0
     assert fit.get_samples()["w_1"].any()
+
+
+def test_predictive_takes_the_readout_from_the_draws_or_refuses(linear_fits):
+    fit, key = linear_fits["network"], jax.random.key(0)
+    samples = fit.get_samples()
+    for inputs in (X, X_TEST):
+        labels = np.array(Predictive(NET.collapsed_model, samples)(key, inputs)["y"])
+        labels, exact = labels.reshape(4, -1, len(inputs)), linear_fits["exact"].predict(inputs)
+        assert worst_z(labels.mean((0, 1)), exact.mean, mean_error(labels)) < 4
+        assert worst_z(0, exact.mean, mean_error(labels)) > 4
+    del samples["w_out"]
+    for model in (NET.model, NET.collapsed_model):
+        with pytest.raises(ValueError, match="do not hold the readout"):
+            Predictive(model, samples)(key, X_TEST)
 
 
 def test_with_hyperpriors_biases_and_outputs():

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from bayesnet_fl.bridge.call import Call
 from bayesnet_fl.bridge.export import Export
-from bayesnet_fl.bridge.records import ModelObserver, weights
+from bayesnet_fl.bridge.records import ModelObserver, check_densities, weights
 from bayesnet_fl.bridge.starts import Starts
 from bayesnet_fl.bridge.target import ModelTarget
 from bayesnet_fl.checks import as_positive, as_time_limit, check_choice
@@ -110,6 +110,7 @@ def sample_model(
             scales = modes.starting_scales(target, depth, len(scales), settings.seed, deadline)
         sampler = Sampler(target, transition, observer, starts.spread)
         run = run_chains(sampler, scales, settings, deadline)
+        check_densities(target, observer.variables, run.records)
         run = run.remarking(
             *_unconverged_sites(run, settings.goal),
             *_remarks(target, observer),

@@ -11,6 +11,8 @@ import numpy as np
 from jax import Array
 from numpyro.primitives import Message, Messenger
 
+from bayesnet_fl.gaussian.callers import unmasked
+
 Tree = TypeVar("Tree")
 
 
@@ -89,6 +91,8 @@ class _Surroundings(Messenger):
     def process_message(self, site: Message) -> None:
         if site["type"] == "prng_key" and site["value"] is None and not self._is_first:
             site["value"] = jax.random.key(0)  # The density must be the same at every call.
+        elif site["type"] == "sample":
+            site["value"] = unmasked(f"The site {site['name']!r}", site["value"])
         elif site["type"] == "control_flow" and "history" in site["kwargs"]:
             # A scan's carry keeps its type, and may start from data that the model closed over.
             step, carry, series, *others = site["args"]
@@ -101,6 +105,7 @@ class _Surroundings(Messenger):
 
 def _typed(value: Tree, dtype: np.dtype) -> Tree:
     """With every array of floats in this type. What holds none is left as it is."""
+    value = unmasked("An argument of `model`", value)
     if isinstance(value, np.ndarray | np.generic | Array):
         if not jnp.issubdtype(value.dtype, jnp.floating):
             return value

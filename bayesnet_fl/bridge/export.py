@@ -9,7 +9,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro.distributions as dist
 from jax import Array
+from jax.interpreters.partial_eval import dce_jaxpr
+from numpyro.primitives import Message
 
 from bayesnet_fl.bridge.records import Variable
 from bayesnet_fl.bridge.target import ModelTarget, Sites
@@ -18,6 +21,7 @@ from bayesnet_fl.fit.arviz_adapter import Groups
 from bayesnet_fl.mcmc.diagnostics import Diagnostics
 from bayesnet_fl.mcmc.transitions.base import STATISTICS
 from bayesnet_fl.names import listed
+from bayesnet_fl.networks.sites import wrappers
 
 DRAW_AXES = "chain", "draw"
 
@@ -27,24 +31,36 @@ class Export:
     """All of the result that is known before sampling.
 
     Attributes:
+        observed: The observed sites' data, with NaN where they are masked.
+        varying: The observed sites whose values depend on latent ones, and so are no data.
         names: The name in the result, for each site and title.
     """
 
     variables: tuple[Variable, ...]
     observed: dict[str, np.ndarray]
+    varying: tuple[str, ...]
     names: dict[tuple[str, str], str]
 
     @classmethod
     def of(
         cls, target: ModelTarget, variables: tuple[Variable, ...], start: np.ndarray
     ) -> "Export":
-        def observations(sites: Sites) -> list[Array]:
-            return [jnp.asarray(sites[name]["value"]) for name in target.observed]
+        def observations(sites: Sites) -> list[tuple[Array, Array]]:
+            return [(jnp.asarray(sites[n]["value"]), _counts(sites[n])) for n in target.observed]
 
-        values = jax.jit(lambda position: target.from_trace(observations, position))(start)
-        observed = dict(zip(target.observed, jax.device_get(values), strict=True))
+        program = jax.jit(lambda position: target.from_trace(observations, position))
+        jaxpr, observed, varying = program.trace(start).jaxpr.jaxpr, {}, []
+        for index, (value, counts) in enumerate(jax.device_get(program(start))):
+            name, is_own = (
+                target.observed[index],
+                [i // 2 == index for i in range(len(jaxpr.outvars))],
+            )
+            if any(dce_jaxpr(jaxpr, is_own)[1]):
+                varying.append(name)
+            else:
+                observed[name] = value if counts.all() else np.where(counts, value, np.nan)
         titles = [(v.site, v.title) for v in variables] + [(name, str(name)) for name in observed]
-        return cls(variables, observed, _storable(titles))
+        return cls(variables, observed, tuple(varying), _storable(titles))
 
     @property
     def renamed(self) -> dict[str, str]:
@@ -54,6 +70,11 @@ class Export:
         found = []
         if changes := [f"{old!r} is stored as {new!r}" for old, new in self.renamed.items()]:
             found.append(f"ArviZ data cannot hold every site's name, so {listed(changes, 4)}.")
+        if self.varying:
+            found.append(
+                f"`observed_data` leaves out {listed(list(map(repr, self.varying)), 10)}, where "
+                "`obs` or its mask depends on a latent site."
+            )
         for variable in self.variables:
             if not (is_finite := np.isfinite(records[variable.record])).all():
                 found.append(
@@ -88,6 +109,16 @@ class Export:
         if self.renamed:
             details["renamed"] = json.dumps(self.renamed)
         return arviz_adapter.inference_data(groups, diagnostics, notes, **details)
+
+
+def _counts(site: Message) -> Array:
+    """Whether each of an observed site's values enters the density."""
+    fn = site["fn"]
+    factors = [(own._mask, own) for own in wrappers(fn) if isinstance(own, dist.MaskedDistribution)]
+    counts = jnp.asarray(True)
+    for factor, own in [*factors, (1 if site["scale"] is None else site["scale"], fn)]:
+        counts &= jnp.reshape(jnp.asarray(factor) != 0, jnp.shape(factor) + (1,) * own.event_dim)
+    return counts
 
 
 def _storable(titles: Iterable[tuple[str, str]]) -> dict[tuple[str, str], str]:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
 from jax import Array
+from numpyro.primitives import Message
 
 from bayesnet_fl.bridge.target import ModelTarget, Sites
 from bayesnet_fl.gaussian.joint import JointLabels
@@ -17,7 +17,7 @@ from bayesnet_fl.mcmc.program import Observer
 from bayesnet_fl.mcmc.target import Target
 from bayesnet_fl.mcmc.transitions.base import State
 from bayesnet_fl.names import listed, suggestion
-from bayesnet_fl.networks.sites import unwrapped
+from bayesnet_fl.networks.sites import unwrapped, wrappers
 
 # Beyond any draw, yet its square is finite.
 FAR = 1e150
@@ -91,6 +91,33 @@ class ModelObserver(Observer):
         return 2 + sum(math.prod(v.shape) for v in self.variables if v.record in records)
 
 
+def check_densities(
+    target: ModelTarget, variables: tuple[Variable, ...], records: Mapping[str, np.ndarray]
+) -> None:
+    """Refuse a run if a theory's density, which cannot warn under `jit`, was wrong at its end."""
+
+    def doubts(sites: Sites) -> dict[str, Array]:
+        return {
+            f"The density of the site {name!r} is too low where the chains ended. {doubt}": applies
+            for name in target.observed
+            if isinstance(fn := unwrapped(sites[name]["fn"]), JointLabels)
+            for doubt, applies in fn.doubts(sites[name]["value"]).items()
+        }
+
+    @jax.jit
+    def at(draw: Mapping[str, Array]) -> dict[str, Array]:
+        def value(site: Message) -> Array | None:
+            return draw[site["name"]].astype(float) if site["name"] in draw else None
+
+        return target.from_trace(doubts, jnp.zeros(target.size), value)
+
+    latent = {v.site: records[v.record] for v in variables if v.site in target.latent}
+    ends = [{n: own[chain, -1] for n, own in latent.items()} for chain in range(len(records["lp"]))]
+    for doubt in at.eval_shape(ends[0]):
+        if 2 * sum(bool(at(end)[doubt]) for end in ends) > len(ends):
+            raise ValueError(doubt)
+
+
 def weights(target: ModelTarget) -> list[str]:
     """The sites that are taken for a network's weights."""
     return [name for name, shape in target.normal_sites if shape and target.has_readout]
@@ -134,9 +161,10 @@ def _recorded(
             if (numbers := _as_numbers(name, leaf)).size:
                 add("posterior", name, ".".join([str(name), *place]), numbers)
     for name in target.observed if log_likelihood else ():
-        fn = sites[name]["fn"]
-        conditional = _conditional(name, fn) if log_likelihood == "loo" else None
-        terms = jnp.asarray((conditional or fn.log_prob)(sites[name]["value"]))
+        site = sites[name]
+        conditional = _conditional(site) if log_likelihood == "loo" else None
+        terms = jnp.asarray((conditional or site["fn"].log_prob)(site["value"]))
+        terms = terms if site["scale"] is None else site["scale"] * terms
         add("log_likelihood", name, str(name), terms, conditional is not None)
     return found
 
@@ -155,16 +183,14 @@ def _as_numbers(name: str, value: Array) -> Array:
     return value.astype("float32") if is_short else value  # netCDF has no shorter floats.
 
 
-def _conditional(name: str, fn: dist.Distribution) -> Callable[[Array], Array] | None:
-    inner = fn
-    while hasattr(inner, "base_dist"):
-        inner = inner.base_dist
+def _conditional(site: Message) -> Callable[[Array], Array] | None:
+    inner = wrappers(site["fn"])[-1]
     if not isinstance(inner, JointLabels):
         return None
-    if inner is not unwrapped(fn):
+    if inner is not unwrapped(site["fn"]) or site["scale"] is not None:
         raise ValueError(
-            f"The site {name!r} is masked or transformed, so it has no leave-one-out terms. Use "
-            "`log_likelihood=True`."
+            f"The site {site['name']!r} is masked, scaled or transformed, so it has no "
+            "leave-one-out terms. Use `log_likelihood=True`."
         )
     return inner.loo_log_prob
 

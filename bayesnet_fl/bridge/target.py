@@ -19,10 +19,11 @@ from numpyro.infer.util import potential_energy
 from numpyro.primitives import Message, Messenger
 
 from bayesnet_fl.bridge.call import Call, Tree
+from bayesnet_fl.gaussian.joint import JointLabels
 from bayesnet_fl.gaussian.likelihood import Readout
 from bayesnet_fl.mcmc.target import STATIC, Evaluation, Target
 from bayesnet_fl.networks.finite import HANDLER_LOCK
-from bayesnet_fl.networks.sites import unwrapped
+from bayesnet_fl.networks.sites import unwrapped, wrappers
 
 # As NumPyro does, unconstrained coordinates start within this distance of 0.
 STARTING_RADIUS, MOST_STARTING_TRIES = 2.0, 100
@@ -236,16 +237,33 @@ def _feasible_trace(call: Call, dtype: np.dtype) -> Sites:
             raise ValueError(
                 f"The plate {site['name']!r} subsamples, but these samplers need all the data."
             )
-        if site["type"] == "sample" and not site["is_observed"] and site["fn"].support.is_discrete:
-            raise ValueError(
-                f"The site {site['name']!r} is discrete, and gradients cannot sample it. Sum it "
-                "out, as `numpyro.distributions.MixtureSameFamily` does."
-            )
+        if site["type"] == "sample":
+            _check_site(site)
         return init_to_feasible(site)
 
     with HANDLER_LOCK:
         model = handlers.substitute(handlers.seed(call, 0), substitute_fn=feasible)
         return handlers.trace(model).get_trace(dtype)
+
+
+def _check_site(site: Message) -> None:
+    name, fn, layers = site["name"], site["fn"], wrappers(site["fn"])
+    if isinstance(layers[-1], JointLabels):
+        layers[-1].check_whole(np.broadcast_shapes(fn.batch_shape, np.shape(site["scale"])))
+    if site["is_observed"]:
+        return
+    is_masked = any(isinstance(layer, dist.MaskedDistribution) for layer in layers)
+    if is_masked and str(name).endswith("_unobserved"):
+        raise ValueError(
+            f"`obs_mask` makes the site {name!r}, which has no density where labels were observed, "
+            "so no chain can converge. To leave labels out, use `numpyro.handlers.mask`. To infer "
+            "them, give only the missing ones a site."
+        )
+    if fn.support.is_discrete:
+        raise ValueError(
+            f"The site {name!r} is discrete, and gradients cannot sample it. Sum it out, as "
+            "`numpyro.distributions.MixtureSameFamily` does."
+        )
 
 
 def _is_traced(value: object) -> bool:

@@ -1,6 +1,5 @@
 """The value of kernel adaptation's action at its saddle point, as a likelihood."""
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,7 +13,6 @@ from bayesnet_fl.activations.named import Linear
 from bayesnet_fl.checks import as_count
 from bayesnet_fl.distributions.base import TheoryLikelihood
 from bayesnet_fl.distributions.normalised import gaussian_log_density, label_roots, whitened
-from bayesnet_fl.fit import ConvergenceWarning
 from bayesnet_fl.gaussian.readout import log_marginal
 from bayesnet_fl.gaussian.weighted_readout import conditioned
 from bayesnet_fl.networks import Network
@@ -76,7 +74,7 @@ class AdaptiveKernel(TheoryLikelihood):
     def saddle(self, value: ArrayLike) -> Saddle:
         """`log_prob`, with whether its search `converged` and the `effective_particles`.
 
-        Outside `jit`, `log_prob` itself warns of either problem.
+        Outside `jit`, `log_prob` warns of either problem. `bfl.sample_model` checks them too.
         """
         return self._of_labels(self._saddle, value)
 
@@ -84,15 +82,15 @@ class AdaptiveKernel(TheoryLikelihood):
         return _saddle(self.net, self.X, y, self.noise, particles=self.particles)
 
     def _log_density(self, y: Array) -> Array:
-        value, converged, effective = self._saddle(y)
-        if not isinstance(value, jax.core.Tracer) and jnp.isfinite(value):
-            if not converged:
-                message = "The search for the saddle point stopped short. Use float64."
-                warnings.warn(message, ConvergenceWarning, stacklevel=5)
-            if effective < 2 * len(y):
-                message = f"Only {effective:.0f} particles carry the weight. Raise `particles`."
-                warnings.warn(message, ConvergenceWarning, stacklevel=5)
-        return value
+        return self._saddle(y).log_prob
+
+    def doubts(self, value: ArrayLike) -> dict[str, Array]:
+        _, converged, effective = self.saddle(value)
+        are_few = effective < 2 * len(self.X)
+        return {
+            "The search for the saddle point stopped short. Use float64.": ~converged.all(),
+            "Too few particles carry the weight. Raise `particles`.": are_few.any(),
+        }
 
     def _draw(self, key: Array, shape: tuple[int, ...]) -> Array:
         raise NotImplementedError(

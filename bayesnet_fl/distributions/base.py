@@ -1,5 +1,6 @@
 """A theory of a network, as the distribution of its labels."""
 
+import warnings
 from typing import Any
 
 import jax
@@ -9,10 +10,12 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from bayesnet_fl.checks import as_count, as_sample_weight
+from bayesnet_fl.fit import ConvergenceWarning
 from bayesnet_fl.gaussian.joint import JointLabels
 from bayesnet_fl.networks.base import Network, check_network
 from bayesnet_fl.networks.inputs import input_array
 from bayesnet_fl.networks.settings import check_columns
+from bayesnet_fl.runtime import full_products
 from bayesnet_fl.theory.scaling.mixture import label_noise
 
 
@@ -25,6 +28,7 @@ class TheoryLikelihood(JointLabels):
 
     pytree_data_fields = ("net", "X")
 
+    @full_products()
     def __init__(
         self,
         net: Network,
@@ -65,9 +69,15 @@ class TheoryLikelihood(JointLabels):
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
         result = super().log_prob(value)
-        if not isinstance(result, jax.core.Tracer) and jnp.isnan(result).any():
+        if isinstance(result, jax.core.Tracer):
+            return result
+        if jnp.isnan(result).any():
             raise ValueError(
                 "The density is NaN. Either the data contain a NaN, or the kernel is singular in "
                 "this precision. Check the data, raise `noise`, or use float64."
             )
+        # No refusal, since NumPyro's samplers try their random starts outside `jit`.
+        for doubt, applies in self.doubts(value).items():
+            if applies:
+                warnings.warn(doubt, ConvergenceWarning, stacklevel=2)
         return result

@@ -1,12 +1,11 @@
 """The theories that are proper distributions of the labels."""
 
-import warnings
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.linalg import cho_solve, solve_triangular
+from jax.typing import ArrayLike
 
 from bayesnet_fl.distributions.base import TheoryLikelihood
 from bayesnet_fl.gaussian.process import held_out_log_density
@@ -79,11 +78,13 @@ class ScaledKernel(TheoryLikelihood):
         return jnp.sqrt(chosen)[..., None, None] * signal + rest
 
     def _log_density(self, y: Array) -> Array:
-        parts = mixture_parts(self.net, self.X, y, self.noise)
-        value = log_mixture(*parts)
-        if not isinstance(value, jax.core.Tracer) and is_cut_off(*parts):
-            warnings.warn(CUT_OFF, RuntimeWarning, stacklevel=5)
-        return value
+        return log_mixture(*mixture_parts(self.net, self.X, y, self.noise))
+
+    def doubts(self, value: ArrayLike) -> dict[str, Array]:
+        def check(y: Array) -> Array:
+            return is_cut_off(*mixture_parts(self.net, self.X, y, self.noise))
+
+        return {CUT_OFF: self._of_labels(check, value).any()}
 
     def _held_out(self, y: Array) -> Array:
         return held_out_mixture(*mixture_parts(self.net, self.X, y, self.noise))

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from bayesnet_fl.gaussian.callers import unmasked
 from bayesnet_fl.gaussian.joint import JointLabels
 from bayesnet_fl.gaussian.process import held_out_log_density
 from bayesnet_fl.gaussian.readout import ReadoutPosterior, log_marginal, scaled_features
@@ -30,6 +31,7 @@ class Readout(JointLabels):
 
     pytree_data_fields = ("scaled", "g_out", "g_bias")
 
+    @full_products()
     def __init__(
         self,
         features: ArrayLike,
@@ -40,7 +42,7 @@ class Readout(JointLabels):
         outputs: int | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        features = jnp.asarray(features)
+        features = jnp.asarray(unmasked("`features`", features))
         if features.ndim != 2:
             raise ValueError(f"`features` must have shape (points, neurons), not {features.shape}.")
         features = features.astype(jnp.result_type(features, 1.0))
@@ -54,6 +56,7 @@ class Readout(JointLabels):
     @full_products()
     def predict(self, y: ArrayLike, features: ArrayLike) -> tuple[Array, Array]:
         """The mean and variance of the noiseless output at new `features`, given the labels `y`."""
+        y, features = unmasked("`y`", y), unmasked("`features`", features)
         labels = jnp.asarray(y, self.scaled.dtype).reshape(len(self.scaled), -1)
         F_new = scaled_features(jnp.asarray(features, labels.dtype), self.g_out, self.g_bias)
         posterior = self._posterior(labels)
@@ -81,7 +84,7 @@ class Readout(JointLabels):
 
 def _checked_noise(noise: ArrayLike, shape: tuple[int, ...]) -> Array:
     """A number, or (points or 1, outputs or 1)."""
-    values = jnp.asarray(noise)
+    values = jnp.asarray(unmasked("`noise`", noise))
     if not values.ndim:
         _check_variance("noise", noise)
         return values

@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from bayesnet_fl.gaussian.callers import unmasked
 from bayesnet_fl.networks.settings import check_columns
 
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 
 def input_array(net: "Network", name: str, X: ArrayLike) -> Array:
+    X = unmasked(f"`{name}`", X)
     # While it traces, JAX remembers a NumPy array's earlier conversion, even to another precision.
     inputs = jnp.asarray(X.copy() if isinstance(X, np.ndarray) else X)
     net.check_inputs(name, inputs.shape)

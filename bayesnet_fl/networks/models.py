@@ -11,6 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from bayesnet_fl.checks import as_count, as_sample_weight
+from bayesnet_fl.gaussian.callers import FROM_PRIOR, factor_shapes, posterior_sites, unmasked
 from bayesnet_fl.gaussian.likelihood import Readout
 from bayesnet_fl.likelihoods import Likelihood
 from bayesnet_fl.networks.inputs import input_array
@@ -35,7 +36,7 @@ def full(
     net: "Network", X: ArrayLike, y: ArrayLike | None, outputs: int | None, weight: ArrayLike | None
 ) -> None:
     net, last, likelihood, labels, shape = _up_to_readout(net, X, y, outputs, weight)
-    f = net.dense("out", last, likelihood.outputs(math.prod(shape[1:])), net.readout_gain)
+    f = _readout(net, "out", last, likelihood.outputs(math.prod(shape[1:])))
     # Without labels, weights that `Predictive` supplies may have more outputs than were asked for.
     is_flat = len(shape) == 1 and (labels is not None or f.shape[1] == 1)
     distribution, observed = likelihood.site(f, labels, is_flat)
@@ -51,6 +52,9 @@ def collapsed(
             f"Under the {net.label_model.title} likelihood the readout does not integrate out. "
             "Use `net.model`."
         )
+    # A fit's draws hold the readout, and with it all that the labels tell. A scope adds a prefix.
+    if y is None and any(str(site).endswith("w_out") for site in posterior_sites()):
+        return full(net, X, y, outputs, weight)
     net, last, likelihood, labels, shape = _up_to_readout(net, X, y, outputs, weight)
     noise = likelihood.noise
     if jnp.ndim(noise) and len(shape) == 1:
@@ -62,12 +66,22 @@ def collapsed(
     numpyro.sample("y", readout, obs=labels)
 
 
+def _readout(net: "Network", layer: str, last: Array, outputs: int) -> Array:
+    with numpyro.handlers.trace() as sites:
+        f = net.dense(layer, last, outputs, net.readout_gain)
+    # Only a site that nothing has given a value gets a key.
+    keys = (site.get("kwargs", {}).get("rng_key") for site in sites.values())
+    if posterior_sites() and any(key is not None for key in keys):
+        raise ValueError(FROM_PRIOR)
+    return f
+
+
 def _up_to_readout(
     net: "Network", X: ArrayLike, y: ArrayLike | None, outputs: int | None, weight: ArrayLike | None
 ) -> _Draw:
     inputs = input_array(net, "X", X)
     outputs = None if outputs is None else as_count("outputs", outputs)
-    labels = None if y is None else jnp.asarray(y)
+    labels = None if y is None else jnp.asarray(unmasked("`y`", y))
     if labels is None:
         shape = (len(inputs), *((outputs,) if outputs else shape_of(net.noise)))
     elif (shape := labels.shape)[:1] != inputs.shape[:1] or len(shape) > 2:
@@ -75,6 +89,11 @@ def _up_to_readout(
             f"`y` must have shape ({len(inputs)},) or ({len(inputs)}, outputs), not {shape}."
         )
     check_columns("noise", net.noise, math.prod(shape[1:]), "outputs")
+    if any(factor_shapes()):
+        raise ValueError(
+            "An array in `handlers.mask` or `handlers.scale` would act on the network's weights "
+            "too. Drop the rows that should not count, or pass `sample_weight`."
+        )
 
     net = net._with_sampled_variances()
     last, likelihood = net.hidden_layers(inputs)[-1], net.label_model
@@ -88,6 +107,6 @@ def _up_to_readout(
             weight = as_sample_weight(weight, len(inputs))
         likelihood = likelihood.scaled(1 / jnp.asarray(weight, last.dtype)[:, None])
     if likelihood.HAS_NOISE_READOUT:
-        second = net.dense(NOISE_LAYER, last, math.prod(shape[1:]), net.readout_gain)
+        second = _readout(net, NOISE_LAYER, last, math.prod(shape[1:]))
         likelihood = likelihood.scaled(jnp.exp(second))
     return _Draw(net, last, likelihood, labels, shape)

@@ -26,6 +26,11 @@ def unit_normal(site: str, shape: tuple[int, ...], variance: Any) -> Array:
     return jnp.asarray(numpyro.sample(site, prior, infer={"weight_variance": variance}))
 
 
+def wrappers(fn: dist.Distribution) -> list[dist.Distribution]:
+    """From a site's own distribution down to the one that it masks, expands or transforms."""
+    return [fn, *wrappers(fn.base_dist)] if hasattr(fn, "base_dist") else [fn]
+
+
 def unwrapped(fn: dist.Distribution) -> dist.Distribution:
     while isinstance(fn, dist.Independent | dist.ExpandedDistribution):
         fn = fn.base_dist
