@@ -11,19 +11,19 @@ from importlib import metadata
 from pathlib import Path
 
 
-def name_of(requirement):
-    return re.match(r"[\w.-]+", requirement)[0].replace("_", "-").lower()
+def pin(requirement):
+    """Its name, lower bound and marker."""
+    name, bound, marker = re.match(r"([\w.-]+).*?>=\s*([\d.]+)[^;]*(.*)", requirement).groups()
+    return name.replace("_", "-").lower(), bound, marker
 
 
 project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
-requirements = project["dependencies"] + project["optional-dependencies"]["dask"]
-declared = set(map(name_of, requirements))
-for name in sorted(declared):
+declared = list(map(pin, project["dependencies"] + project["optional-dependencies"]["dask"]))
+names, parts = {name for name, _, _ in declared}, []
+for name, bound, _ in declared:
     with suppress(metadata.PackageNotFoundError):
-        own = (r for r in metadata.requires(name) or () if ";" not in r and ">=" in r)
-        requirements += [
-            r for r in own if name_of(r).startswith(name) and name_of(r) not in declared
-        ]
-for requirement in requirements:
-    bound, marker = re.search(r">=\s*([\d.]+)[^;]*(.*)", requirement).groups()
-    print(f"{name_of(requirement)}=={bound}{marker}")
+        if metadata.version(name).startswith(bound):
+            own = [pin(r) for r in metadata.requires(name) or () if ";" not in r and ">=" in r]
+            parts += [part for part in own if part[0].startswith(name) and part[0] not in names]
+for name, bound, marker in declared + parts:
+    print(f"{name}=={bound}{marker}")
