@@ -8,6 +8,8 @@ The names in `__all__` are public, as are those that `bfl.data`, `bfl.activation
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from bayesnet_fl import forks
+
 if TYPE_CHECKING:
     from bayesnet_fl import (
         activations,
@@ -39,6 +41,8 @@ if TYPE_CHECKING:
     from bayesnet_fl.workflows.teachers import Teacher
 
 __version__ = "0.2.0"
+
+forks.watch_forks()
 
 __all__ = [
     "MLP",
