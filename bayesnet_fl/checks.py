@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bayesnet_fl.names import listed, match_names, suggestion
 
@@ -100,6 +101,11 @@ def by_name(name: str, table: Any, names: Sequence[str]) -> Any:
     if not hasattr(table, "columns"):
         return table
     return table.iloc[:, found] if _is_pandas(table) else table[[own[at or 0] for at in found]]
+
+
+def in_order(name: str, table: ArrayLike, names: Sequence[str]) -> ArrayLike:
+    """As `by_name`, for a table that may also have other columns altogether."""
+    return by_name(name, table, names) if set(label_names(table)) == set(names) else table
 
 
 def as_inputs(

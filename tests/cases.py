@@ -176,6 +176,8 @@ def linear_fit(X, y, data=None, *, log_labels=False):
     net = bfl.MLP(1, activation="linear", g_out=10, g_bias=1, noise=1e-6)
     if data is None:
         return bfl.nngp(net, X, y)
-    scaling = Scaling.of(X, y, shared_scale=False, log_labels=log_labels)
+    scaling = replace(
+        Scaling.of(X, np.log(y) if log_labels else y, shared_scale=False), log_labels=log_labels
+    )
     fit = bfl.nngp(net, scaling.scale_inputs(X), scaling.scale_labels(y))
     return replace(fit, view=replace(TableView.of(data), scaling=scaling))

@@ -35,7 +35,10 @@ def test_so_do_other_networks_and_likelihoods(net, inputs, y):
 
 
 def test_the_remedies_work_and_a_written_zero_is_obeyed():
-    for net in bfl.MLP(50, g_bias=1.0), bfl.tune(bfl.MLP(50), X[:60], EVEN[:60], prior_sd=2):
+    for net in (
+        bfl.MLP(50, g_bias=1.0),
+        bfl.tune(bfl.MLP(50), X[:60], EVEN[:60], parameters="g_bias"),
+    ):
         assert bfl.nngp(net, X[:60], EVEN[:60]).predict(X[60:]).coverage(EVEN[60:]) > 0.75
     for net in bfl.MLP(50, g_bias=0), bfl.MLP(50).replace(g_bias=0.0):
         fit = bfl.nngp(net, X[:60], EVEN[:60])

@@ -253,7 +253,7 @@ def test_someone_elses_file_is_not_replaced(name, tmp_path):
 @pytest.mark.parametrize(
     ("errors", "converged", "words"),
     [
-        ([0.2, 0.1, 0.04], True, "Kernel adaptation is closest.* 4.0% from"),
+        ([0.2, 0.1, 0.04], True, "Kernel adaptation is closest.* 4.0% and variances 3.0% from"),
         ([0.045, 0.04, 0.2], True, "Kernel scaling and the NNGP are equally close"),
         ([0.2, 0.1, 0.04], False, "Kernel scaling is closest.*adaptation did not converge"),
     ],
@@ -262,6 +262,7 @@ def test_the_verdict_names_a_winner_only_beyond_monte_carlo_error(errors, conver
     columns = {
         "mean_error": errors,
         "mean_floor": 0.01,
+        "var_error": 0.03,
         "verdict": "agrees",
         "converged": [True, True, converged],
     }

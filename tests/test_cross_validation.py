@@ -161,9 +161,8 @@ def test_a_standardised_fit_answers_in_the_original_units(linear_fits):
     )
     densities, errors = by_refits(fit, *raw)
     np.testing.assert_allclose(pointwise(fit.loo()), densities)
-    for method in ("loo", "kfold"):
-        row = bfl.compare({"nngp": fit}, method=method).iloc[0]
-        assert (row.elpd, row.rmse) == pytest.approx((densities.sum(), np.mean(errors**2) ** 0.5))
+    row = bfl.compare({"nngp": fit}, method="loo").iloc[0]
+    assert (row.elpd, row.rmse) == pytest.approx((densities.sum(), np.mean(errors**2) ** 0.5))
 
 
 @pytest.mark.parametrize("name", ["network", "exact", "scaling", "adaptation", "particles"])

@@ -110,14 +110,14 @@ def test_counts_keep_their_units():
 
 
 @pytest.mark.filterwarnings("ignore:Tuning")
-def test_outputs_get_a_noise_each_or_a_warning():
+def test_outputs_get_a_noise_each_or_are_refused():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(60, 2))
     y = X + rng.normal(size=X.shape) * [0.05, 1.0]
     options = {"activation": "erf", "g_in": 0.3, "g_out": 4.0, "g_bias": 0.1}
     sd = BayesianNetworkRegressor(method="nngp", **options).fit(X, y).predict([[0, 0]], True)[1]
     np.testing.assert_allclose(sd, [[0.05, 1.0]], rtol=0.27)
-    with pytest.warns(ConvergenceWarning, match="outputs' noise differs"):
+    with pytest.raises(ValueError, match="outputs' noise differs"):
         BayesianNetworkRegressor(method="scaling", **options).fit(X, y)
 
 
@@ -132,11 +132,12 @@ FIXED = {"method": "nngp", "activation": "erf", "g_in": 1.0, "g_out": 1.0, "g_bi
 
 def by_hand(model, X, y, X_new, weights=1.0):
     """The process's mean and covariance, from its kernel on standardised rows."""
-    both = (np.vstack([X, X_new]) - X.mean(axis=0)) / X.std(axis=0)
+    shares = np.minimum(np.ones(len(X)) * weights, np.median(weights))
+    both = np.vstack([X, X_new]) - np.average(X, axis=0, weights=shares)
+    both /= np.sqrt(np.cov(X[:, 0], aweights=shares, ddof=0))
     K, P = np.asarray(model.fit_.net.kernel(both), float), len(X)
     gain = np.linalg.solve(K[:P, :P] + np.diag(np.ones(P) * model.noise / weights), K[:P, P:]).T
     covariance = K[P:, P:] - gain @ K[:P, P:] + model.noise * np.eye(len(X_new))
-    shares = np.minimum(np.ones(P) * weights, np.median(weights))
     centre = np.average(y, weights=shares)
     return centre + gain @ (y - centre), np.cov(y, aweights=shares, ddof=0) * covariance
 
@@ -164,7 +165,7 @@ def test_rows_of_tiny_weight_count_as_little_as_those_of_none():
         model.fit(X, y, sample_weight=np.where(np.arange(30) < 10, weight, 1))
         answers.append(model.predict(X[10:], return_std=True))
     (mean, sd), (other_mean, other_sd) = answers
-    # The light rows still tell of the noise, and count in the scale of the inputs.
+    # The light rows still tell of the noise.
     np.testing.assert_allclose(other_mean, mean, atol=sd.mean() / 2)
     np.testing.assert_allclose(other_sd, sd, rtol=0.2)
 

@@ -148,7 +148,5 @@ def test_test_rows_are_scored_under_their_own_weights():
     for score in bfl.compare, bfl.plot.calibration, bfl.plot.predictions:
         with pytest.raises(ValueError, match="made with `sample_weight`"):
             score(fits, X_TEST, y_test)
-    with pytest.raises(ValueError, match="made with `sample_weight`"):
-        fits["weighted"].refit(X, Y)
     with pytest.raises(ValueError, match="that of the test rows"):
         bfl.compare(fits, sample_weight=weights)

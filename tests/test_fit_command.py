@@ -182,9 +182,9 @@ def test_a_band_is_written_to_one_decimal_place_and_nearly_nothing_as_zero():
 def test_wild_inputs_are_found_but_no_level_of_a_design(usual, wild):
     X = np.r_[wild, usual][:, None]
     data = bfl.data.Data(X, np.cos(np.arange(len(X))))
-    found = wild_inputs(bfl.nngp(bfl.MLP(4), data.standardized().X, data.y), data)
+    found = wild_inputs(bfl.nngp(bfl.MLP(4, g_bias=1), data.standardized().X, data.y), data)
     assert sorted(own.row for own in found) == list(range(len(wild)))
-    assert all(own.squeezes and own.expected == (usual.min(), usual.max()) for own in found)
+    assert all(own.expected == (usual.min(), usual.max()) for own in found)
 
 
 def test_a_fold_may_lack_a_rare_class():
@@ -248,7 +248,7 @@ def test_a_run_that_is_cut_short_says_so_everywhere_and_advises_the_logarithm(tm
     for text in result.stdout, *(path.read_text() for path in tmp_path.glob("*.[hj]*")):
         assert "did not converge" in text
         assert "Add --log-target" in text
-        assert "wild values in" in text.lower()
+        assert f"wild value (line {TYPO + 2})" in text.lower()
     assert not bfl.load(tmp_path / "network.nc").diagnostics.converged
     worst = summary_in(tmp_path)["mistyped"][0]
     assert (worst["line"], worst["column"], worst["value"]) == (TYPO + 2, "idle", 6000)

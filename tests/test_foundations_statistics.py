@@ -117,9 +117,9 @@ def test_beyond_any_possible_mean_the_rate_is_infinite():
     assert (fd.rate_function(lambda j: -jnp.log(1 - j), [-1, 0]).value == np.inf).all()
 
 
-def test_price_takes_one_variable_and_warns_of_a_kink():
+def test_price_takes_one_variable_and_refuses_a_kink():
     assert fd.price_derivative(lambda h: h**4, 2.0) == pytest.approx(6 * 2.0)
-    with pytest.warns(RuntimeWarning, match="kink"):
+    with pytest.raises(ValueError, match="kink"):
         fd.price_derivative(lambda h: jax.nn.relu(h.sum()), COVARIANCE)
 
 

@@ -144,6 +144,16 @@ def test_a_file_of_format_version_8_still_opens():
     np.testing.assert_allclose(prediction.var, case["var"], rtol=1e-6)
 
 
+def test_a_file_of_format_version_9_still_opens():
+    """It adds the labels' names, wild cells, the user's weights and the tuning. Written once."""
+    folder = VERSION_1.with_name("v9")
+    case, fit = json.loads((folder / "expected.json").read_text()), bfl.load(folder / "nngp.nc")
+    prediction = fit.predict(case["inputs"], sample_weight=case["weights"])
+    densities = prediction.log_density(pd.DataFrame(case["y"]))
+    np.testing.assert_allclose(densities, case["log_density"], rtol=1e-6)
+    assert bfl.compare({"fit": fit}, folds=2).elpd.item() == pytest.approx(case["elpd"], rel=1e-3)
+
+
 def test_every_kind_of_fit_has_a_saved_file():
     assert {type(opened(path)) for path in VERSION_1.parent.glob("v*/*.nc")} == KINDS
 

@@ -494,14 +494,16 @@ def test_lines_follow_their_rows(path, fixed_test):
 
 @pytest.mark.parametrize(
     ("columns", "expected"),
-    [("c B a", [3, 2, 1]), ("x C b a", [4, 3, 2]), ("p q r", [1, 2, 3]), ("a q r", [1, 2, 3])],
+    [("c B a", [3, 2, 1]), ("x C b a", [4, 3, 2])],
 )
-def test_a_frame_goes_by_name_unless_its_names_are_strange(columns, expected):
+def test_a_frame_goes_by_name_in_any_case_and_order(columns, expected):
     frame = pd.DataFrame([range(1, len(columns.split()) + 1)], columns=columns.split())
     assert as_inputs("X", frame, names=["a", "b", "c"]).tolist() == [expected]
 
 
-@pytest.mark.parametrize("columns", [["b", "a", "temp"], ["a", "b", 7], ["q", "a", "r"]])
+@pytest.mark.parametrize(
+    "columns", [["b", "a", "temp"], ["a", "b", 7], ["q", "a", "r"], ["a", "q", "r"]]
+)
 def test_a_frame_with_some_of_the_names_is_refused(columns):
-    with pytest.raises(ValueError, match=r"but not .*'temper'.*to_numpy"):
+    with pytest.raises(ValueError, match=r"lacks .*'temper'.*to_numpy"):
         as_inputs("X", pd.DataFrame([[1, 2, 3]], columns=columns), names=["a", "b", "temper"])

@@ -117,4 +117,4 @@ def test_alignment_is_a_cosine_that_feature_learning_raises(linear_fits):
     assert linear_fits["scaling"].alignment() == pytest.approx(prior)
     assert prior + 0.2 < linear_fits["network"].alignment() < 1
     with pytest.raises(ValueError, match="constant"):
-        bfl.nngp(NET, X, np.ones(8)).alignment()
+        bfl.nngp(NET.replace(g_bias=0), X, np.ones(8)).alignment()

@@ -50,7 +50,7 @@ def _ends(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
     for last in np.flatnonzero(are_few & (varied >= GAP * beyond) & (gaps / GAP > spans)):
         distinct, rest = len(np.unique(ranked[: last + 1])), ranked[last + 1 :]
         is_regime = beyond[last] > max(ROWS, SHARE * inside[-1]) and len(np.unique(rest)) > ROWS
-        if not is_regime and gaps[last] / GAP > spans[last] * (DISTINCT / distinct) ** 2:
+        if not is_regime and gaps[last] / GAP > spans[last] * DISTINCT / distinct:
             return (
                 low[last] if rest.min() < low[last] else -np.inf,
                 high[last] if rest.max() > high[last] else np.inf,

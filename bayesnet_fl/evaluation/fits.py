@@ -38,11 +38,14 @@ def scored_predictions(
     noise has other units than their weights, so it is not given those.
     """
     weighted = [key for key, fit in fits.items() if fit.view.given_weights(fit.problem) is not None]
+    if weighted and sample_weight is None:
+        raise ValueError(
+            f"{weighted[0]!r} was made with `sample_weight`, so a row's noise depends on its "
+            "weight. Pass the `sample_weight` of the rows to score, or ones for the weight 1."
+        )
     predictions = {}
     for key, fit in fits.items():
         fit._inputs(X, name)
-        if sample_weight is None:
-            fit._check_unweighted("the rows that it is scored on")
         own = sample_weight if key in (weighted or fits) else None
         predictions[key] = fit.predict(X, sample_weight=own)
     return predictions

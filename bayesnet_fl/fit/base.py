@@ -18,8 +18,7 @@ from bayesnet_fl.checks import (
     as_positive,
     as_seed,
     as_time_limit,
-    by_name,
-    label_names,
+    in_order,
 )
 from bayesnet_fl.data.scaling import Scaling
 from bayesnet_fl.files import write_file
@@ -288,20 +287,12 @@ class Fit(ABC):
     def refit(self, X: ArrayLike, y: ArrayLike, *, sample_weight: ArrayLike | None = None) -> "Fit":
         """The same fitter, network and options on other data, with their own `sample_weight`.
 
-        A fit that standardised its data applies the same shift and scale to these. A fit that had
-        weights refuses to do without, since its `noise` is that of the weight 1.
+        A fit that standardised its data applies the same shift and scale to these.
         """
-        if sample_weight is None:
-            self._check_unweighted("these rows")
         if self.scaling is None:
-            tables = [
-                by_name(name, table, names) if set(label_names(table)) == set(names) else table
-                for name, table, names in (
-                    ("X", X, self.feature_names or ()),
-                    ("y", y, self._units.names),
-                )
-            ]
-            return self._refit(self.net, tables[0], tables[1], sample_weight)
+            # Variances by input and by output are in the training order.
+            X = in_order("X", X, self.feature_names or ())
+            return self._refit(self.net, X, in_order("y", y, self._units.names), sample_weight)
         inputs = self._inputs(X)
         labels = self.scaling.scale_labels(self._units.checked("y", y, len(inputs)))
         given = self.view.weights(sample_weight, len(inputs))
@@ -327,13 +318,6 @@ class Fit(ABC):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one netCDF file with a checksum, atomically. `bfl.load` reads it back."""
         write_file(path, archive.content(self))
-
-    def _check_unweighted(self, rows: str) -> None:
-        if self.view.given_weights(self.problem) is not None:
-            raise ValueError(
-                f"A fit that was made with `sample_weight` needs it for {rows} too, since a row's "
-                "noise depends on its weight. Pass their `sample_weight`, or ones for the weight 1."
-            )
 
     def _refit(
         self,

@@ -64,7 +64,7 @@ class Problem:
         problem = cls(net, inputs, labels, column_names(X), weights, label_names(y))
         if any_scale:
             return problem
-        if problem.needs_biases:
+        if bias_check.needs_biases(problem.net, inputs, problem.label_matrix, row_shares(weights)):
             raise ValueError(bias_check.REFUSAL)
         labels = problem.damped_labels.reshape(labels.shape)
         if mismatches := scale_mismatches(problem.net, inputs, labels):
@@ -85,11 +85,6 @@ class Problem:
         """`label_matrix` as it tells of the labels' size: a light row may be far off by chance."""
         shares = row_shares(self.sample_weight)
         return self.label_matrix if shares is None else self.label_matrix * np.sqrt(shares)[:, None]
-
-    @property
-    def needs_biases(self) -> bool:
-        shares = row_shares(self.sample_weight)
-        return bias_check.needs_biases(self.net, self.X, self.label_matrix, shares)
 
     @property
     def outputs(self) -> int:

@@ -90,8 +90,7 @@ def tune(
         parameters: Which of g_in, g_hidden, g_out, g_bias and noise to tune. By default, all that
             the network uses: not one that is 0, nor g_hidden if no weights have it. One that is a
             distribution is always tuned, starting from its median. A tuple is tuned entry by
-            entry, and its zeros stay. A `g_bias` that was left out is tuned if the labels plainly
-            need biases.
+            entry, and its zeros stay.
         theory: Whose evidence: "nngp", or for one output "scaling", which allows for the width.
         prior_sd: If given, each tuned ln g has a normal prior of this deviation around the
             network's own value, and evidence times prior is maximised. The noise has none. A
@@ -116,7 +115,6 @@ def tune(
     if parameters is None:
         used = tunable_variances(net, problem.X)
         names = [name for name in used if np.any(getattr(problem.net, name))]
-        names += ["g_bias"] * problem.needs_biases
     else:
         names = [parameters] if isinstance(parameters, str) else list(dict.fromkeys(parameters))
     for name in names:
