@@ -1,5 +1,7 @@
 """A network whose `g_bias` was left out is not fitted to data that plainly need biases."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -12,7 +14,8 @@ EVEN = X[:, 0] ** 2 - 4 / 3 + ERRORS
 
 
 @pytest.mark.parametrize(
-    "fitter", [bfl.sample, bfl.nngp, bfl.ntk, bfl.kernel_scaling, bfl.cavity, bfl.train]
+    "fitter",
+    [bfl.sample, bfl.nngp, bfl.ntk, bfl.kernel_scaling, bfl.cavity, partial(bfl.train, steps=1)],
 )
 def test_every_fitter_refuses_an_even_function(fitter):
     with pytest.raises(ValueError, match=r"need biases.*g_bias=1\.0.*g_bias=0"):

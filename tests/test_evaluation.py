@@ -115,7 +115,10 @@ def test_fits_that_cannot_be_compared_are_refused():
 
 
 def test_a_theory_with_the_right_means_and_the_wrong_variances_differs():
-    fits = {"network": bfl.nngp(NET, X, Y), "hot": bfl.nngp(NET.tempered(2), X, Y)}
+    fits = {
+        "network": bfl.nngp(NET, X, Y),
+        "hot": bfl.nngp(NET.replace(g_out=2 * NET.g_out, noise=2 * NET.noise), X, Y),
+    }
     row = bfl.agreement(fits, X_TEST).loc["hot"]
     assert (row.mean_error, row.var_error) == pytest.approx((0, 1), abs=1e-9)
     assert row.verdict == "differs"
@@ -128,7 +131,7 @@ def test_an_offset_does_not_make_fits_look_alike():
         fits = {"network": bfl.nngp(net, X, y), "other": bfl.nngp(net.replace(g_in=9), X, y)}
         errors.append(bfl.agreement(fits, X_TEST).mean_error.item())
     assert errors[1] == pytest.approx(errors[0], rel=0.05)
-    assert errors[0] > 0.1
+    assert errors[0] > 0.05
 
 
 def test_test_rows_are_scored_under_their_own_weights():

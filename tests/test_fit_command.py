@@ -245,7 +245,7 @@ def test_a_run_that_is_cut_short_says_so_everywhere_and_advises_the_logarithm(tm
     flags = "--target-ess", 10**7, "--max-seconds", 8, "--out", tmp_path
     result = run(tmp_path / "table.csv", *SMALL, *flags, "--likelihood", "normal")
     assert result.exit_code == 3
-    for text in result.stdout, *(path.read_text() for path in tmp_path.glob("*.[hj]*")):
+    for text in result.stdout, *(path.read_text() for path in tmp_path.glob("[!.]*.[hj]*")):
         assert "did not converge" in text
         assert "Add --log-target" in text
         assert f"wild value (line {TYPO + 2})" in text.lower()

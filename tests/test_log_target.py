@@ -19,7 +19,8 @@ Y, Y_NEW = (1e3 * np.exp(x[:, 0] + 0.3 * RNG.normal(size=len(x))) for x in (X, X
 
 
 def fitted(y, log_labels):
-    scaling = Scaling.of(X, y, shared_scale=False, log_labels=log_labels)
+    scaling = Scaling.of(X, np.log(y) if log_labels else y, shared_scale=False)
+    scaling = replace(scaling, log_labels=log_labels)
     fit = bfl.nngp(NET, scaling.scale_inputs(X), scaling.scale_labels(y))
     return replace(fit, view=TableView(scaling=scaling))
 

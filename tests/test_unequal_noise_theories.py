@@ -231,9 +231,8 @@ def test_tune_finds_the_relevant_inputs_and_each_outputs_noise():
 
     best = fit.log_evidence().value
     for name, entry in (("noise", 0), ("noise", 1), ("g_in", 0), ("g_in", 1)):
-        for factor in (
-            (0.95, 1.05) if name == "noise" else (0.5, 2)
-        ):  # Its prior pulls `g_in` a little.
+        # Its prior pulls `g_in` a little off the evidence's peak.
+        for factor in (0.95, 1.05) if name == "noise" else (0.5, 2):
             values = np.array(getattr(tuned, name))
             values[entry] *= factor
             other = bfl.nngp(tuned.replace(**{name: values}), *data, sample_weight=weights[:80])

@@ -66,8 +66,7 @@ class Problem:
             return problem
         if bias_check.needs_biases(problem.net, inputs, problem.label_matrix, row_shares(weights)):
             raise ValueError(bias_check.REFUSAL)
-        labels = problem.damped_labels.reshape(labels.shape)
-        if mismatches := scale_mismatches(problem.net, inputs, labels):
+        if mismatches := scale_mismatches(problem.net, *map(problem.damped, (inputs, labels))):
             warnings.warn(
                 f"The data's scale is far from the prior's: {'; '.join(mismatches)}. Use "
                 "`bfl.data.Data(X, y).standardized()`, or `bfl.tune`.",
@@ -80,11 +79,10 @@ class Problem:
         """The labels as (points, columns), whatever shape they came in."""
         return self.y.reshape(len(self.y), -1)
 
-    @property
-    def damped_labels(self) -> np.ndarray:
-        """`label_matrix` as it tells of the labels' size: a light row may be far off by chance."""
+    def damped(self, values: np.ndarray) -> np.ndarray:
+        """Inputs or labels, as they tell of the data's size: a light row may be far off."""
         shares = row_shares(self.sample_weight)
-        return self.label_matrix if shares is None else self.label_matrix * np.sqrt(shares)[:, None]
+        return values if shares is None else (values.T * np.sqrt(shares)).T
 
     @property
     def outputs(self) -> int:

@@ -11,8 +11,11 @@ from bayesnet_fl.likelihoods.normal import Normal
 
 # A wild row's weight leaves it at most this squared error, in the other labels' variance.
 WILD_ERROR = 1e-6
-# An input that is so many deviations beyond the others is no measurement.
-ABSURD = 100.0
+# An input that is so many deviations beyond the others is no measurement. In a wide table many rows
+# may have one, and more than this share of them cannot be spared.
+ABSURD, MOST_ABSURD = 100.0, 0.1
+# A row with less than this share of the usual weight has been seen to by its user.
+LIGHT = 1e-4
 
 
 def scaling_for(
@@ -55,11 +58,9 @@ def row_weights(
     labels = y.reshape(len(y), -1)
     is_far = is_wild(labels, tame_range(labels, row_shares(sample_weight))).any(axis=1)
     is_absurd = (np.abs(X - scaling.tamed(X)) > np.arcsinh(ABSURD)).reshape(len(X), -1).any(axis=1)
-    # In a wide table most rows may have such a cell. They are then all that there is to learn from.
-    is_far |= is_absurd & (is_absurd.mean() < 0.25)
-    if not is_far.any():
-        return sample_weight, []
+    is_far |= is_absurd & (is_absurd.mean() <= MOST_ABSURD)
     weights = np.ones(len(y)) if sample_weight is None else sample_weight
+    if not (is_far := is_far & (weights > LIGHT * np.median(weights))).any():
+        return sample_weight, []
     tiny = np.median(weights) * WILD_ERROR / np.max(labels**2, axis=1, initial=1)
-    rows = np.flatnonzero(is_far & (weights > tiny)).tolist()
-    return np.where(is_far, np.minimum(weights, tiny), weights), rows
+    return np.where(is_far, tiny, weights), np.flatnonzero(is_far).tolist()

@@ -358,15 +358,15 @@ def _is_cut_off(net: Network, X: Array, y: Array, weights: Array | None) -> Arra
 
 def _natural_sizes(problem: Problem) -> dict[str, float | np.ndarray]:
     """The variances that give preactivations of size 1, and outputs of the labels' size."""
-    net, weights, labels = problem.net, problem.sample_weight, float(_power(problem.damped_labels))
-    usual_weight = 1.0 if weights is None else np.median(weights)
+    net, weights = problem.net, problem.sample_weight
+    X, y = problem.damped(problem.X), problem.damped(problem.label_matrix)
+    usual_weight, labels = 1.0 if weights is None else np.median(weights), float(_power(y))
     return {
-        "g_in": 1 / _power(problem.X, by_column=isinstance(net.g_in, tuple)),
+        "g_in": 1 / _power(X, by_column=isinstance(net.g_in, tuple)),
         "g_hidden": 1.0,
         "g_out": labels * net.g_out / net.readout_gain,
         "g_bias": labels**0.5,  # Between the sizes of a hidden bias and the readout's.
-        "noise": usual_weight
-        * _power(problem.damped_labels, by_column=isinstance(net.noise, tuple)),
+        "noise": usual_weight * _power(y, by_column=isinstance(net.noise, tuple)),
     }
 
 

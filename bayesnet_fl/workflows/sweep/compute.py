@@ -3,6 +3,7 @@
 import time
 import warnings
 from collections.abc import Collection
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -114,7 +115,7 @@ def _variances(cell: Cell, problem: Problem) -> Tuned:
         return default_variances(problem, cell.to_tune, infer_noise=False)
     # Every kind of noise is tuned alike, so that an axis over them varies nothing else.
     y = likelihood.as_regression(problem.y)
-    normal = Problem(problem.net.replace(likelihood="normal"), problem.X, y)
+    normal = replace(problem, net=problem.net.replace(likelihood="normal"), y=y)
     tuned = maximise_evidence(normal, cell.to_tune, LEAST_NOISE)
     tuned = tuned._replace(net=tuned.net.replace(likelihood=problem.net.likelihood))
     if not cell.infer_noise:
