@@ -165,7 +165,6 @@ def test_rows_of_tiny_weight_count_as_little_as_those_of_none():
         model.fit(X, y, sample_weight=np.where(np.arange(30) < 10, weight, 1))
         answers.append(model.predict(X[10:], return_std=True))
     (mean, sd), (other_mean, other_sd) = answers
-    # The light rows still tell of the noise.
     np.testing.assert_allclose(other_mean, mean, atol=sd.mean() / 2)
     np.testing.assert_allclose(other_sd, sd, rtol=0.2)
 
@@ -214,12 +213,15 @@ def test_one_wild_cell_costs_only_its_row(place, activation):
 
 @pytest.mark.filterwarnings("ignore:Tuning left")
 def test_light_rows_do_not_set_the_inputs_scale_and_weights_keep_their_units():
-    (X, y), weights = curve(40, 0), np.r_[np.full(8, 1e-12), np.full(32, 25.0)]
+    (X, y), weights = curve(40, 0), np.r_[np.full(8, 1e-4), np.full(32, 25.0)]
     X[:8] *= np.linspace(3, 30, 8)[:, None]
-    fit, expected = quick().fit(X, y, weights).fit_, quick().fit(X[8:], y[8:]).fit_.predict(X[8:])
+    fit, expected = (
+        quick().fit(X, y, weights).fit_,
+        quick().fit(X, y, weights / 25).fit_.predict(X[8:]),
+    )
     prediction = fit.predict(X[8:], sample_weight=weights[8:])
-    assert fit.scaling.x_scale == pytest.approx(X[8:].std())
-    np.testing.assert_allclose(prediction.label_sd, expected.label_sd, rtol=0.02)
+    assert fit.scaling.x_scale == pytest.approx(X[8:].std(), rel=0.01)
+    np.testing.assert_allclose(prediction.label_sd, expected.label_sd, rtol=1e-6)
 
 
 @pytest.mark.filterwarnings("ignore:Tuning left")

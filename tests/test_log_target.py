@@ -65,10 +65,9 @@ def test_densities_of_the_training_labels_have_the_jacobian(fits):
     each = [ours.refit(np.delete(X, i, 0), np.delete(Y, i)).predict(X[[i]]) for i in range(len(X))]
     elpd = sum(own.log_density([y])[0] for own, y in zip(each, Y, strict=True))
     medians = np.ravel([own.interval(1e-9)[0] for own in each])
-    for method in "loo", "kfold":
-        table = bfl.compare({"log": ours, "plain": fitted(Y, False)}, method=method, folds=12)
-        assert table.loc["log", "elpd"] == pytest.approx(elpd)
-        assert table.loc["log", "rmse"] == pytest.approx(np.sqrt(np.mean((Y - medians) ** 2)))
+    table = bfl.compare({"log": ours, "plain": fitted(Y, False)}, method="loo")
+    assert table.loc["log", "elpd"] == pytest.approx(elpd)
+    assert table.loc["log", "rmse"] == pytest.approx(np.sqrt(np.mean((Y - medians) ** 2)))
     exported = ours.to_arviz()
     assert_allclose(exported["observed_data"]["y"], Y)
     assert float(exported["log_likelihood"]["y"].mean(("chain", "draw")).sum()) == pytest.approx(

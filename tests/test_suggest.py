@@ -38,9 +38,8 @@ def folder(tmp_path_factory):
     fitted(folder / "table.csv", target="kind").save(folder / "classes.nc")
     bfl.nngp(NET, np.eye(2), np.eye(2)).save(folder / "two.nc")
     y = TRAINING["y"].to_numpy()
-    scaling = Scaling.of(
-        fit.view.original_inputs(fit.problem), y, shared_scale=False, log_labels=True
-    )
+    scaling = Scaling.of(fit.view.original_inputs(fit.problem), np.log(y), shared_scale=False)
+    scaling = replace(scaling, log_labels=True)
     view = replace(fit.view, scaling=scaling)
     replace(bfl.nngp(NET, fit.problem.X, scaling.scale_labels(y)), view=view).save(
         folder / "log.nc"

@@ -28,6 +28,8 @@ from bayesnet_fl.workflows.registry import FITTERS
 
 # Outputs cannot share a noise if their own differ by this factor, and by so many nats of evidence.
 UNEQUAL, DECISIVE = 4, 10
+# Of the median weight. Such a row tells nothing of the function, yet would lower the noise.
+NEGLIGIBLE = 1e-6
 
 
 class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, NetworkEstimator):
@@ -104,8 +106,9 @@ class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, NetworkEstimato
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Warns with `bfl.ConvergenceWarning` if the method does not converge.
 
-        Row i has the variance noise/weight_i, and a weight of 0 leaves it out. Unless `noise` is
-        given, only the weights' ratios count, and predictions are for a row of median weight.
+        Row i has the variance noise/weight_i. A weight of 0, or of under a millionth of the median,
+        leaves it out. Unless `noise` is given, only the weights' ratios count, and predictions are
+        for a row of median weight.
         """
         check_choice("method", self.method, FITTERS)
         if isinstance(likelihood := checked_likelihood(self.likelihood), Categorical):
@@ -118,7 +121,8 @@ class BayesianNetworkRegressor(MultiOutputMixin, RegressorMixin, NetworkEstimato
         rows = validate_data(self, X, y, multi_output=True, y_numeric=True, ensure_min_samples=2)
         if sample_weight is not None:
             weights = _checked_weights(sample_weight, len(rows[0]))
-            rows, weights = [values[weights > 0] for values in rows], weights[weights > 0]
+            kept = weights > NEGLIGIBLE * np.median(weights[weights > 0])
+            rows, weights = [values[kept] for values in rows], weights[kept]
             unit = float(np.median(weights)) if self.noise is None else 1.0
             are_even = np.allclose(weights, unit, rtol=1e-12, atol=0)
             view = replace(
