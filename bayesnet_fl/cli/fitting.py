@@ -51,6 +51,25 @@ def fit(
             show_default="chosen for the table",
         ),
     ] = None,
+    group: Annotated[
+        str | None,
+        typer.Option(
+            help="Column of batches. The scores are then for new batches.",
+            show_default="found in the table",
+            metavar="COLUMN",
+        ),
+    ] = None,
+    time: Annotated[
+        str | None,
+        typer.Option(
+            help="Column of dates or times. The scores are then for later rows.",
+            show_default="found in the table",
+            metavar="COLUMN",
+        ),
+    ] = None,
+    test_file: Annotated[
+        str | None, typer.Option("--test", help="A table of rows to score on.", metavar="FILE")
+    ] = None,
     drop: Drop = None,
     categorical: Categorical = None,
     drop_missing: DropMissing = False,
@@ -95,11 +114,12 @@ def fit(
 
     Exit status: 0; 2 for bad input; 3 if the fit did not converge (results are still written).
     """
-    from bayesnet_fl.workflows.dataset import read
+    from bayesnet_fl.tables.keys import KeyRequest
+    from bayesnet_fl.workflows.dataset import read_keyed
 
     with refusing():
         data, settings = data_and_settings(locals())
-        whole = read(data, seed)
+        whole, keys = read_keyed(data, seed, KeyRequest(group, time))
     # These take seconds, for which a table's refusal should not wait.
     from bayesnet_fl.workflows.fit import display
     from bayesnet_fl.workflows.fit.plan import Request, plan
@@ -119,10 +139,12 @@ def fit(
             seed=seed,
             target_ess=target_ess,
             max_seconds=max_seconds,
+            keys=KeyRequest(group, time),
+            test_file=test_file,
         )
         writer = Writer("`fit`", [TablePrint.of(data, whole)], overwrite)
         folder.check_folder(out, writer, ["network"])
-        planned = plan(request, whole)
+        planned = plan(request, whole, keys)
         with claiming(out):
             display.show_plan(planned, output)
             study = run_study(

@@ -16,6 +16,7 @@ from bayesnet_fl.names import listed
 from bayesnet_fl.tables.columns import one_hot
 from bayesnet_fl.tables.gaps import as_missing
 from bayesnet_fl.tables.grid import Grid
+from bayesnet_fl.tables.keys import KeyRequest, Keys, group_columns, read_keys
 from bayesnet_fl.tables.kinds import Kind, kind_of
 from bayesnet_fl.tables.limits import check_columns
 from bayesnet_fl.tables.sources import read_grids
@@ -58,18 +59,43 @@ def read_table(
     Raises:
         ValueError: If the file is unreadable or ambiguous, or has no such column.
     """
+    data, _ = read_with_keys(
+        path,
+        None,
+        target,
+        drop=drop,
+        categorical=categorical,
+        drop_missing=drop_missing,
+        sheet=sheet,
+        missing=missing,
+    )
+    return data.classified() if as_flag("classify", classify) else data
+
+
+def read_with_keys(
+    path: str | os.PathLike[str],
+    request: KeyRequest | None,
+    target: str | int | None,
+    *,
+    drop: Columns,
+    categorical: Columns,
+    drop_missing: bool,
+    sheet: str | int | None,
+    missing: str | None,
+) -> tuple[Data, Keys]:
+    """Given a `request`, also the rows' groups and times. A column of groups is then no input."""
     target, sheet = _name_or_number("target", target), _name_or_number("sheet", sheet)
     drop, categorical = _several("drop", drop), _several("categorical", categorical)
-    missing, classify = as_missing(missing, drop_missing), as_flag("classify", classify)
+    missing = as_missing(missing, drop_missing)
     with opened(path) as file:
         if not holds_arrays(file):
             (grid,) = read_grids(file, sheet)
-            data = _as_data(grid, target, drop, categorical, missing)
-        elif drop or categorical or missing or sheet:
+            return _as_data(grid, target, drop, categorical, missing, request)
+        if drop or categorical or missing or sheet:
             raise ValueError("`drop`, `categorical`, `missing` and `sheet` are for tables.")
-        else:
-            data = read_arrays(file, target)
-        return data.classified() if classify else data
+        if any(request or ()):
+            raise ValueError("--group and --time are for tables.")
+        return read_arrays(file, target), Keys()
 
 
 def _name_or_number(name: str, value: Any) -> str | int | None:
@@ -116,7 +142,8 @@ def _as_data(
     drop: list[str | int],
     categorical: list[str | int],
     missing: str | None,
-) -> Data:
+    request: KeyRequest | None,
+) -> tuple[Data, Keys]:
     if len(grid.names) < 2:
         raise ValueError(
             "found only one column, but inputs and a target need two. Separate the columns by "
@@ -133,6 +160,12 @@ def _as_data(
     if label in dropped:
         raise ValueError(f"{grid.names[label]!r} is the target, so it cannot be dropped.")
     _check_target(grid, kinds, label, is_default=target is None)
+    # A column that is dropped or made categorical has been decided on.
+    open_kinds = {index: kind for index, kind in kinds.items() if index not in forced | {label}}
+    groups = [] if request is None else group_columns(grid, open_kinds, request)
+    if label in groups:
+        raise ValueError(f"{grid.names[label]!r} is the target, so it cannot be --group too.")
+    kinds |= dict.fromkeys(set(groups) - forced, Kind.GROUPS)
     used = [index for index, kind in kinds.items() if kind.is_usable and index != label]
     notes = [
         f"Column {grid.names[index]!r} was left out, as it {kind.value}."
@@ -148,13 +181,18 @@ def _as_data(
         grid.columns([*used, label]), is_words, is_literal, missing
     )
     notes += read
+    keys = Keys()
+    if request is not None:
+        kept = grid.rows(np.isin(grid.lines, values.grid.lines))
+        keys, remarks = read_keys(kept, open_kinds, groups, request)
+        notes += remarks
     inputs = values.numbers[:, :-1]
     if rounded := [repr(columns[own].name) for own in _constant_but_for_rounding(inputs)]:
         notes.append(f"Constant but for rounding, so of no use as an input: {listed(rounded, 12)}.")
     if encoded := [f"{c.name!r} ({len(c.categories)})" for c in columns if c.categories]:
         notes.append(f"One-hot encoded (number of categories): {listed(encoded, 12)}.")
     y, classes = values.numbers[:, -1], labels.categories
-    return Data(
+    data = Data(
         one_hot(inputs, columns),
         as_class_labels(y, len(classes)) if classes else y,
         feature_names=tuple(name for column in columns for name in column.feature_names),
@@ -165,3 +203,4 @@ def _as_data(
         lines=values.grid.lines,
         line_word=grid.row_word,
     )
+    return data, keys

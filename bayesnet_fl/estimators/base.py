@@ -58,7 +58,7 @@ class NetworkEstimator(BaseEstimator, ABC):
 
         net = MLP(self.width, depth=self.depth, activation=self.activation, likelihood=likelihood)
         pipeline = Pipeline(
-            net, data, choose, log_target=log_target, sample_weight=view.sample_weight
+            net, data, choose, log_target=log_target, sample_weight=view.sample_weight, bounded=True
         )
         for message in pipeline.messages:
             warnings.warn(message, EstimatorConvergenceWarning, stacklevel=3)
@@ -75,7 +75,13 @@ class NetworkEstimator(BaseEstimator, ABC):
                 },
             )
         fit.diagnostics.warn_if_unconverged(method, EstimatorConvergenceWarning)
-        view = replace(view, scaling=fit.scaling, target_name=fit.target_name, classes=fit.classes)
+        view = replace(
+            view,
+            scaling=fit.scaling,
+            target_name=fit.target_name,
+            classes=fit.classes,
+            bounds=fit.view.bounds,
+        )
         checks = replace(fit.diagnostics, messages=fit.diagnostics.messages + pipeline.messages)
         # A refit has no tuning to share the time with.
         limit = {"max_seconds": deadline.seconds} if fit.options.get("max_seconds") else {}

@@ -24,6 +24,7 @@ def compare(
     folds: int = 10,
     seed: int = 0,
     sample_weight: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
 ) -> pd.DataFrame:
     """Rank fits by the log density that they give held-out labels, through `arviz.compare`.
 
@@ -39,6 +40,8 @@ def compare(
         seed: Of the shuffle that deals the points into folds, the same for all fits.
         sample_weight: Of the test rows, which a fit that was made with weights needs. Beside such a
             fit, one that was made without keeps its one noise for all rows.
+        groups: Each training row's batch, by name or number. The folds then keep batches whole, as
+            they always do rows with the same inputs. Either rules out "loo".
 
     Returns:
         One row per fit, best first: `rank` (from 0); `elpd`, the log predictive density summed
@@ -57,7 +60,9 @@ def compare(
                 "`sample_weight` is that of the test rows. Leave it out: cross-validation uses "
                 "each fit's own weights."
             )
-        method, results = cross_validate(fits, method, folds, seed)
+        method, results = cross_validate(fits, method, folds, seed, groups)
+    elif groups is not None:
+        raise ValueError("`groups` shapes the folds, and a test set has none. Give one of the two.")
     elif method in ("auto", "test"):
         method, results = "test", _on_test_set(fits, X_test, y_test, sample_weight)
     else:

@@ -5,7 +5,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 
+from bayesnet_fl.checks import check_unmasked
+from bayesnet_fl.data.bounds import piled_ends
+from bayesnet_fl.data.groups import cut, has_repeats, merged, numbered, same_inputs, shuffled
 from bayesnet_fl.fit import ConvergenceWarning, Fit
 from bayesnet_fl.fit.held_out import HeldOut
 from bayesnet_fl.fit.problem import Problem
@@ -15,11 +20,17 @@ from bayesnet_fl.theory.policies import retuned
 
 
 def cross_validate(
-    fits: Mapping[str, Fit], method: str, folds: int, seed: int
+    fits: Mapping[str, Fit], method: str, folds: int, seed: int, labels: ArrayLike | None
 ) -> tuple[str, dict[str, HeldOut]]:
     """The method that was used for all fits, and their results in the user's units."""
+    groups = _groups(next(iter(fits.values())), labels)
+    if method == "loo" and has_repeats(groups):
+        raise ValueError(
+            "Some rows have the same inputs or are in the same group, so a row that is left out "
+            'would not be new. Use `method="kfold"`, which keeps them together.'
+        )
     has_loo = all(fit._has_loo and not _has_seen_every_row(fit) for fit in fits.values())
-    if method == "loo" or (method == "auto" and has_loo):
+    if method == "loo" or (method == "auto" and has_loo and not has_repeats(groups)):
         results = _for_each(fits, _leave_one_out)
         problems = {name: result.problem for name, result in results.items() if result.problem}
         if method == "loo" or not problems:
@@ -27,16 +38,31 @@ def cross_validate(
                 warnings.warn(f"{name!r}: {problem}", ConvergenceWarning, stacklevel=3)
             return "loo", results
 
-    points = len(next(iter(fits.values())).problem.X)
-    if points < 2:
-        raise ValueError("Cross-validation needs two training points at least. Give a test set.")
-    # RandomState's stream is frozen, so a seed names the same folds on every NumPy.
-    parts = np.array_split(np.random.RandomState(seed).permutation(points), min(folds, points))
+    if not groups.any():
+        raise ValueError(
+            "Cross-validation needs two training points at least, of different inputs and groups. "
+            "Give a test set."
+        )
+    parts = cut(shuffled(groups, seed), groups, folds)
     results = _for_each(fits, lambda fit: _k_fold(fit, parts))
     for name in (name for name, result in results.items() if not result.converged):
         message = f"{name!r} did not converge on every fold, so its scores may be wrong."
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
     return "kfold", results
+
+
+def _groups(fit: Fit, labels: ArrayLike | None) -> np.ndarray:
+    groups = same_inputs(fit.view.original_inputs(fit.problem))
+    if labels is None:
+        return groups
+    check_unmasked("groups", labels)
+    given = np.asarray(labels, object)
+    if given.shape != groups.shape or pd.isna(given).any():
+        raise ValueError(
+            f"`groups` needs a name or a number for each of the {len(groups):,} training rows, "
+            f"with no gaps, but has the shape {given.shape} and {pd.isna(given).sum():,} gaps."
+        )
+    return merged(groups, numbered(given))
 
 
 def _for_each(fits: Mapping[str, Fit], score: Callable[[Fit], HeldOut]) -> dict[str, HeldOut]:
@@ -84,6 +110,7 @@ def _made_again(
 ) -> Fit:
     """Standardised, tuned and fitted on these rows alone. It need predict only at `X_test`."""
     likelihood, scaling = fit.net.label_model, fit.scaling
+    bounds = None if fit.view.bounds is None else piled_ends(y)
     if scaling is not None:
         scaling = scaling_for(
             likelihood,
@@ -103,4 +130,4 @@ def _made_again(
     net = retuned(Problem(fit.net, X, y, sample_weight=weights))
     # All rows together did without biases, so no part of them is refused for that.
     rest = fit._refit(net.given({"g_bias": net.g_bias}), X, y, weights, only_at=X_test)
-    return replace(rest, view=replace(fit.view, scaling=scaling))
+    return replace(rest, view=replace(fit.view, scaling=scaling, bounds=bounds))

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesnet_fl.data.groups import same_inputs
 from bayesnet_fl.fit.base import Fit
 
 DRAWS = 1024
-# The training rows with the best labels stand for all of them.
-INCUMBENTS = 128
+# A training row cannot be the best if it is this many deviations of both below another.
+BEATEN = 4.0
 
 
 class Batch(NamedTuple):
@@ -20,7 +21,7 @@ class Batch(NamedTuple):
     Attributes:
         places: Among the candidates, in the order of their choice.
         p_better: Each one's probability of beating every training row, noise aside.
-        is_repeat: Whether a training row has its inputs. Such candidates come last.
+        is_repeat: Whether a training row has its inputs, but for rounding. These come last.
     """
 
     places: np.ndarray
@@ -28,21 +29,39 @@ class Batch(NamedTuple):
     is_repeat: np.ndarray
 
 
-def best_batch(fit: Fit, X: np.ndarray, count: int, *, maximize: bool, seed: int = 0) -> Batch:
+def contenders(fit: Fit, *, maximize: bool) -> np.ndarray:
+    """The training inputs that may be the best, each once."""
+    X = fit.problem.X[np.unique(same_inputs(fit.problem.X), return_index=True)[1]]
+    blocks = [own._mixture.moments for own in fit._thinned._predictions(X)]
+    mean, within, between = (np.concatenate(own)[:, 0] for own in zip(*blocks, strict=True))
+    mean, reach = mean if maximize else -mean, BEATEN * np.sqrt(within + between)
+    return X[mean + reach >= np.max(mean - reach)]
+
+
+def best_batch(
+    fit: Fit,
+    X: np.ndarray,
+    count: int,
+    *,
+    maximize: bool,
+    seed: int = 0,
+    rivals: np.ndarray | None = None,
+) -> Batch:
     """At most `count` of the rows `X`, no two alike. X is in the user's units.
 
-    A logarithmic target improves by ratios, and a count by its log rate.
+    A logarithmic target improves by ratios, and a count by its log rate. `rivals` are the fit's
+    `contenders`, if they are known already.
     """
-    inputs, training, sign = fit._inputs(X), fit.problem.X, 1 if maximize else -1
-    kinds = np.unique(np.concatenate([training, inputs]), axis=0, return_inverse=True)[1].ravel()
-    distinct = np.sort(np.unique(kinds[len(training) :], return_index=True)[1])
-    is_repeat = np.isin(kinds[len(training) :][distinct], kinds[: len(training)])
-
-    best = np.argsort(-sign * fit.problem.label_matrix[:, 0], kind="stable")[:INCUMBENTS]
-    points = np.concatenate([training[best], inputs[distinct]])
-    draws = sign * fit._draw(points, DRAWS, np.random.default_rng(seed))[..., 0]
-    bar, draws = draws[:, : len(best)].max(axis=1), draws[:, len(best) :]
-
+    inputs, sign = fit._inputs(X), 1 if maximize else -1
+    rivals = contenders(fit, maximize=maximize) if rivals is None else rivals
+    training = fit.view.original_inputs(fit.problem)
+    measured, kinds = np.split(same_inputs(np.concatenate([training, X])), [len(training)])
+    distinct = np.sort(np.unique(kinds, return_index=True)[1])
+    is_repeat = np.isin(kinds[distinct], measured)
+    points = np.concatenate([rivals, inputs[distinct]])
+    draws = fit._draw(points, DRAWS, np.random.default_rng(seed))
+    draws = sign * fit._units.bounded_as_fitted(draws)[..., 0]
+    bar, draws = draws[:, : len(rivals)].max(axis=1), draws[:, len(rivals) :]
     new, repeats = np.flatnonzero(~is_repeat), np.flatnonzero(is_repeat)
     new = new[greedy_batch(draws[:, new], bar, min(count, len(new)))]
     chosen = np.concatenate([new, repeats[np.argsort(-draws.mean(axis=0)[repeats])]])[:count]

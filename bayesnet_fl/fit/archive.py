@@ -10,7 +10,7 @@ its `unit` and its `decimal` mark. `tuning` says how the training rows chose var
 The group `data` has `X` and `y` as they were fitted, and any `sample_weight`. The group `scaling`
 is there if they were standardised; `log_labels` says whether `y_mean` and `y_scale` are of ln y.
 Its `x_range` bounds the inputs that are not wild, and `given_weight` holds the user's weights over
-`weight_unit`. Either may be absent.
+`weight_unit`. `bounds` are those at which the target piles up. Each may be absent.
 The group `state` depends on the `kind`:
 
 sample
@@ -46,7 +46,7 @@ Each version added to the one before:
    `langevin` fit, without which it predicts with the best one.
 7. `log_labels`, `readouts/`, and each column's gaps and notation.
 8. The checksum.
-9. `label_names`, `tuning`, `x_range`, `given_weight` and `weight_unit`.
+9. `label_names`, `tuning`, `x_range`, `bounds`, `given_weight` and `weight_unit`.
 """
 
 import json
@@ -95,7 +95,10 @@ def content(fit: "Fit") -> bytes:
     if fit.problem.sample_weight is not None:
         groups["data"] = {**groups["data"], "sample_weight": fit.problem.sample_weight}
     if fit.scaling is not None:
-        arrays = stored(SCALING, fit.scaling) | {"given_weight": fit.view.sample_weight}
+        arrays = stored(SCALING, fit.scaling) | {
+            "given_weight": fit.view.sample_weight,
+            "bounds": fit.view.bounds,
+        }
         groups["scaling"] = {name: own for name, own in arrays.items() if own is not None}
     tuning = fit.net.origin.tuning
     description = {
@@ -129,6 +132,7 @@ def read(path: Path, net: Network | None) -> tuple[str, dict[str, Any], dict[str
         data = arrays_of(tree["data"])
         classes, columns = description.get("classes"), description.get("columns")
         scaling: dict[str, Any] = arrays_of(tree["scaling"]) if "scaling" in tree else {}
+        bounds = scaling.pop("bounds", None)
         given_weight, weights = scaling.pop("given_weight", None), data.get("sample_weight")
         # Earlier versions have only the fitted weights. If those are all alike, `fit` made them.
         if tree.attrs["format_version"] < 9 and weights is not None and np.ptp(weights):
@@ -140,6 +144,7 @@ def read(path: Path, net: Network | None) -> tuple[str, dict[str, Any], dict[str
             feature_names=None if names is None else tuple(names),
             label_names=tuple(description.get("label_names", ())),
             sample_weight=given_weight,
+            bounds=bounds,
             weight_unit=description.get("weight_unit", 1.0),
             target_name=description["target_name"],
             classes=classes and tuple(classes),

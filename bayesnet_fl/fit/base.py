@@ -170,14 +170,16 @@ class Fit(ABC):
     ) -> pd.DataFrame:
         """How much each input matters among the rows `X`, the most important first.
 
-        An input is shuffled among at most 2,048 of the rows. A categorical column counts once.
-        Classes are measured in their probabilities, and a logarithmic target in its logarithm.
+        It takes at most 2,048 of the rows. A categorical column counts once, and so do inputs that
+        are nearly copies, under a name such as "a + b". Classes are measured in their
+        probabilities, and a logarithmic target in its logarithm.
 
         Returns:
-            By input, its `importance`, and the standard error `se` that the choice of rows gives.
-            Without `y` it is the share of the predicted mean's variance that involves the input,
-            its total Sobol index. With `y` it is the rise of the mean squared error, over twice
-            the labels' variance. The two are equal for a fit that predicts the labels exactly.
+            By input, its `importance` and standard error `se`. Without `y` it is the share of the
+            predicted mean's variance that involves the input, when all vary independently: its
+            total Sobol index. `se` then covers both the posterior and the choice of rows. With `y`
+            it is the rise of the mean squared error when the input is shuffled, over twice the
+            labels' variance, and `se` covers the choice of rows.
         """
         inputs, labels = self._inputs(X), None
         if y is not None:

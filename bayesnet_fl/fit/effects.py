@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bayesnet_fl.fit.base import Fit
-from bayesnet_fl.fit.inputs import Input, inputs_of, names_of
-from bayesnet_fl.gaussian.mixture import Mixture
-from bayesnet_fl.names import listed
+from bayesnet_fl.fit.copies import Bundle
+from bayesnet_fl.fit.importance import drawn_label_means
+from bayesnet_fl.fit.inputs import Input
 
 GRID, MOST_ROWS, DRAWS, BAND = 25, 200, 192, 0.9
 
@@ -20,7 +20,9 @@ class Effect(NamedTuple):
     logarithmic target is averaged in its logarithm, which gives a geometric mean.
 
     Attributes:
-        values: Numbers over the input's training range, or the names of its categories.
+        values: Numbers over the input's training range, or the names of its categories. Of near
+            copies they are the first one's, and the others follow it.
+        measured: That input's numbers in the training rows; none for categories.
     """
 
     values: np.ndarray
@@ -29,31 +31,36 @@ class Effect(NamedTuple):
     upper: np.ndarray
     name: str
     is_categorical: bool
+    measured: np.ndarray
 
 
-def effect(fit: Fit, X: ArrayLike, name: str, *, seed: int = 0) -> Effect:
-    """Set the input `name` to each value in turn, in a random sample of the rows `X`."""
-    inputs, rng = inputs_of(fit), np.random.default_rng(seed)
-    if name not in (names := names_of(inputs)):
-        raise ValueError(f"The fit has no input {name!r}. It has {listed(names)}.")
-    own, given = inputs[names.index(name)], fit._inputs(X)
-    values, settings = _grid(fit, own)
+def effect(fit: Fit, X: ArrayLike, bundle: Bundle, *, seed: int = 0) -> Effect:
+    """Set the `bundle` to each value in turn, in a random sample of the rows `X`."""
+    (lead, *copies), given, rng = bundle.inputs, fit._inputs(X), np.random.default_rng(seed)
+    values, settings, measured = _grid(fit, lead)
     most = int(np.clip(fit.MOST_JOINT_ROWS // len(values), 1, MOST_ROWS))
     rows = given[rng.permutation(len(given))[:most]]
     points = np.tile(rows.reshape(len(rows), -1), (len(values), 1, 1))
-    points[:, :, own.features] = settings[:, None]
-    draws = fit._draw(points.reshape(-1, *given.shape[1:]), DRAWS, rng)
-    if not (likelihood := fit.net.label_model).HAS_NOISE:
-        outputs = Mixture(draws, np.zeros_like(draws), np.full(DRAWS, 1 / DRAWS))
-        draws = likelihood.predictive(outputs).component_means()
+    points[:, :, lead.features] = settings[:, None]
+    training = fit.problem.X.reshape(len(fit.problem.X), -1)
+    for copy in copies:
+        slopes = np.linalg.lstsq(_cubic(training[:, lead.features]), training[:, copy.features])[0]
+        points[:, :, copy.features] = (_cubic(settings) @ slopes)[:, None]
+    units = fit._units
+    draws = units.bounded_as_fitted(drawn_label_means(fit, points, DRAWS, rng))
     curves = draws.reshape(DRAWS, len(values), len(rows), -1).mean(axis=2)
     band = np.quantile(curves, [(1 - BAND) / 2, (1 + BAND) / 2], axis=0)
-    mean, lower, upper = map(fit._as_labels, (curves.mean(axis=0), *band))
-    return Effect(values, mean, lower, upper, name, bool(own.column.categories))
+    mean, lower, upper = (units.bounded(fit._as_labels(v)) for v in (curves.mean(axis=0), *band))
+    return Effect(values, mean, lower, upper, bundle.name, bool(lead.column.categories), measured)
 
 
-def _grid(fit: Fit, own: Input) -> tuple[np.ndarray, np.ndarray]:
-    """The input's values, and its features at each in the units of the fit's problem."""
+def _cubic(features: np.ndarray) -> np.ndarray:
+    """A near copy need not be a straight one: it may be a logarithm, say."""
+    return np.hstack([features**power for power in range(4)])
+
+
+def _grid(fit: Fit, own: Input) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The input's values, its features at each in the fitted units, and its measured numbers."""
     (column, features), count = own, len(fit.problem.X)
     fitted = original = fit.problem.X
     if fit.scaling is not None:
@@ -62,13 +69,13 @@ def _grid(fit: Fit, own: Input) -> tuple[np.ndarray, np.ndarray]:
     fitted, original = (X.reshape(count, -1)[:, features] for X in (fitted, original))
     if column.categories:
         seen, examples = np.unique(original.argmax(axis=1), return_index=True)
-        return np.array(column.categories)[seen], fitted[examples]
+        return np.array(column.categories)[seen], fitted[examples], np.zeros(0)
     # A value that was filled in was not measured, and may lie outside the range of the others.
     rows = np.flatnonzero(original[:, 1] < 0.5) if column.indicator else np.arange(count)
     rows = rows if rows.size else np.arange(count)
     distinct = rows[np.unique(original[rows, 0], return_index=True)[1]]
     if len(distinct) <= 2:
-        return original[distinct, 0], fitted[distinct]
+        return original[distinct, 0], fitted[distinct], original[rows, 0]
     low, high = distinct[[0, -1]]
     values = np.linspace(original[low, 0], original[high, 0], GRID)
-    return values, np.linspace(fitted[low], fitted[high], GRID)
+    return values, np.linspace(fitted[low], fitted[high], GRID), original[rows, 0]

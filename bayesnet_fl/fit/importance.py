@@ -1,56 +1,146 @@
-"""How much each input matters to a fit, by shuffling it among the rows."""
+"""How much each input matters to a fit, by giving it the values of other rows."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from scipy.stats import qmc
 
-from bayesnet_fl.fit.inputs import inputs_of, names_of
+from bayesnet_fl.fit.copies import Bundle, bundles_of
+from bayesnet_fl.gaussian.mixture import Mixture
 
 if TYPE_CHECKING:
     from bayesnet_fl.fit.base import Fit
 
-# Shuffled rows to predict: for each input, and for all inputs if that leaves each the fewest.
+# Changed rows to predict: for each input, and for all inputs if that leaves each the fewest.
 MOST_PAIRS, FEWEST_PAIRS, ALL_PAIRS = 2048, 128, 32_768
+# Draws of the function, each at an eighth of those rows, or at these many.
+DRAWS, FEWEST_DRAWN = 64, 64
+# An input's values are pooled in so many ranges, to see how much its share rests on a few rows.
+RANGES = 32
 
 
 def importance(
     fit: "Fit", X: np.ndarray, y: np.ndarray | None, rng: np.random.Generator
 ) -> pd.DataFrame:
-    """Jansen's (1999) estimate of the total Sobol index, or the rise of the squared error.
-
-    X and y, which is (rows, columns), are in the units of the fit's problem.
-    """
+    """X and y, which is (rows, columns), are in the units of the fit's problem."""
     if len(X) < 3:
         raise ValueError("`importance` shuffles the rows of `X`, so it needs 3 at least.")
-    fit, inputs = fit._thinned, inputs_of(fit)
-    pairs = int(np.clip(ALL_PAIRS // len(inputs), FEWEST_PAIRS, MOST_PAIRS))
-    rows = rng.permutation(len(X))[:pairs]
-    points, count = X[rows].reshape(len(rows), -1), len(rows)
+    rows = rng.permutation(len(X))[:MOST_PAIRS]
+    fit, points = fit._thinned, X[rows].reshape(len(rows), -1)
+    found = bundles_of(fit, X)
+    pairs = 2 ** int(np.log2(np.clip(ALL_PAIRS // len(found), FEWEST_PAIRS, MOST_PAIRS)))
+    if y is None:
+        shares, errors = _sobol_indices(fit, points, found, pairs, rng)
+    else:
+        shares, errors = _rises(fit, points[:pairs], y[rows[:pairs]], found, pairs)
+    names = pd.Index([bundle.name for bundle in found], name="input")
+    table = pd.DataFrame({"importance": shares, "se": errors}, names)
+    return table.sort_values("importance", ascending=False, kind="stable")
+
+
+def drawn_label_means(
+    fit: "Fit", points: np.ndarray, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Joint draws of f, rates or probabilities, at flattened points: (count, rows, outputs)."""
+    draws = fit._draw(points.reshape(-1, *fit.problem.X.shape[1:]), count, rng)
+    if (likelihood := fit.net.label_model).HAS_NOISE:
+        return draws
+    outputs = Mixture(draws, np.zeros_like(draws), np.full(count, 1 / count))
+    return likelihood.predictive(outputs).component_means()
+
+
+def _sobol_indices(
+    fit: "Fit", points: np.ndarray, found: list[Bundle], pairs: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Jansen's (1999) estimate of the total indices, with each bundle taken from a row of its own.
+
+    The variance is that of these mixed rows. In a wide table, the real rows' is far larger.
+    """
+    # Sobol's even points pick the rows by rank. The last dimension picks every replacement.
+    dimensions = min(len(found) + 1, qmc.Sobol.MAXDIM)
+    levels = qmc.Sobol(dimensions, rng=rng).random(pairs)
+    ranks, base, changes = (
+        (levels * len(points)).astype(int),
+        np.empty((pairs, points.shape[1])),
+        [],
+    )
+    for place, bundle in enumerate(found):
+        values = points[:, bundle.features]
+        values = values[np.lexsort(values.T[::-1])]
+        base[:, bundle.features] = values[ranks[:, place % (dimensions - 1)]]
+        changes.append(values[ranks[:, -1]])
+
+    def changed_rows() -> Iterator[np.ndarray]:
+        for bundle, values in zip(found, changes, strict=True):
+            rows = base.copy()
+            rows[:, bundle.features] = values
+            yield rows
+
+    means, few = _label_means(fit, base), max(pairs // 8, FEWEST_DRAWN)
+    _check_varies(means, "predictions")
+    shares, by_posterior, by_rows = np.empty((3, len(found)))
+    for place, rows in enumerate(changed_rows()):
+        others = _label_means(fit, rows)
+        shares[place] = _index(means, others)
+        # On the same few rows, so that their choice drops out of the difference.
+        draws = drawn_label_means(fit, np.vstack([base[:few], rows[:few]]), DRAWS, rng)
+        differences = _index(draws[:, :few], draws[:, few:]) - _index(means[:few], others[:few])
+        by_posterior[place] = np.mean(differences**2)
+        squares = np.sum((means - others) ** 2, axis=1)
+        by_range = sum(_by_range(squares, levels[:, own]) for own in (place % (dimensions - 1), -1))
+        by_rows[place] = np.var(by_range) / (squares.mean() ** 2 or 1) / min(len(points), pairs)
+    # An input's part of the variance acts on its own share, and through their sum on all.
+    weights = shares / shares.sum()
+    relative = (1 - 2 * weights) * by_rows + np.sum(weights**2 * by_rows)
+    return np.minimum(shares, 1), np.sqrt(by_posterior + shares**2 * np.maximum(relative, 0))
+
+
+def _index(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """Of outputs (…, rows, outputs), before and after an input changes."""
+    variance = np.concatenate([before, after], axis=-2).var(axis=-2).sum(axis=-1)
+    return np.sum((before - after) ** 2, axis=-1).mean(axis=-1) / np.maximum(2 * variance, 1e-300)
+
+
+def _by_range(values: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """Their mean in each of the equally full ranges of Sobol's `levels`."""
+    return values[np.argsort(levels)].reshape(RANGES, -1).mean(axis=1)
+
+
+def _rises(
+    fit: "Fit", points: np.ndarray, y: np.ndarray, found: list[Bundle], pairs: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Of the squared error when a bundle is shuffled, over twice the labels' variance."""
+    count, likelihood = len(points), fit.net.label_model
+    # Labels that a heavy-tailed likelihood takes for wild would swamp the squared error.
+    labels = np.asarray(
+        likelihood.as_regression(y) if likelihood.HAS_NOISE else likelihood.like_outputs(y)
+    )
+    _check_varies(labels, "labels")
+    spreads = 2 * np.sum((labels - labels.mean(axis=0)) ** 2, axis=1) * count / (count - 1)
     # Each shuffle turns the rows on by one more place, so that no row keeps its own value.
     turns = np.arange(1, min(pairs // count, count - 1) + 1)[:, None]
     donors, receivers = ((np.arange(count) + way * turns) % count for way in (1, -1))
-
-    means = _label_means(fit, points)
-    targets = means if y is None else _as_outputs(fit, y[rows])
-    spreads = 2 * np.sum((targets - targets.mean(axis=0)) ** 2, axis=1) * count / (count - 1)
-    if not np.ptp(targets, axis=0).any():
-        raise ValueError(
-            f"The {'predictions' if y is None else 'labels'} are the same in every row, so there "
-            "is no variation to share among the inputs. Give rows that differ."
-        )
-    results = []
-    for _, features in inputs:
+    means, (shares, errors) = _label_means(fit, points), np.empty((2, len(found)))
+    for place, bundle in enumerate(found):
         shuffled = np.tile(points, (len(turns), 1))
-        shuffled[:, features] = points[donors.ravel(), features]
+        shuffled[:, bundle.features] = points[:, bundle.features][donors.ravel()]
         changed = _label_means(fit, shuffled).reshape(len(turns), *means.shape)
-        rises = np.sum((targets - changed) ** 2 - (targets - means) ** 2, axis=2)
-        share = rises.mean() / spreads.mean()
+        rises = np.sum((labels - changed) ** 2 - (labels - means) ** 2, axis=2)
+        shares[place] = share = rises.mean() / spreads.mean()
         # A row acts on the share by taking a value, by giving its own, and through the variance.
         influence = np.mean(rises + np.take_along_axis(rises, receivers, 1), 0) - share * spreads
-        results.append((share, influence.std(ddof=1) / np.sqrt(count) / spreads.mean()))
-    table = pd.DataFrame(results, pd.Index(names_of(inputs), name="input"), ["importance", "se"])
-    return table.sort_values("importance", ascending=False, kind="stable")
+        errors[place] = influence.std(ddof=1) / np.sqrt(count) / spreads.mean()
+    return shares, errors
+
+
+def _check_varies(values: np.ndarray, name: str) -> None:
+    if not np.ptp(values, axis=0).any():
+        raise ValueError(
+            f"The {name} are the same in every row, so there is no variation to share among the "
+            "inputs. Give rows that differ."
+        )
 
 
 def _label_means(fit: "Fit", points: np.ndarray) -> np.ndarray:
@@ -58,11 +148,3 @@ def _label_means(fit: "Fit", points: np.ndarray) -> np.ndarray:
     if fit.net.label_model.HAS_NOISE:
         return np.concatenate([own._mixture.moments[0] for own in blocks])
     return np.concatenate([own._moments[0] for own in blocks])
-
-
-def _as_outputs(fit: "Fit", y: np.ndarray) -> np.ndarray:
-    """Labels that a heavy-tailed likelihood takes for wild would swamp the squared error."""
-    likelihood = fit.net.label_model
-    return np.asarray(
-        likelihood.as_regression(y) if likelihood.HAS_NOISE else likelihood.like_outputs(y)
-    )

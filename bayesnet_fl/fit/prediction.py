@@ -16,7 +16,8 @@ from bayesnet_fl.mcmc.convergence import mean_error
 class Prediction:
     """What a fit predicts at some inputs. Arrays are read-only, and shaped like the labels.
 
-    Under the categorical likelihood they are (rows, classes).
+    Under the categorical likelihood they are (rows, classes). If the target of `bayesnet-fl fit` or
+    of the regressor piles up at a bound, means and intervals stop there.
 
     Attributes:
         mean: Mean of the noiseless output f, which for counts is the log rate, and for classes
@@ -41,7 +42,8 @@ class Prediction:
         self._shape = self._label_shape if mean.shape[1] == units.shift.size else mean.shape
         self._shift, self._scale = units.shift.ravel(), units.scale.ravel()
         self._quantiles: dict[float, np.ndarray] = {}
-        self.mean, self.var = map(self._shaped, self._restored_moments(mean, within + between))
+        mean, variance = self._restored_moments(mean, within + between)
+        self.mean, self.var = self._shaped(units.bounded(mean)), self._shaped(variance)
         self.n_draws = mixture.n_draws
         self.converged = converged
 
@@ -58,7 +60,7 @@ class Prediction:
     @cached_property
     def label_mean(self) -> np.ndarray:
         """The mean of a label: `mean` under additive noise, else a rate or a class's share."""
-        return self._shaped(self._restored_moments(*self._moments)[0])
+        return self._shaped(self._units.bounded(self._restored_moments(*self._moments)[0]))
 
     @cached_property
     def label_sd(self) -> np.ndarray:
@@ -96,6 +98,9 @@ class Prediction:
         """The share of the labels `y` that lie in `interval(prob)`."""
         _check_probability(prob)
         labels = self._standardised(y)
+        if self._units.bounds is not None:
+            given, (lower, upper) = self._units.checked("y", y, len(labels)), self.interval(prob)
+            return float(np.mean((lower <= given) & (given <= upper)))
         above = below = self._labels.cdf(labels)
         if self._labels.is_discrete:
             below = self._labels.cdf(labels - 1)
@@ -151,7 +156,8 @@ class Prediction:
         return self._units.restored(labels) - self.label_mean.reshape(labels.shape)
 
     def _quantile(self, level: float) -> np.ndarray:
-        return self._units.restored(self._standard_quantile(level)).reshape(self._shape)
+        values = self._units.restored(self._standard_quantile(level))
+        return self._units.bounded(values).reshape(self._shape)
 
     def _standard_quantile(self, level: float) -> np.ndarray:
         if level not in self._quantiles:

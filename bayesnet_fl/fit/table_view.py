@@ -23,6 +23,7 @@ class TableView:
         sample_weight: The user's weights of standardised rows, over `weight_unit`. Those of the
             problem may differ, since they also weigh wild rows down.
         weight_unit: The user's weight of a row that has the network's own `noise`.
+        bounds: The `piled_ends` of a standardised target, which no mean or interval passes.
     """
 
     scaling: Scaling | None = None
@@ -33,6 +34,7 @@ class TableView:
     columns: tuple[Column, ...] | None = None
     sample_weight: np.ndarray | None = None
     weight_unit: float = 1.0
+    bounds: np.ndarray | None = None
 
     @classmethod
     def of(cls, data: Data, sample_weight: np.ndarray | None = None) -> "TableView":
@@ -75,4 +77,4 @@ class TableView:
         if self.scaling is None:
             return LabelUnits(np.zeros(shape), np.ones(shape), names=names)
         shift, scale = np.asarray(self.scaling.y_mean), np.asarray(self.scaling.y_scale)
-        return LabelUnits(shift, scale, self.scaling.log_labels, names)
+        return LabelUnits(shift, scale, self.scaling.log_labels, names, self.bounds)

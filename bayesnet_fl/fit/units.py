@@ -20,6 +20,19 @@ class LabelUnits:
     scale: np.ndarray
     is_logarithmic: bool = False
     names: tuple[str, ...] = ()
+    # (2, outputs), in the user's units.
+    bounds: np.ndarray | None = None
+
+    def bounded(self, values: np.ndarray) -> np.ndarray:
+        """Values in the user's units, held within the bounds of the target."""
+        return values if self.bounds is None else np.clip(values, *self.bounds)
+
+    def bounded_as_fitted(self, labels: np.ndarray) -> np.ndarray:
+        """The same for values in the fitted units."""
+        if self.bounds is None:
+            return labels
+        least = np.finfo(float).tiny if self.is_logarithmic else -np.inf
+        return np.clip(labels, *self.standardised(np.maximum(self.bounds, least)))
 
     def checked(self, name: str, y: ArrayLike, rows: int) -> np.ndarray:
         """A user's labels, still in their own units, with their columns in the training order."""

@@ -22,7 +22,7 @@ from bayesnet_fl.tables.spellings import (
 MOST_CATEGORIES = 100
 # Fewer rows than this cannot show whether words repeat.
 FEW_ROWS = 20
-_ID_NAME = re.compile(
+ID_NAME = re.compile(
     r"(?i:(.*[\W_])?(id|uuid)|index|idx|no\.?|nr\.?|#|row|(row|serial|sr|sl|s)\W*_?(no|number)\.?)"
     r"|.*[a-z]I[dD]"
 )
@@ -50,6 +50,7 @@ class Kind(Enum):
     NUMBERS = "holds numbers"
     CATEGORIES = "holds categories"
     IDENTIFIERS = "looks like identifiers or free text"
+    GROUPS = "names groups of rows (--categorical keeps it)"
     ROW_NUMBERS = "only counts the rows"
     DATES = "holds dates or times"
     MANY_CATEGORIES = f"has over {MOST_CATEGORIES} categories"
@@ -66,7 +67,7 @@ def kind_of(grid: Grid, column: int) -> Kind:
     name, plain = grid.names[column], grid.source.plain[0][grid.places[:, column]]
     if _COUNTER_NAME.fullmatch(name) and counts_rows(plain[np.isfinite(plain)]):
         return Kind.ROW_NUMBERS
-    is_id = _ID_NAME.fullmatch(name) and not (_INDEX_NAME.fullmatch(name) and _is_scattered(plain))
+    is_id = ID_NAME.fullmatch(name) and not (_INDEX_NAME.fullmatch(name) and _is_scattered(plain))
     is_day, may_be_date = _DAY_NAME.fullmatch(name), _DATE_NAME.search(name)
     if not (is_id or may_be_date) and 2 * np.isfinite(plain).sum() >= len(plain):
         return Kind.NUMBERS

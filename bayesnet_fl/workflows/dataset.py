@@ -8,12 +8,18 @@ import numpy as np
 from bayesnet_fl import data as datasets
 from bayesnet_fl.data import Data
 from bayesnet_fl.data.classes import class_indices
+from bayesnet_fl.data.groups import has_repeats, same_inputs, shuffled
 from bayesnet_fl.data.inputs import reshaped
 from bayesnet_fl.data.scaling import is_constant
+from bayesnet_fl.data.table import read_with_keys
 from bayesnet_fl.names import listed
+from bayesnet_fl.tables.keys import KeyRequest, Keys
 
 DEFAULT_TRAIN, DEFAULT_TEST = 300, 2000
 BUILT_IN = ("digits", "diabetes", "ising")
+REPEATS = (
+    "Some rows repeat the inputs of others. No row is scored by a fit that has seen its repeat."
+)
 TABLE_OPTIONS = ("target", "drop", "categorical", "drop_missing", "missing", "sheet")
 
 
@@ -45,9 +51,24 @@ def load(request: DataRequest, seed: int, *, flat: bool) -> Data:
 
 
 def read(request: DataRequest, seed: int) -> Data:
+    return read_keyed(request, seed, None)[0]
+
+
+def read_keyed(request: DataRequest, seed: int, wanted: KeyRequest | None) -> tuple[Data, Keys]:
     """All rows. This needs no JAX, so a command can refuse a table before importing that."""
-    data = _read(request, seed)
-    return data.classified() if request.classify else data
+    source, options = request.source, {name: getattr(request, name) for name in TABLE_OPTIONS}
+    if isinstance(source, str) and source not in BUILT_IN:
+        if not Path(source).expanduser().exists():
+            raise ValueError(
+                f"There is no file {source}. Give a table, or one of {', '.join(BUILT_IN)}."
+            )
+        data, keys = read_with_keys(source, wanted, **options)
+    elif given := [name for name, v in (options | (wanted or KeyRequest())._asdict()).items() if v]:
+        other = source if isinstance(source, Data) else f"the built-in {source}"
+        raise ValueError(f"--{given[0].replace('_', '-')} is for tables, not {other}.")
+    else:
+        data, keys = _without_file(request, seed), Keys()
+    return data.classified() if request.classify else data, keys
 
 
 def shaped(data: Data, request: DataRequest, *, flat: bool) -> Data:
@@ -99,10 +120,24 @@ def _dealt(whole: Data, request: DataRequest, seed: int) -> Data:
             f"{request.source} has {rows:,} rows: too few for {train:,} to train on and {test:,} "
             "to test on. Lower --train or --test."
         )
-    if not request.fixed_test:
-        return whole.split(train, test, seed)
-    # Training takes the start of the shuffle, as ever, and testing its end.
-    return _training_rows(whole.split(rows - test, test, seed), np.arange(train))
+    # Independent patterns may repeat by chance, as new ones would.
+    groups = np.arange(rows) if request.source == "ising" else same_inputs(whole.X)
+    order = shuffled(groups, seed)
+    # Training takes the start of the shuffle. A group at the border stays on one side.
+    if request.fixed_test:
+        unseen = order[-test:]
+        seen = order[~np.isin(groups[order], groups[unseen])][:train]
+    else:
+        seen = order[:train]
+        unseen = order[~np.isin(groups[order], groups[seen])][:test]
+    if not (len(seen) and len(unseen)):
+        raise ValueError(
+            f"{request.source} has only {groups.max() + 1:,} different rows of inputs, and rows "
+            "with the same inputs stay on one side of the split. Lower --train, or add other rows."
+        )
+    notes = (*whole.notes, *[REPEATS] * has_repeats(groups))
+    tested = replace(whole, X_test=whole.X[unseen], y_test=whole.y[unseen], notes=notes)
+    return _training_rows(tested, seen)
 
 
 def _training_rows(data: Data, chosen: np.ndarray) -> Data:
@@ -127,17 +162,8 @@ def _unseen_classes(data: Data) -> list[str]:
     return [repr(name) for index, name in enumerate(data.classes or ()) if index not in seen]
 
 
-def _read(request: DataRequest, seed: int) -> Data:
-    source, options = request.source, {name: getattr(request, name) for name in TABLE_OPTIONS}
-    if isinstance(source, str) and source not in BUILT_IN:
-        if not Path(source).expanduser().exists():
-            raise ValueError(
-                f"There is no file {source}. Give a table, or one of {', '.join(BUILT_IN)}."
-            )
-        return datasets.read_table(source, **options)
-    if given := [name for name, value in options.items() if value]:
-        other = source if isinstance(source, Data) else f"the built-in {source}"
-        raise ValueError(f"--{given[0].replace('_', '-')} is for tables, not {other}.")
+def _without_file(request: DataRequest, seed: int) -> Data:
+    source = request.source
     if isinstance(source, Data):
         return _as_it_stands(source)
     if source == "ising":

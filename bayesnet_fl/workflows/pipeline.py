@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayesnet_fl.data import Data
+from bayesnet_fl.data.bounds import piled_ends
 from bayesnet_fl.data.classes import class_indices
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.fit.problem import Problem
@@ -48,7 +49,9 @@ class Pipeline:
         standardize: bool = True,
         log_target: bool = False,
         sample_weight: np.ndarray | None = None,
+        bounded: bool = False,
     ) -> None:
+        """With `bounded`, predictions stop at a bound where the target piles up."""
         self.data = as_fitted(
             data,
             net.label_model,
@@ -67,7 +70,8 @@ class Pipeline:
         net, messages = choose(problem)
         self.net, self.messages = _with_every_class(net, data), (*_on_wild(data, wild), *messages)
         self._tuning = net.origin.tuning
-        self._view = TableView.of(self.data, sample_weight)
+        bounds = piled_ends(data.y) if bounded and net.label_model.HAS_NOISE else None
+        self._view = replace(TableView.of(self.data, sample_weight), bounds=bounds)
         self.inferred: dict[str, np.ndarray] = {}
 
     @property

@@ -1,9 +1,10 @@
 """How well a fit predicts test rows, in terms that need no theory."""
 
-import numpy as np
-from scipy.stats import binomtest, skew
+from collections.abc import Mapping
 
-from bayesnet_fl.data.classes import class_indices
+import numpy as np
+from scipy.stats import binomtest, rankdata, skew
+
 from bayesnet_fl.evaluation.classes import class_names, class_numbers, is_categorical
 from bayesnet_fl.fit import Fit
 
@@ -14,6 +15,8 @@ TOLERANCE = 0.05
 SIGNIFICANCE, MATERIAL = 0.01, 0.05
 # A logarithm is advised for a positive target with this skewness and share of negative bounds.
 SKEWED, MANY_NEGATIVE = 0.5, 0.02
+# Skill is an error below this share of a constant guess's, or for classes an AUC above this.
+LEAST_GAIN, GOOD_AUC = 0.98, 0.7
 
 
 def plain_scores(fit: Fit, X: np.ndarray, y: np.ndarray) -> dict[str, float]:
@@ -37,8 +40,37 @@ def naive_rmse(y_train: np.ndarray, y: np.ndarray) -> float:
     return float(np.sqrt(np.mean((y - y_train.mean(axis=0)) ** 2)))
 
 
-def naive_accuracy(y_train: np.ndarray, y: np.ndarray) -> float:
-    return float(np.mean(class_indices(y) == np.bincount(class_indices(y_train)).argmax()))
+def base_rates(classes: np.ndarray, count: int) -> np.ndarray:
+    """What a constant guess gives each class. Half a row each keeps an absent one possible."""
+    return (np.bincount(classes, minlength=count) + 0.5) / (len(classes) + count / 2)
+
+
+def class_scores(shares: np.ndarray, naive: np.ndarray, classes: np.ndarray) -> dict[str, float]:
+    """Of probabilities (rows, classes), beside the `naive` ones, which broadcast to them.
+
+    `auc` is the chance that a row of a class gets more of it than another row does, on average
+    over the classes. It is NaN if all rows have one class.
+    """
+    rows, found = np.arange(len(classes)), {}
+    for prefix, own in {"": shares, "naive_": np.broadcast_to(naive, shares.shape)}.items():
+        found[f"{prefix}log_loss"] = -np.log(own[rows, classes]).mean()
+        found[f"{prefix}accuracy"] = np.mean(own.argmax(axis=1) == classes)
+    ranks, counts = rankdata(shares, axis=0)[rows, classes], np.bincount(classes)
+    areas = [
+        (ranks[classes == own].mean() - (counts[own] + 1) / 2) / (len(rows) - counts[own])
+        for own in np.flatnonzero((counts > 0) & (counts < len(rows)))
+    ]
+    found |= {"auc": np.mean(areas) if areas else np.nan, "confidence": shares.max(axis=1).mean()}
+    return {name: float(value) for name, value in found.items()}
+
+
+def has_skill(scores: Mapping[str, float]) -> bool:
+    """Whether they beat a constant guess. Accuracy cannot tell, since it ignores a rare class."""
+    if "auc" in scores:
+        return (
+            scores["log_loss"] < LEAST_GAIN * scores["naive_log_loss"] or scores["auc"] > GOOD_AUC
+        )
+    return scores["rmse"] < LEAST_GAIN * scores["naive_rmse"]
 
 
 def is_off(share: float, expected: float, rows: int) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from bayesnet_fl.data.inputs import Inputs
 from bayesnet_fl.evaluation.classes import class_names
 from bayesnet_fl.fit import Fit
-from bayesnet_fl.fit.acquisition import Batch, best_batch
+from bayesnet_fl.fit.acquisition import Batch, best_batch, contenders
 from bayesnet_fl.fit.inputs import inputs_of
 from bayesnet_fl.names import listed
 from bayesnet_fl.tables.columns import GAP, Column
@@ -43,9 +43,12 @@ def suggest(
     """Joint draws hold only so many rows, so the batch so far meets the others a part at a time."""
     _check_count(count, rows.count, "candidates")
     held: list[Inputs] = []
+    rivals = contenders(fit, maximize=maximize)
     for part in _parts(rows, fit.MOST_JOINT_ROWS):
         pool = _joined([*held, part])
-        found = best_batch(fit, pool.X, count or DEFAULT_COUNT, maximize=maximize, seed=seed)
+        found = best_batch(
+            fit, pool.X, count or DEFAULT_COUNT, maximize=maximize, seed=seed, rivals=rivals
+        )
         held = [_rows(pool, found.places)]
     (batch,) = held
     _check_count(count, len(batch.X), "candidates whose inputs differ")

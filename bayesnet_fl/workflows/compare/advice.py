@@ -5,7 +5,7 @@ from bayesnet_fl.workflows.compare.wording import capitalised, lead_title
 from bayesnet_fl.workflows.pipeline import WILD_ROWS
 from bayesnet_fl.workflows.registry import title
 from bayesnet_fl.workflows.report.parts import Advice
-from bayesnet_fl.workflows.scores import LEVEL, is_off, naive_accuracy, naive_rmse, negative_bounds
+from bayesnet_fl.workflows.scores import LEVEL, has_skill, is_off, negative_bounds
 
 
 def advice(study: Study) -> list[Advice]:
@@ -31,10 +31,9 @@ def _on_convergence(study: Study) -> list[Advice]:
 
 
 def _on_predictions(study: Study) -> list[Advice]:
-    data, y, scores = study.plan.data, study.plan.test[1], study.comparison.loc[study.lead]
+    data, y, scores = study.plan.data, study.plan.test[1], study.lead_scores
     found, subject = [], capitalised(lead_title(study))
     if data.classes:
-        is_useless = scores["accuracy"] <= naive_accuracy(data.y, y)
         if is_off(scores["accuracy"], scores["confidence"], len(y)):
             problem = (
                 f"{subject} gives its chosen class a probability of {scores['confidence']:.0%} "
@@ -42,7 +41,6 @@ def _on_predictions(study: Study) -> list[Advice]:
             )
             found.append(Advice(problem, "Use the probabilities to rank rows, not as odds."))
     else:
-        is_useless = scores["rmse"] > 0.98 * naive_rmse(data.y, y)
         if is_off(scores["coverage"], LEVEL, len(y)):
             problem = (
                 f"{subject}'s {LEVEL:.0%} intervals are too "
@@ -58,7 +56,7 @@ def _on_predictions(study: Study) -> list[Advice]:
         lower = study.fits[study.lead].predict(study.plan.test[0]).interval(LEVEL)[0]
         if problem := negative_bounds(data.y, lower):
             found.append(Advice(problem, "Use `bayesnet-fl fit` with --log-target."))
-    if is_useless:
+    if not has_skill(scores):
         problem = f"{subject} predicts hardly better than a constant guess."
         found.append(Advice(problem, "Check --target and the input columns, or raise --train."))
     return found

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from bayesnet_fl.data.classes import class_indices
 from bayesnet_fl.evaluation import agreement, compare
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.fit.problem import Problem
@@ -16,7 +17,13 @@ from bayesnet_fl.theory.default_variances import MOST_NOISE, default_variances, 
 from bayesnet_fl.workflows.compare.plan import Plan
 from bayesnet_fl.workflows.pipeline import Pipeline, kept_draws
 from bayesnet_fl.workflows.registry import compared, title
-from bayesnet_fl.workflows.scores import TOLERANCE, plain_scores
+from bayesnet_fl.workflows.scores import (
+    TOLERANCE,
+    base_rates,
+    class_scores,
+    naive_rmse,
+    plain_scores,
+)
 
 # Of the network's weights. All fits are in memory together, and each a second time as it is saved.
 KEPT_BYTES = 100e6
@@ -46,6 +53,16 @@ class Study:
     def lead(self) -> str:
         """The fit that the headline is about: the network, or else the best on the test rows."""
         return "network" if "network" in self.fits else str(self.comparison.index[0])
+
+    @property
+    def lead_scores(self) -> dict[str, float]:
+        """That fit's, beside those of a constant guess."""
+        data, (X, y), scores = self.plan.data, self.plan.test, self.comparison.loc[self.lead]
+        if not data.classes:
+            return {**scores, "naive_rmse": naive_rmse(data.y, y)}
+        naive = base_rates(class_indices(data.y), len(data.classes))
+        shares = self.fits[self.lead].predict(X).class_probabilities()
+        return {**scores, **class_scores(shares, naive, class_indices(y))}
 
 
 def run_study(

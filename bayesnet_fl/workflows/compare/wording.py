@@ -7,8 +7,8 @@ from bayesnet_fl.workflows.compare.plan import Plan
 from bayesnet_fl.workflows.compare.study import Study
 from bayesnet_fl.workflows.registry import title
 from bayesnet_fl.workflows.report.parts import Table
-from bayesnet_fl.workflows.report.phrases import inputs_and_classes, rounded
-from bayesnet_fl.workflows.scores import LEVEL, TOLERANCE, naive_accuracy, naive_rmse
+from bayesnet_fl.workflows.report.phrases import inputs_and_classes, on_classes, rounded
+from bayesnet_fl.workflows.scores import LEVEL, TOLERANCE
 
 
 def verdict(agreement: pd.DataFrame, network_converged: bool) -> str:
@@ -61,18 +61,15 @@ def study_verdict(study: Study) -> str:
 
 def headline(study: Study) -> str:
     """How well the network predicts, for a reader who knows no theory."""
-    data, y, scores = study.plan.data, study.plan.test[1], study.comparison.loc[study.lead]
+    data, y, scores = study.plan.data, study.plan.test[1], study.lead_scores
     caveat = "" if scores["converged"] else ", which did not converge,"
     start = f"On {len(y):,} rows that it had not seen, {lead_title(study)}{caveat}"
     if data.classes:
-        return (
-            f"{start} gets {data.target_name!r} right in {scores['accuracy']:.1%}; always guessing "
-            f"the commonest class gets {naive_accuracy(data.y, y):.1%}."
-        )
+        return f"{start} {on_classes(data.target_name, scores)}"
     return (
         f"{start} predicts {data.target_name!r} with a typical error (RMSE) of "
         f"{rounded(scores['rmse'])}; always guessing the average gives "
-        f"{rounded(naive_rmse(data.y, y))}. Its {LEVEL:.0%} intervals hold "
+        f"{rounded(scores['naive_rmse'])}. Its {LEVEL:.0%} intervals hold "
         f"{scores['coverage']:.0%} of the true values."
     )
 

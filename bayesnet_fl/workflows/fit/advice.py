@@ -10,17 +10,33 @@ from bayesnet_fl.workflows.report.parts import Advice
 from bayesnet_fl.workflows.report.phrases import rounded
 from bayesnet_fl.workflows.scores import LEVEL, is_off, negative_bounds
 
-# Scores on unseen rows flatter a fit if this share of them repeat the inputs of another row.
-MANY_REPEATS = 0.1
-
 
 def advice(study: Study) -> list[Advice]:
     on_scores = _on_classes if study.scores.are_classes else _on_numbers
+    has_skill = (study.without_suspects or study.scores).has_skill
     return [
         *_on_convergence(study),
+        *_on_structure(study),
         *on_scores(study),
-        *_on_repeats(study),
+        *[_USELESS] * (not has_skill),
     ]
+
+
+def _on_structure(study: Study) -> list[Advice]:
+    """If random rows flatter the network, it has learnt what will not carry over."""
+    scores, random = study.scores, study.random
+    if len(study.quoted) == 1 or scores.losses.mean() <= random.losses.mean():
+        return []
+    problem = f"The network does worse on {scores.split.rows} than on random rows. "
+    if scores.split.kind == "groups":
+        problem += "Inputs that tell the groups apart may get credit without having an effect."
+        return [Advice(problem, "Measure more groups, rather than more rows of each.")]
+    if scores.split.kind == "time":
+        problem += "Inputs that drift with the target may get credit without having an effect."
+        return [
+            Advice(problem, "Fit again as new rows arrive, and look for the cause of the drift.")
+        ]
+    return [Advice(problem + "They differ from the training rows.", "Train on rows like them.")]
 
 
 def _on_convergence(study: Study) -> list[Advice]:
@@ -48,7 +64,7 @@ def _on_classes(study: Study) -> list[Advice]:
             f"average, but is right in {scores['accuracy']:.0%} of the unseen rows."
         )
         found.append(Advice(problem, "Use the probabilities to rank rows, not as odds."))
-    return found + [_USELESS] * (scores["accuracy"] <= scores["naive_accuracy"])
+    return found
 
 
 def _on_numbers(study: Study) -> list[Advice]:
@@ -79,16 +95,13 @@ def _on_numbers(study: Study) -> list[Advice]:
             f"predicted between {worst.low:.3g} and {worst.high:.3g}."
         )
         found.append(Advice(problem, _for_uneven_noise(study)))
-    # A few wild rows rule the squared error, of the network and of a guess alike.
-    guess = (rows["y"] - rows["y"].median()).abs().median()
-    is_useless = (
-        scores["rmse"] > 0.98 * scores["naive_rmse"] and scores["median_error"] > 0.9 * guess
-    )
-    return found + [_USELESS] * bool(is_useless)
+    return found
 
 
 def _for_coverage(study: Study, coverage: float) -> str:
     fit = study.fit
+    if coverage < LEVEL and _on_structure(study):
+        return "They hold only for rows like the table's own. For others, go by the RMSE."
     if not fit.net.label_model.HAS_NOISE:
         return "The counts scatter more than Poisson's. Use --likelihood student_t."
     if "noise" not in fit.net.hyperpriors:
@@ -113,15 +126,6 @@ def _for_uneven_noise(study: Study) -> str:
     if not ways:
         return "Try --likelihood student_t, which allows for outliers."
     return f"If the noise differs from row to row, try {' or '.join(ways)}."
-
-
-def _on_repeats(study: Study) -> list[Advice]:
-    X = study.plan.data.X
-    _, group, counts = np.unique(X, axis=0, return_inverse=True, return_counts=True)
-    if (share := np.mean(counts[group] > 1)) < MANY_REPEATS:
-        return []
-    problem = f"{share:.0%} of the rows have the same inputs as another row."
-    return [Advice(problem, "Expect larger errors than the scores show at inputs that are new.")]
 
 
 _USELESS = Advice(

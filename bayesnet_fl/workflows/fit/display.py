@@ -65,9 +65,18 @@ def summary(study: Study) -> dict[str, object]:
         "net": describe(fit.net),
         "tuned": ["g_in"] if "g_in" in plan.to_choose and not data.classes else [],
         "inferred": inferred,
-        "fits": {"network": {**scores.overall(), **asdict(fit.diagnostics)}},
+        "fits": {"network": {**_scores(study), **asdict(fit.diagnostics)}},
         "agreement": {},
-        "scoring": {"method": wording.method(study), "converged": scores.converged},
+        "scoring": {
+            "method": wording.method(study),
+            "converged": scores.converged,
+            "split": scores.split.kind,
+            "splits": {
+                own.split.kind: {"rows": len(own.rows), **own.overall()}
+                for own in (study.random, study.other)
+                if own is not None
+            },
+        },
         "coverage_by_range": [own._asdict() for own in scores.by_range()],
         "importance": study.importance.to_dict(orient="index"),
         "effects": {
@@ -81,6 +90,17 @@ def summary(study: Study) -> dict[str, object]:
         "notes": [*plan.notes, *_remarks(study), *map(str, advice(study))],
         "command": command(plan),
     }
+
+
+def _scores(study: Study) -> dict[str, object]:
+    """Those that the headline quotes."""
+    scores, rest = study.scores, study.without_suspects
+    found: dict[str, object] = {**scores.overall(), "without_suspects": rest and rest.overall()}
+    if names := study.plan.data.classes:
+        counts = scores.confusion()
+        recalls = [own[k] / own.sum() if own.any() else None for k, own in enumerate(counts)]
+        found |= {"recall": dict(zip(names, recalls, strict=True)), "confusion": counts.tolist()}
+    return found
 
 
 def _remarks(study: Study) -> tuple[str, ...]:

@@ -6,21 +6,46 @@ import textwrap
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter
+from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter
 
 from bayesnet_fl.fit.effects import BAND, Effect
 from bayesnet_fl.plot.style import COLOURS, GUIDE, literal, several_axes
 from bayesnet_fl.workflows.fit.study import Study
-from bayesnet_fl.workflows.fit.tables import one_curve, shown_categories
+from bayesnet_fl.workflows.fit.tables import (
+    MOST_INPUTS,
+    importance_caption,
+    one_curve,
+    shown_categories,
+)
+from bayesnet_fl.workflows.fit.wording import shortened
 from bayesnet_fl.workflows.report.parts import Illustration
 from bayesnet_fl.workflows.scores import LEVEL
 
 COLUMNS, BLUE, RED = 3, COLOURS["nngp"], "#b00020"
+# Of more rows, the marks show so many quantiles.
+MARKS = 300
 
 
 def illustrations(study: Study) -> list[Illustration]:
     effects = [_effects(study)] if study.effects else []
-    return effects + ([] if study.scores.are_classes else [_unseen(study)])
+    return [_importance(study), *effects, *([] if study.scores.are_classes else [_unseen(study)])]
+
+
+def _importance(study: Study) -> Illustration:
+    shown = study.importance[:MOST_INPUTS]
+    shares, errors, places = shown["importance"], shown["se"], np.arange(len(shown))
+    figure = Figure(figsize=(9.6, 0.8 + 0.42 * len(shown)), layout="constrained")
+    ax = figure.add_subplot()
+    below, above = np.minimum(errors, shares), np.minimum(errors, 1 - shares)
+    bars = ax.barh(places, shares, xerr=[below, above], color=BLUE, alpha=0.75, capsize=3)
+    ax.bar_label(bars, [f"{share:.0%} ± {se:.0%}" for share, se in shown.to_numpy()], padding=6)
+    ax.set_yticks(places, [_short(shortened(name), 32) for name in shown.index])
+    ax.set(xlim=(0, 1.18 * (shares + above).max()), ylim=(len(shown) - 0.5, -0.5))
+    ax.set_xticks([tick for tick in ax.get_xticks() if tick <= min(ax.get_xlim()[1], 1)])
+    ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    ax.spines[["top", "right"]].set_visible(False)
+    caption = importance_caption(study) + " The sampler did not converge." * (not study.converged)
+    return Illustration("Which inputs matter?", caption, figure)
 
 
 def _effects(study: Study) -> Illustration:
@@ -32,22 +57,28 @@ def _effects(study: Study) -> Illustration:
     for place, (ax, whole) in enumerate(zip(axes, study.effects, strict=False)):
         effect, quantity = one_curve(study, whole)
         _draw_effect(ax, effect)
-        ax.set_xlabel(_short(effect.name, 32))
+        ax.set_xlabel(_short(shortened(effect.name), 32))
         if place % columns == 0 or study.scores.are_classes:
             ax.set_ylabel(_short(quantity, 32))
     for ax in axes[count:]:
         ax.remove()
     caption = (
         f"The average prediction as one input changes, with its {BAND:.0%} band, which leaves out "
-        "the noise." + " The sampler did not converge." * (not study.converged)
+        "the noise. Marks along the bottom show where the rows lie."
+        + " The sampler did not converge."
+        * (not study.converged)
     )
-    return Illustration("Each main input's effect", caption, figure)
+    return Illustration("What does each main input do?", caption, figure)
 
 
 def _draw_effect(ax: Axes, effect: Effect) -> None:
     if not effect.is_categorical and len(effect.values) > 2:
         ax.fill_between(effect.values, effect.lower, effect.upper, color=BLUE, alpha=0.2, lw=0)
         ax.plot(effect.values, effect.mean, color=BLUE)
+        marks = np.quantile(effect.measured, np.linspace(0, 1, MARKS), method="nearest")
+        ax.vlines(
+            np.unique(marks), 0, 0.04, transform=ax.get_xaxis_transform(), color="0.25", lw=0.6
+        )
         return
     shown = shown_categories(effect) if effect.is_categorical else np.arange(len(effect.values))
     names = [own if effect.is_categorical else f"{own:g}" for own in effect.values[shown]]

@@ -1,19 +1,23 @@
 """Turning a request to fit a table into rows and a network, before any slow work starts."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from bayesnet_fl.data import Data
-from bayesnet_fl.data.scaling import is_constant
+from bayesnet_fl.data.groups import has_repeats
+from bayesnet_fl.data.scaling import is_constant, logarithms
 from bayesnet_fl.fit.problem import Problem
 from bayesnet_fl.likelihoods import Likelihood, StudentT
 from bayesnet_fl.likelihoods.named import NAMED
 from bayesnet_fl.names import listed
 from bayesnet_fl.networks import Network
+from bayesnet_fl.tables.keys import KeyRequest, Keys
 from bayesnet_fl.theory.tuning import tunable_variances
 from bayesnet_fl.workflows import dataset
 from bayesnet_fl.workflows.dataset import DataRequest
+from bayesnet_fl.workflows.fit.held_out_file import read_test_rows
+from bayesnet_fl.workflows.fit.splits import Split, splits
 from bayesnet_fl.workflows.fit.time_limits import LARGE_SECONDS, SMALL_ROWS, SMALL_SECONDS
 from bayesnet_fl.workflows.networks import build_network, check_arranged, takes_flat_rows
 from bayesnet_fl.workflows.pipeline import as_fitted
@@ -41,11 +45,16 @@ class Request:
     seed: int = 0
     target_ess: int = 400
     max_seconds: float | None = None
+    keys: KeyRequest = field(default_factory=KeyRequest)
+    test_file: str | None = None
 
 
 @dataclass(frozen=True)
 class Plan:
-    """All rows in their original units, a network, and those of its variances that are open."""
+    """All rows in their original units, a network, and those of its variances that are open.
+
+    It is scored on `random` rows, and also on the `test` rows or by the table's `structure`.
+    """
 
     request: Request
     data: Data
@@ -53,6 +62,9 @@ class Plan:
     to_choose: tuple[str, ...]
     seconds: float
     notes: tuple[str, ...]
+    random: Split
+    structure: Split | None
+    test: Data | None
 
     @property
     def has_open_layers(self) -> bool:
@@ -61,7 +73,7 @@ class Plan:
         return self.request.architecture.lower() == "mlp" and not given
 
 
-def plan(request: Request, whole: Data) -> Plan:
+def plan(request: Request, whole: Data, keys: Keys | None = None) -> Plan:
     settings = {"likelihood": _likelihood(request, whole), **_settings(request)}
     net = build_network(request.architecture, settings)
     data = dataset.shaped(whole, request.data, flat=takes_flat_rows(net))
@@ -84,13 +96,25 @@ def plan(request: Request, whole: Data) -> Plan:
         notes.append(f"--input-shape has no effect on the flat rows of {request.architecture}.")
     usual = SMALL_SECONDS if len(data.X) <= SMALL_ROWS else LARGE_SECONDS
     to_choose = tuple(name for name in tunable if name not in settings)
-    return Plan(request, data, net, to_choose, request.max_seconds or usual, (*data.notes, *notes))
+    random, structure = splits(data, keys or Keys(), request.keys, request.seed)
+    notes = [*data.notes, *notes, *[dataset.REPEATS] * has_repeats(random.clusters)]
+    test = None
+    if request.test_file is not None:
+        test, structure = read_test_rows(request.test_file, data, request.data), None
+        if not data.classes:
+            net.label_model.check_labels(
+                "--test", logarithms(test.y) if request.log_target else test.y
+            )
+        notes += test.notes
+    seconds = request.max_seconds or usual
+    return Plan(request, data, net, to_choose, seconds, tuple(notes), random, structure, test)
 
 
 def command(plan: Plan) -> str:
     request = plan.request
     flags: dict[str, object] = {"likelihood": request.likelihood, "log_target": request.log_target}
     flags |= {"seed": request.seed, "target_ess": request.target_ess, "max_seconds": plan.seconds}
+    flags |= request.keys._asdict() | {"test": request.test_file}
     return command_line("fit", request.data, request.architecture, request.settings, flags)
 
 

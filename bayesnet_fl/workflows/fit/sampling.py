@@ -54,7 +54,7 @@ def sampled(
     lines = None if whole.lines is None else whole.lines[rows]
     data = replace(whole, X=whole.X[rows], y=whole.y[rows], lines=lines)
     with without_reported_warnings():
-        pipeline = Pipeline(plan.net, data, choose, log_target=request.log_target)
+        pipeline = Pipeline(plan.net, data, choose, log_target=request.log_target, bounded=True)
         narrow(pipeline, noise_share, pilots)
         fit = pipeline.fit(
             FITTERS["sample"],

@@ -1,8 +1,8 @@
 """How well the network predicts rows that it has not seen."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,13 +11,15 @@ import pandas as pd
 from bayesnet_fl.data import Data
 from bayesnet_fl.data.classes import class_indices
 from bayesnet_fl.fit import Fit, Prediction
+from bayesnet_fl.fit.base import predictions_in_blocks
 from bayesnet_fl.workflows.fit.plan import Plan
 from bayesnet_fl.workflows.fit.sampling import Effort, sampled
-from bayesnet_fl.workflows.scores import LEVEL
+from bayesnet_fl.workflows.fit.splits import Split
+from bayesnet_fl.workflows.scores import LEVEL, base_rates, class_scores, has_skill
 
-# A fold is a fifth of the rows at most. There are as many as it takes to score enough rows.
-FOLDS, LARGEST_FOLD, ENOUGH_ROWS = 5, 2000, 400
 RANGES, FEWEST_IN_RANGE = 4, 20
+# Two ways of scoring differ if their errors are this many standard errors and this factor apart.
+STANDARD_ERRORS, FACTOR = 2.0, 1.1
 
 
 class Fold(NamedTuple):
@@ -47,17 +49,16 @@ class Range(NamedTuple):
 class Scores:
     """
     Attributes:
-        rows: By its place in the table, each unseen row's `log_density`, and what a constant guess
-            would give, `naive`. For numbers also `y`, `mean`, `lower` and `upper`; for classes
-            also the most probable one, `mean`, and its probability, `confidence`.
-        fits: How many were made, each on `trained_on` rows.
-        converged: Whether all of these short runs happened to pass the checks of convergence.
-        noise_share: The factor on their noise, which these same rows chose.
+        split: How the rows were held out.
+        rows: By its place in its table, each unseen row's `y` and `log_density`. For numbers also
+            `mean`, `lower`, `upper` and a constant guess, `naive`. For classes also the likeliest,
+            `mean`, its probability, `confidence`, and each class's `share_<k>` and `naive_<k>`.
+        converged: Whether all the runs that were scored passed the checks of convergence.
+        noise_share: The factor on their noise, which the random split chose.
     """
 
+    split: Split
     rows: pd.DataFrame
-    fits: int
-    trained_on: int
     converged: bool
     noise_share: float = 1.0
 
@@ -65,18 +66,40 @@ class Scores:
     def are_classes(self) -> bool:
         return "confidence" in self.rows
 
+    @property
+    def has_skill(self) -> bool:
+        if has_skill(scores := self.overall()) or self.are_classes:
+            return has_skill(scores)
+        # A few wild rows rule the squared error, of the network and of a guess alike.
+        y = self.rows["y"]
+        return scores["median_error"] < 0.75 * (y - y.median()).abs().median()
+
     def overall(self) -> dict[str, float]:
         rows = self.rows
         found = {"log_likelihood": rows["log_density"].mean()}
         if self.are_classes:
-            found["accuracy"] = (rows["mean"] == rows["y"]).mean()
-            found["naive_accuracy"] = (rows["naive"] == rows["y"]).mean()
-            found["confidence"] = rows["confidence"].mean()
+            shares, naive = (rows.filter(like=own).to_numpy() for own in ("share_", "naive_"))
+            found |= class_scores(shares, naive, rows["y"].to_numpy())
         else:
             found |= {"rmse": _rmse(rows), "naive_rmse": _rmse(rows, "naive")}
             found["median_error"] = (rows["y"] - rows["mean"]).abs().median()
             found["coverage"] = _coverage(rows)
         return {name: float(value) for name, value in found.items()}
+
+    def without(self, rows: Collection[int]) -> "Scores":
+        return replace(self, rows=self.rows[~self.rows.index.isin(rows)])
+
+    def confusion(self) -> np.ndarray:
+        """The rows of each true class, by their likeliest class: (classes, classes)."""
+        counts = np.zeros((self.rows.filter(like="share_").shape[1],) * 2, int)
+        np.add.at(counts, (self.rows["y"], self.rows["mean"]), 1)
+        return counts
+
+    @property
+    def losses(self) -> pd.Series:
+        """Each row's absolute error, or for classes its log loss."""
+        rows = self.rows
+        return -rows["log_density"] if self.are_classes else (rows["y"] - rows["mean"]).abs()
 
     def by_range(self) -> list[Range]:
         """In equal parts, from the lowest predictions to the highest. Classes have none."""
@@ -91,43 +114,73 @@ class Scores:
         ]
 
 
-def folds(rows: int, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Rows to train on and to score. All training sets have one size, so they compile once."""
-    # RandomState's stream is frozen, so a seed names the same folds on every NumPy.
-    order = np.random.RandomState(seed).permutation(rows)
-    parts = np.array_split(order, max(FOLDS, math.ceil(rows / LARGEST_FOLD)))
-    size = len(parts[0])
-    return [
-        (order[~np.isin(order, own)][: rows - size], own)
-        for own in parts[: math.ceil(ENOUGH_ROWS / size)]
-    ]
-
-
-def fit_folds(plan: Plan, seconds: float, announce: Callable[[str], None]) -> list[Fold]:
-    splits, fitted = folds(len(plan.data.X), plan.request.seed), []
-    for number, (seen, unseen) in enumerate(splits, start=1):
-        announce(f"Making short fit {number} of {len(splits)}, to be scored on unseen rows")
-        fitted.append(Fold(sampled(plan, seen, Effort.short(seconds / len(splits))), seen, unseen))
+def fit_folds(
+    plan: Plan, split: Split, seconds: float, announce: Callable[[str], None]
+) -> list[Fold]:
+    effort, fitted = Effort.short(seconds / len(split.folds)), []
+    for number, (seen, unseen) in enumerate(split.folds, start=1):
+        announce(f"Making short fit {number} of {len(split.folds)}, to be scored on {split.rows}")
+        fitted.append(Fold(sampled(plan, seen, effort), seen, unseen))
     return fitted
 
 
-def score(plan: Plan, fitted: list[Fold], noise_share: float) -> Scores:
-    rows = pd.concat([_predicted(plan.data, own, noise_share) for own in fitted])
+def score(data: Data, split: Split, fitted: list[Fold], noise_share: float) -> Scores:
+    parts = [
+        _predicted([own.predict(data, noise_share)], data, own.unseen, data.y[own.seen])
+        for own in fitted
+    ]
     converged = all(own.fit.diagnostics.converged for own in fitted)
-    return Scores(rows, len(fitted), len(fitted[0].seen), converged, noise_share)
+    return Scores(split, pd.concat(parts), converged, noise_share)
 
 
-def _predicted(data: Data, fold: Fold, noise_share: float) -> pd.DataFrame:
-    prediction, seen, unseen = fold.predict(data, noise_share), fold.seen, fold.unseen
-    y = class_indices(data.y) if data.classes else data.y
-    columns = {"y": y[unseen], "log_density": prediction.log_density(y[unseen])}
-    if data.classes:
-        shares = prediction.class_probabilities()
-        columns |= {"mean": shares.argmax(axis=1), "confidence": shares.max(axis=1)}
-        return pd.DataFrame(columns | {"naive": np.bincount(y[seen]).argmax()}, unseen)
-    lower, upper = prediction.interval(LEVEL)
-    columns |= {"mean": prediction.label_mean, "lower": lower, "upper": upper}
-    return pd.DataFrame(columns | {"naive": y[seen].mean()}, unseen)
+def score_on_test(plan: Plan, fit: Fit, test: Data) -> Scores:
+    """Of the saved fit itself."""
+    rows = np.arange(len(test.X))
+    split = Split("test", f"rows of {plan.request.test_file}", [], rows, is_certain=True)
+    predicted = _predicted(predictions_in_blocks(fit, test.X), test, rows, plan.data.y)
+    return Scores(split, predicted, fit.diagnostics.converged)
+
+
+def differ(random: Scores, other: Scores) -> bool:
+    """Whether their mean losses do, by more than chance. The `other`'s clusters count as one."""
+    means, parts = [], []
+    for sign, own in (1, other), (-1, random):
+        # A test file has rows of its own.
+        is_apart = own is random and other.split.kind == "test"
+        losses = own.losses
+        clusters = -1 - losses.index if is_apart else other.split.clusters[losses.index]
+        means.append(losses.mean())
+        parts.append(pd.Series(sign * (losses.to_numpy() - means[-1]) / len(losses), clusters))
+    error = np.linalg.norm(pd.concat(parts).groupby(level=0).sum())
+    return bool(max(means) > FACTOR * min(means) and np.ptp(means) > STANDARD_ERRORS * error)
+
+
+def _predicted(
+    blocks: Iterable[Prediction], data: Data, rows: np.ndarray, seen: np.ndarray
+) -> pd.DataFrame:
+    """`blocks` predict these `rows` of `data` in turn, from the labels that were `seen`."""
+    labels, parts = class_indices(data.y) if data.classes else data.y, []
+    for prediction in blocks:
+        own, rows = np.split(rows, [len(prediction.mean)])
+        columns = {"y": labels[own], "log_density": prediction.log_density(labels[own])}
+        if data.classes:
+            shares, naive = (
+                prediction.class_probabilities(),
+                base_rates(class_indices(seen), len(data.classes)),
+            )
+            columns |= {"mean": shares.argmax(axis=1), "confidence": shares.max(axis=1)}
+            columns |= {f"share_{k}": values for k, values in enumerate(shares.T)}
+            columns |= {f"naive_{k}": value for k, value in enumerate(naive)}
+        else:
+            lower, upper = prediction.interval(LEVEL)
+            columns |= {
+                "mean": prediction.label_mean,
+                "lower": lower,
+                "upper": upper,
+                "naive": seen.mean(),
+            }
+        parts.append(pd.DataFrame(columns, own))
+    return pd.concat(parts)
 
 
 def _rmse(rows: pd.DataFrame, guess: str = "mean") -> float:

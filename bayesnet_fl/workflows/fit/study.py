@@ -10,11 +10,12 @@ import pandas as pd
 from bayesnet_fl.deadline import Deadline
 from bayesnet_fl.fit import Fit
 from bayesnet_fl.fit.base import predictions_in_blocks
+from bayesnet_fl.fit.copies import bundles_of
 from bayesnet_fl.fit.effects import Effect, effect
 from bayesnet_fl.workflows.fit.calibration import noise_share
 from bayesnet_fl.workflows.fit.plan import Plan
 from bayesnet_fl.workflows.fit.sampling import Effort, sampled
-from bayesnet_fl.workflows.fit.scoring import Scores, fit_folds, score
+from bayesnet_fl.workflows.fit.scoring import Scores, differ, fit_folds, score, score_on_test
 from bayesnet_fl.workflows.fit.suspects import Suspect, suspects
 from bayesnet_fl.workflows.fit.time_limits import LEAST_SHARE, SCORING_SHARE
 
@@ -26,26 +27,57 @@ MOST_EFFECTS, LEAST_IMPORTANCE = 6, 0.01
 
 @dataclass(frozen=True)
 class Study:
-    """A finished fit, which takes and gives values in the table's own units."""
+    """A finished fit, which takes and gives values in the table's own units.
+
+    Attributes:
+        random: The scores on random rows.
+        other: Those on new groups, on later rows or on a test file, if there are any.
+    """
 
     plan: Plan
     fit: Fit
-    scores: Scores
+    random: Scores
+    other: Scores | None
     importance: pd.DataFrame
     effects: list[Effect]
     suspects: list[Suspect]
+
+    @cached_property
+    def quoted(self) -> list[Scores]:
+        """Those of the headline: one, or both if they differ.
+
+        The way in which the model will be used comes first, or in doubt the harder one.
+        """
+        random, other = self.random, self.other
+        if other is None:
+            return [random]
+        is_different = differ(random, other)
+        is_harder = is_different and other.losses.mean() > random.losses.mean()
+        both = [other, random] if other.split.is_certain or is_harder else [random, other]
+        return both if is_different else both[:1]
+
+    @property
+    def scores(self) -> Scores:
+        return self.quoted[0]
+
+    @cached_property
+    def without_suspects(self) -> Scores | None:
+        """`scores`, if they hold some of the rows that look mistyped."""
+        rest = self.scores.without([own.row for own in self.suspects])
+        is_fewer = 0 < len(rest.rows) < len(self.scores.rows)
+        return rest if is_fewer and self.scores.split.kind != "test" else None
 
     @property
     def is_worse_than_scored(self) -> bool:
         """The scores are those of other runs, so they miss a chain that went astray in this one."""
         if self.converged or self.scores.are_classes:
             return False
-        return not self.own_rmse <= ASTRAY * self.scores.overall()["rmse"]
+        return not self.own_rmse <= ASTRAY * self.random.overall()["rmse"]
 
     @cached_property
     def own_rmse(self) -> float:
         """Of the saved fit on the scored rows, which it has seen."""
-        rows, data = self.scores.rows.index, self.plan.data
+        rows, data = self.random.rows.index, self.plan.data
         blocks = predictions_in_blocks(self.fit._thinned, data.X[rows])
         errors = np.concatenate([own.label_mean for own in blocks]) - data.y[rows]
         return float(np.sqrt(np.mean(errors**2)))
@@ -58,18 +90,21 @@ class Study:
 def run_study(plan: Plan, announce: Callable[[str], None], deliver: Callable[[Fit], None]) -> Study:
     """`announce` hears each stage, and `deliver` gets the fit as soon as it is finished."""
     data, seed, deadline = plan.data, plan.request.seed, Deadline(plan.seconds)
-    folds = fit_folds(plan, SCORING_SHARE * plan.seconds, announce)
+    folds = fit_folds(plan, plan.random, SCORING_SHARE * plan.seconds, announce)
     share = noise_share(data, folds)
     seconds = max(deadline.left, LEAST_SHARE * plan.seconds)
     announce(f"Sampling the network on all {len(data.X):,} rows, for at most {seconds:.0f} seconds")
     fit = sampled(plan, np.arange(len(data.X)), Effort(seconds), [own.fit for own in folds], share)
     deliver(fit)
+    other = None if plan.test is None else score_on_test(plan, fit, plan.test)
+    if (split := plan.structure) is not None:
+        # After the saved fit, so that they take none of its time.
+        other = score(
+            data, split, fit_folds(plan, split, SCORING_SHARE * plan.seconds, announce), share
+        )
     announce("Scoring, and measuring the inputs' effects")
-    scores = score(plan, folds, share)
-    # With no input that varies, there is nothing to share among them.
-    has_variety = np.ptp(data.X, axis=0).any()
-    nothing = pd.DataFrame(columns=["importance", "se"], dtype=float)
-    importance = fit.importance(data.X, seed=seed) if has_variety else nothing
+    random, importance = score(data, plan.random, folds, share), fit.importance(data.X, seed=seed)
     main = importance.index[importance["importance"] >= LEAST_IMPORTANCE][:MOST_EFFECTS]
-    effects = [effect(fit, data.X, name, seed=seed) for name in main]
-    return Study(plan, fit, scores, importance, effects, suspects(fit, data))
+    bundles = {bundle.name: bundle for bundle in bundles_of(fit, fit.problem.X)}
+    effects = [effect(fit, data.X, bundles[name], seed=seed) for name in main]
+    return Study(plan, fit, random, other, importance, effects, suspects(fit, data))

@@ -16,8 +16,10 @@ MOST_INPUTS, MOST_CATEGORIES, MOST_SUSPECTS = 12, 8, 10
 
 
 def tables(study: Study) -> list[Table]:
-    judged = _accuracy if study.scores.are_classes else _coverage
-    found = [_importance(study), _effects(study), _suspects(study), judged(study)]
+    judged = (
+        [_confusion(study), _accuracy(study)] if study.scores.are_classes else [_coverage(study)]
+    )
+    found = [_importance(study), _effects(study), _suspects(study), *judged]
     return [table for table in found if table.rows]
 
 
@@ -36,17 +38,23 @@ def shown_categories(effect: Effect) -> np.ndarray:
     return order if len(order) <= MOST_CATEGORIES else np.r_[order[:half], order[-half:]]
 
 
-def _importance(study: Study) -> Table:
-    shown, rest = study.importance[:MOST_INPUTS], len(study.importance) - MOST_INPUTS
+def importance_caption(study: Study) -> str:
+    rest = len(study.importance) - MOST_INPUTS
     quantity = "logarithm" if study.plan.request.log_target else "prediction"
-    return Table(
-        "Which inputs matter?",
-        f"The share of the {quantity}'s variation that involves each input, ± one standard error. "
-        "Inputs that act together both get the credit, so the shares may pass 100%. They describe "
-        "the network, and prove no cause." + f" summary.json has {rest:,} more." * (rest > 0),
-        ["input", "share"],
-        [[str(name), f"{share:.1%} ± {se:.1%}"] for name, share, se in shown.itertuples()],
+    has_copies = any(" + " in name for name in study.importance.index[:MOST_INPUTS])
+    return (
+        f"The share of the {quantity}'s variation that involves each input, ± one standard error, "
+        "which covers what the data leave open. Inputs that act together both get the credit, so "
+        "the shares may add up to over 100%. They describe the network, and prove no cause."
+        + " Inputs that are nearly copies count as one, joined by +." * has_copies
+        + f" summary.json has {rest:,} more." * (rest > 0)
     )
+
+
+def _importance(study: Study) -> Table:
+    shown = study.importance[:MOST_INPUTS].itertuples()
+    rows = [[wording.shortened(name), f"{share:.1%} ± {se:.1%}"] for name, share, se in shown]
+    return Table("Which inputs matter?", importance_caption(study), ["input", "share"], rows, True)
 
 
 def _effects(study: Study) -> Table:
@@ -64,7 +72,9 @@ def _effects(study: Study) -> Table:
         for number, (place, value) in enumerate(values.items()):
             mean, *band = with_band(*(own[place] for own in effect[1:4]))
             mean = f"{quantity} {mean}" if study.scores.are_classes else mean
-            rows.append(["" if number else effect.name, value, mean, " to ".join(band)])
+            rows.append(
+                ["" if number else wording.shortened(effect.name), value, mean, " to ".join(band)]
+            )
     average = "geometric mean" if study.plan.request.log_target else "average"
     return Table(
         "What does each main input do?",
@@ -72,6 +82,7 @@ def _effects(study: Study) -> Table:
         "band leaves out the noise. If inputs move together, such rows may be unlike any real one.",
         ["input", "set to", "prediction", f"{BAND:.0%} band"],
         rows,
+        is_folded=True,
     )
 
 
@@ -110,6 +121,25 @@ def _coverage(study: Study) -> Table:
         f"Do the {LEVEL:.0%} intervals hold?",
         f"On unseen rows; ± is what chance alone would give. {wording.method(study)}",
         ["predictions", "rows", "inside", "RMSE"],
+        rows,
+    )
+
+
+def _confusion(study: Study) -> Table:
+    names, counts = study.plan.data.classes or (), study.scores.confusion()
+    # Of many classes, summary.json has the whole table.
+    shown = range(len(names) if len(names) <= MOST_CATEGORIES else 0)
+    rows = [
+        [name, f"{own.sum():,}", f"{own[k] / own.sum():.0%}", *(f"{own[j]:,}" for j in shown)]
+        for k, (name, own) in enumerate(zip(names, counts, strict=True))
+        if own.any()
+    ]
+    return Table(
+        "Which classes are confused?",
+        "The unseen rows of each class, by the class that the network finds likeliest. The recall "
+        "is the share that is right. A rare class is seldom the likeliest, even where its "
+        "probability ranks the rows well.",
+        ["true class", "rows", "recall", *(f"as {names[j]}" for j in shown)],
         rows,
     )
 

@@ -6,8 +6,15 @@ from bayesnet_fl.names import listed
 from bayesnet_fl.posterior.sampled_fit import SampledFit
 from bayesnet_fl.workflows.fit.narrowing import share_in
 from bayesnet_fl.workflows.fit.plan import Plan
+from bayesnet_fl.workflows.fit.scoring import Scores
 from bayesnet_fl.workflows.fit.study import Study
-from bayesnet_fl.workflows.report.phrases import inputs_and_classes, line_of, rounded, row_word
+from bayesnet_fl.workflows.report.phrases import (
+    inputs_and_classes,
+    line_of,
+    on_classes,
+    rounded,
+    row_word,
+)
 from bayesnet_fl.workflows.scores import LEVEL
 
 NAMED_INPUTS = 3
@@ -19,19 +26,35 @@ def lead(study: Study) -> list[str]:
 
 
 def headline(study: Study) -> str:
-    target, scores = study.plan.data.target_name, study.scores.overall()
-    start = f"On {len(study.scores.rows):,} rows that it had not seen, the network"
-    if study.scores.are_classes:
-        return (
-            f"{start} gets {target!r} right in {scores['accuracy']:.1%}; always guessing the "
-            f"commonest class gets {scores['naive_accuracy']:.1%}."
+    (first, *others), target = study.quoted, study.plan.data.target_name
+    scores, start = first.overall(), f"On {len(first.rows):,} {first.split.rows}, the network"
+    if first.are_classes:
+        sentences = [f"{start} {on_classes(target, scores)}"]
+    else:
+        sentences = [
+            f"{start} predicts {target!r} with a typical error (RMSE) of "
+            f"{rounded(scores['rmse'])}; always guessing the average gives "
+            f"{rounded(scores['naive_rmse'])}. Half of the errors are below "
+            f"{rounded(scores['median_error'])}. Its {LEVEL:.0%} intervals hold "
+            f"{scores['coverage']:.0%} of the true values."
+        ]
+    if (rest := study.without_suspects) is not None:
+        count = len(first.rows) - len(rest.rows)
+        rows = "the row that looks" if count == 1 else f"the {count:,} rows that look"
+        sentences.append(f"Without {rows} mistyped, {_error(rest)}.")
+    if not (rest or first).has_skill:
+        sentences.append(
+            "So it shows no skill: it does hardly better than a constant guess, or worse."
         )
-    return (
-        f"{start} predicts {target!r} with a typical error (RMSE) of {rounded(scores['rmse'])}; "
-        f"always guessing the average gives {rounded(scores['naive_rmse'])}. Half of the errors "
-        f"are below {rounded(scores['median_error'])}. Its {LEVEL:.0%} intervals hold "
-        f"{scores['coverage']:.0%} of the true values."
-    )
+    for own in others:
+        rows = "rows picked at random from the table" if own is study.random else own.split.rows
+        sentences.append(f"On {len(own.rows):,} {rows}, {_error(own)}.")
+    return " ".join(sentences)
+
+
+def _error(scores: Scores) -> str:
+    name, key = ("log loss", "log_loss") if scores.are_classes else ("RMSE", "rmse")
+    return f"the {name} is {rounded(scores.overall()[key])}"
 
 
 def verdict(study: Study) -> str:
@@ -44,10 +67,19 @@ def verdict(study: Study) -> str:
 
 
 def _main_inputs(study: Study) -> str:
-    names = [repr(own.name) for own in study.effects[:NAMED_INPUTS]]
+    names = [repr(shortened(own.name)) for own in study.effects[:NAMED_INPUTS]]
     if not names:
         return "No single input moves the prediction much."
     return f"{names[0]} matters most" + (f", then {' and '.join(names[1:])}." if names[1:] else ".")
+
+
+def shortened(name: str) -> str:
+    """Of near copies, which may be hundreds."""
+    return (
+        name
+        if len(parts := name.split(" + ")) <= 4
+        else f"{parts[0]} + {len(parts) - 1:,} near copies"
+    )
 
 
 def _suspects(study: Study) -> str:
@@ -62,13 +94,23 @@ def _suspects(study: Study) -> str:
 
 def method(study: Study) -> str:
     scores, rows = study.scores, len(study.plan.data.X)
-    fits = "One short run" if scores.fits == 1 else f"Each of {scores.fits} short runs"
+    if not (folds := scores.split.folds):
+        return f"The saved fit predicted the {scores.split.rows}."
+    fits = "One short run" if len(folds) == 1 else f"Each of {len(folds)} short runs"
+    seen, unseen = {
+        "random": ("random rows", "others"),
+        "groups": ("rows", "those of other groups"),
+        "time": ("rows", "the next ones"),
+    }[scores.split.kind]
     status = "" if scores.converged else ". Such runs are too short to converge"
     outlook = "" if study.is_worse_than_scored else ", so it should do a little better"
     text = (
-        f"{fits} of the same network saw {scores.trained_on:,} random rows and predicted others"
+        f"{fits} of the same network saw {len(folds[0][0]):,} {seen} and predicted {unseen}"
         f"{status}. The saved fit has all {rows:,} rows and more time{outlook}."
     )
+    if study.other is not None and len(study.quoted) == 1:
+        rest = "random rows" if scores is study.other else study.other.split.rows
+        text += f" On {rest}, the error is the same within chance."
     if scores.noise_share == 1:
         return text
     if share_in(study.fit) == 1:

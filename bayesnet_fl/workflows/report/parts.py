@@ -10,6 +10,8 @@ class Table(NamedTuple):
     caption: str
     header: list[str]
     rows: list[list[str]]
+    # Whether it repeats the picture of the same title, under which a report folds it away.
+    is_folded: bool = False
 
 
 class Advice(NamedTuple):

@@ -1,6 +1,7 @@
 """Numbers and lists, as every report words them."""
 
 import math
+from collections.abc import Mapping
 
 from bayesnet_fl.data import Data
 from bayesnet_fl.names import listed
@@ -36,3 +37,18 @@ def line_of(data: Data, row: int) -> int:
 def inputs_and_classes(data: Data) -> list[str]:
     names = {"Inputs": [column.name for column in data.columns or ()], "Classes": data.classes}
     return [f"{kind}: {listed(list(map(repr, own)), 16)}." for kind, own in names.items() if own]
+
+
+def on_classes(target: str, scores: Mapping[str, float]) -> str:
+    """The rest of a sentence about a classifier."""
+    auc = (
+        ""
+        if math.isnan(scores["auc"])
+        else f"Its AUC is {scores['auc']:.2f}, where chance gives 0.5. "
+    )
+    return (
+        f"predicts {target!r} with a log loss of {rounded(scores['log_loss'])}; always guessing "
+        f"the classes' shares gives {rounded(scores['naive_log_loss'])}, and lower is better. "
+        f"{auc}Its likeliest class is right in {scores['accuracy']:.1%} of the rows, and the "
+        f"commonest class in {scores['naive_accuracy']:.1%}."
+    )
