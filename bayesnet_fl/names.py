@@ -20,10 +20,15 @@ def folded(text: str) -> str:
     return evened(text).casefold()
 
 
+def _as_number(text: str) -> str:
+    """One form for 400 and 400.0."""
+    return text.removesuffix(".0") if text.lstrip("-").removesuffix(".0").isdecimal() else text
+
+
 def match_names(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:
-    """Where each of `wanted` is: spelt alike, or else `folded` alike. Twins keep their order."""
+    """Where each of `wanted` is: spelt or `folded` alike, or one number. Twins keep their order."""
     found: list[int | None] = [None] * len(wanted)
-    for form in str, folded:
+    for form in str, folded, _as_number:
         taken = set(found)
         free: dict[str, list[int]] = defaultdict(list)
         for place in reversed(range(len(names))):

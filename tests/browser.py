@@ -14,6 +14,7 @@ FRAME = """<iframe src="report.html" width="420" onload="
   document.body.appendChild(document.createElement('output')).textContent = JSON.stringify({
     text: page.body.innerText,
     sections: [...page.querySelectorAll('h2')].map(heading => heading.textContent),
+    folded: [...page.querySelectorAll('details')].map(part => part.textContent).join(),
     scripts: page.scripts.length,
     pictures: [...page.images].filter(image => image.naturalWidth).length,
     overflows: root.scrollWidth > root.clientWidth,

@@ -53,3 +53,9 @@ def test_data_that_do_well_enough_without_biases_pass():
     digits, ising = bfl.data.digits().split(300).standardized(), bfl.data.ising()
     tables = [(digits.X, digits.y), (ising.X, ising.y), (X, np.sin(X[:, 0])), (X, 10 * ERRORS)]
     assert all(bfl.nngp(bfl.MLP(50), *table).net.g_bias == 0 for table in tables)
+
+
+def test_a_small_offset_is_refused_under_little_noise():
+    bfl.nngp(bfl.MLP(5, noise=0.1), X, X[:, 0] + 0.2)
+    with pytest.raises(ValueError, match="need biases"):
+        bfl.nngp(bfl.MLP(5, noise=1e-4), X, X[:, 0] + 0.2)

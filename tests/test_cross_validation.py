@@ -216,6 +216,8 @@ def test_each_fold_is_tuned_again_unless_other_rows_chose_the_variances(tmp_path
     assert by_folds(lambda *rows: bfl.nngp(net, *rows), inputs, y) > honest + 0.5
     with pytest.raises(ValueError, match=r"tuned on the rows.*kfold"):
         bfl.compare(fits, method="loo")
+    rounded = bfl.nngp(net.tempered(2).tempered(0.5), inputs.astype("f4"), y.astype("f4"))
+    assert bfl.compare({"fit": rounded}, folds=3).elpd.item() == pytest.approx(honest, abs=1e-3)
     for fixed in bfl.nngp(net, -inputs, y), bfl.nngp(net.replace(g_out=1, noise=1), inputs, y):
         assert bfl.compare({"fit": fixed}).method.item() == "loo"
 

@@ -124,3 +124,31 @@ def test_values_that_are_merely_far_are_not_wild(column):
     scaling = Data(column[:, None], column).standardized().scaling
     assert scaling.x_range is None
     assert scaling.y_scale == pytest.approx(column.std())
+
+
+@pytest.mark.parametrize(
+    ("x", "law"),
+    [
+        (np.r_[np.linspace(0, 1, 20), 8, 8], lambda x: 2 * x),
+        (np.r_[np.arange(11.0), 5000], lambda x: 2 * x),
+        (np.r_[np.linspace(-2, 2, 59), 3.3], lambda x: np.exp(2 * x)),
+        (np.r_[np.linspace(-2, 2, 60), 0], lambda x: 1 / (x**2 + 2e-4)),
+    ],
+)
+def test_a_far_label_that_its_inputs_explain_is_a_measurement(x, law):
+    scaling = Data(x[:, None], law(x)).standardized().scaling
+    assert scaling.x_range is None
+    assert (scaling.x_scale[0], scaling.y_scale) == pytest.approx((x.std(), law(x).std()))
+
+
+@pytest.mark.parametrize(
+    ("usual", "wild"),
+    [
+        (np.r_[np.zeros(57), 1, 1], [-9999]),
+        (np.linspace(0, 1, 56), [-9999] * 4),
+        (np.linspace(1, 2, 57), [1200, 1500, 1900]),
+    ],
+)
+def test_absurd_values_are_wild_even_in_numbers_or_beside_a_rare_flag(usual, wild):
+    X = np.r_[usual, wild][:, None]
+    assert np.ptp(Data(X, np.cos(np.arange(60))).standardized().X[: len(usual)]) >= 1

@@ -8,6 +8,7 @@ from scipy.special import expit
 from sklearn import exceptions
 from sklearn.utils.estimator_checks import check_estimator
 
+import bayesnet_fl as bfl
 from bayesnet_fl import ConvergenceWarning
 from bayesnet_fl.estimators import BayesianNetworkClassifier, BayesianNetworkRegressor
 
@@ -246,3 +247,17 @@ def test_a_mask_is_not_forgotten(place):
 def test_either_librarys_filter_catches_the_warning(category):
     with pytest.warns(category, match="did not converge"):
         BayesianNetworkRegressor(3, chains=2, warmup=5, draws=5).fit(*curve(20, 0))
+
+
+@pytest.mark.filterwarnings("ignore:Tuning left")
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_target_that_piles_up_at_a_bound_gets_nothing_beyond_it(sign, tmp_path):
+    rng, grid = np.random.default_rng(0), np.linspace(-3, 3, 50)[:, None]
+    X = rng.normal(size=(60, 1))
+    y = 100 + sign * np.maximum(X[:, 0] + 0.3 * rng.normal(size=60), 0)
+    quick().fit(X, y).fit_.save(tmp_path / "fit.nc")
+    prediction = bfl.load(tmp_path / "fit.nc").predict(grid)
+    values = np.array([prediction.mean, prediction.label_mean, *prediction.interval(0.9)])
+    assert np.min(sign * (values - 100)) == 0
+    assert np.max(sign * (values - 100)) > y.max() - y.min()
+    assert quick().fit(X, y + 1e-6 * rng.normal(size=60)).fit_.view.bounds is None

@@ -10,8 +10,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from browser import seen_in_browser
-from hypothesis import given
-from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 import bayesnet_fl as bfl
@@ -20,7 +18,7 @@ from bayesnet_fl.theory.table_variances import table_variances
 from bayesnet_fl.workflows.dataset import DataRequest
 from bayesnet_fl.workflows.fit.plan import Request, plan
 from bayesnet_fl.workflows.fit.sampling import Effort, sampled
-from bayesnet_fl.workflows.fit.scoring import Scores, folds
+from bayesnet_fl.workflows.fit.scoring import Scores
 from bayesnet_fl.workflows.fit.study import Study
 from bayesnet_fl.workflows.fit.suspects import wild_inputs
 from bayesnet_fl.workflows.fit.wording import verdict
@@ -110,8 +108,19 @@ def test_the_report_leads_with_plain_words_and_keeps_markup_as_text(finished, tm
     assert list(filter(None, page["text"].splitlines()))[1].startswith(
         "On 200 rows that it had not seen"
     )
-    assert all(text in page["text"] for text in (LOAD, KIND, ODD))
-    assert (page["scripts"], page["pictures"], page["overflows"]) == (0, 2, False)
+    assert all(text in page["text"] for text in (LOAD, KIND))
+    assert (ODD in page["text"], ODD in page["folded"]) == (False, True)
+    assert page["sections"][:2] == ["Warnings", "Evidence"]
+    assert (page["scripts"], page["pictures"], page["overflows"]) == (0, 3, False)
+
+
+def test_the_headline_also_gives_the_error_without_the_mistyped_row(finished):
+    scores = finished[2]["fits"]["network"]
+    noise = NOISE_SD * np.sqrt(np.mean(law()["life"] ** 2))
+    assert scores["without_suspects"]["rmse"] == pytest.approx(noise, rel=0.25)
+    assert scores["rmse"] > 2 * noise
+    expected = f"looks mistyped, the RMSE is {scores['without_suspects']['rmse']:.3g}."
+    assert finished[2]["headline"].endswith(expected)
 
 
 def test_the_summary_keeps_its_released_keys(finished):
@@ -130,17 +139,6 @@ def test_the_recipe_repeats_the_run(finished, tmp_path):
     assert summary_in(tmp_path)["importance"] == finished[2]["importance"]
 
 
-@given(st.integers(5, 20_000), st.integers(0, 99))
-def test_no_fold_is_scored_on_a_row_that_it_saw_and_none_twice(rows, seed):
-    splits = folds(rows, seed)
-    scored = np.concatenate([unseen for _, unseen in splits])
-    assert len(set(scored)) == len(scored) >= min(rows, 399)
-    assert len({len(seen) for seen, _ in splits}) == 1
-    for seen, unseen in splits:
-        assert not set(seen) & set(unseen)
-        assert len(set(seen)) >= 0.8 * rows - 1
-
-
 @pytest.mark.slow
 def test_unseen_rows_leave_no_trace_in_scaling_tuning_or_sampling():
     X = np.random.default_rng(0).normal(size=(30, 2))
@@ -157,7 +155,7 @@ def test_coverage_by_range_shows_what_the_whole_hides():
     mean = np.arange(200.0)
     errors = np.where((mean >= 150) & (mean % 5 < 2), 3.0, 0.0)
     rows = pd.DataFrame({"mean": mean, "y": mean + errors, "lower": mean - 1, "upper": mean + 1})
-    ranges = Scores(rows.sample(frac=1, random_state=0), 1, 800, True).by_range()
+    ranges = Scores(None, rows.sample(frac=1, random_state=0), True).by_range()
     assert [own.coverage for own in ranges] == [1, 1, 1, 0.6]
     assert ranges[-1] == (150, 199, 50, 0.6, pytest.approx(3 * 0.4**0.5))
 
@@ -197,13 +195,13 @@ def test_a_fold_may_lack_a_rare_class():
 def test_a_saved_fit_that_is_worse_than_its_scores_says_so():
     X = np.linspace(-1, 1, 30)[:, None]
     data = bfl.data.Data(X, X[:, 0])
-    scores = Scores(pd.DataFrame({"y": data.y, "mean": data.y + 0.1}), 1, 24, False)
+    scores = Scores(None, pd.DataFrame({"y": data.y, "mean": data.y + 0.1}), False)
     scores.rows[["lower", "upper", "naive", "log_density"]] = 0.0
     planned = plan(Request(data=DataRequest(source=""), settings={}), data)
     for sign in 1, -1:
         fit = bfl.nngp(bfl.MLP(4), X, sign * data.y)
         fit = replace(fit, diagnostics=replace(fit.diagnostics, converged=False))
-        study = Study(planned, fit, scores, pd.DataFrame(), [], [])
+        study = Study(planned, fit, scores, None, pd.DataFrame(), [], [])
         assert ("worse than these scores" in verdict(study)) == (sign < 0)
 
 

@@ -10,13 +10,19 @@ from numpy.testing import assert_allclose
 from scipy.stats import norm
 
 import bayesnet_fl as bfl
-from bayesnet_fl.fit.effects import effect
+from bayesnet_fl.fit import effects
+from bayesnet_fl.fit.copies import bundles_of
 from bayesnet_fl.gaussian.mixture import Mixture
 from bayesnet_fl.theory.kernel_fit import KernelFit
 
 SLOPES = np.array([1.0, 3.0, 0.0])
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(40, 3))
+
+
+def effect(fit, rows, name):
+    (bundle,) = (own for own in bundles_of(fit, fit.problem.X) if own.name == name)
+    return effects.effect(fit, rows, bundle)
 
 
 @pytest.fixture(scope="module")
@@ -39,17 +45,66 @@ def table_fit(tmp_path_factory):
 
 @given(st.integers(0, 1000), st.integers(3, 30))
 def test_a_linear_function_shares_its_variance_by_squared_slopes(fit, seed, rows):
-    """So few rows are shuffled in every way, which leaves no Monte Carlo error."""
     new = np.random.default_rng(seed).normal(size=(rows, 3))
-    table = fit.importance(new)
+    table, parts = fit.importance(new), SLOPES**2 * new.var(axis=0)
     assert table["importance"].is_monotonic_decreasing
-    expected = SLOPES**2 * new.var(axis=0) / np.var(new @ SLOPES)
-    assert_allclose(table.loc[["x1", "x2", "x3"], "importance"], expected, rtol=1e-4, atol=1e-8)
+    # Sobol's points err far less than the 2% of as many random ones.
+    assert_allclose(table.loc[["x1", "x2", "x3"], "importance"], parts / parts.sum(), atol=0.015)
+
+
+def test_the_shares_are_right_with_more_inputs_than_rows():
+    wide = np.random.default_rng(0).normal(size=(30, 100))
+    fit = bfl.nngp(bfl.MLP(5, activation="linear"), wide, wide[:, 0] + wide[:, 1])
+    parts = fit.predict(np.eye(100)).mean ** 2 * wide.var(axis=0)
+    found = fit.importance(wide)["importance"][[f"x{i + 1}" for i in range(100)]]
+    assert_allclose(found, parts / parts.sum(), atol=0.03)
+    assert found.sum() == pytest.approx(1, abs=0.12)
+
+
+def test_near_copies_count_as_one_and_move_together(tmp_path):
+    rng = np.random.default_rng(0)
+    inlet, speed, kind = rng.normal(size=200), rng.normal(size=200), rng.integers(3, size=200)
+    frame = pd.DataFrame(
+        {"inlet": inlet, "speed": speed, "outlet": inlet + 0.1 * rng.normal(size=200)}
+    )
+    frame["bath"], frame["code"] = (
+        np.array(["air", "oil", "water"])[kind],
+        np.array(list("CAB"))[kind],
+    )
+    frame["y"] = 5 * (frame["outlet"] - inlet) + inlet + speed + kind
+    frame.to_csv(tmp_path / "table.csv", index=False)
+    data = bfl.data.read_table(tmp_path / "table.csv")
+    fit = linear_fit(data.X, data.y, data)
+    parts = {
+        "inlet + outlet": np.var(frame["y"] - speed - kind),
+        "speed": speed.var(),
+        "bath + code": kind.var(),
+    }
+    expected = {name: part / sum(parts.values()) for name, part in parts.items()}
+    assert fit.importance(data.X)["importance"].to_dict() == pytest.approx(expected, abs=0.01)
+    # With the outlet held still, the slope would be −4.
+    curve = effect(fit, data.X, "inlet + outlet")
+    assert np.polyfit(curve.values, curve.mean, 1)[0] == pytest.approx(1, abs=0.15)
+
+
+def test_the_error_covers_what_the_data_leave_open():
+    """Slopes from the prior, so the posterior is calibrated. Many rows leave no other error."""
+    net, new, scores = bfl.MLP(5, activation="linear", noise=1.0), RNG.normal(size=(2000, 3)), []
+    for rng in map(np.random.default_rng, range(30)):
+        inputs, slopes = rng.normal(size=(20, 3)), rng.normal(size=3) / 3**0.5
+        table = bfl.nngp(net, inputs, inputs @ slopes + rng.normal(size=20)).importance(new)
+        table = table.sort_index()
+        scores += list((table["importance"] - slopes**2 / (slopes @ slopes)) / table["se"])
+    assert 0.8 < np.mean(np.abs(scores) < 1.645) < 0.99
+    assert np.median(np.abs(scores)) > 0.25
 
 
 class Product(KernelFit):
     def _mixture(self, X):
         return Mixture.gaussian(X[:, :1] * (1 + 2 * X[:, 1:2]), np.zeros(len(X)))
+
+    def _draw(self, X, n, rng):
+        return np.tile(self._mixture(X).means, (n, 1, 1))
 
 
 def test_an_interaction_counts_for_both_inputs_within_the_standard_error(fit):
@@ -73,13 +128,14 @@ def test_labels_show_an_input_that_the_fit_uses_in_vain(fit):
 
 
 def test_a_tables_column_counts_once(table_fit):
-    fit, rows, frame, logs = table_fit
+    fit, rows, frame, _ = table_fit
     table = fit.importance(rows)
     expected = {
-        "heat": 1e-4 * frame["heat"].fillna(100).var() / logs.var(),
-        "bath": 20 / 29 / logs.var(),
+        "heat": 1e-4 * frame["heat"].fillna(100).var(),
+        "bath": 20 / 29,
     }
-    assert table["importance"].head(2).to_dict() == pytest.approx(expected, rel=1e-3)
+    expected = {name: part / sum(expected.values()) for name, part in expected.items()}
+    assert table["importance"].head(2).to_dict() == pytest.approx(expected, abs=0.01)
 
 
 def test_a_sampled_fit_is_measured_by_a_share_of_its_draws(linear_fits):
@@ -115,8 +171,7 @@ def test_effects_are_in_the_tables_terms(table_fit):
     assert_allclose(heat.mean, np.exp(0.01 * heat.values + 1), rtol=1e-2)
     assert bath.values.tolist() == ["air", "oil", "water"]
     assert_allclose(bath.mean, np.exp(logs.mean() + np.array([-1, 1, 0])), rtol=1e-2)
-    with pytest.raises(ValueError, match="no input 'bath=oil'"):
-        effect(fit, rows, "bath=oil")
+    assert len(heat.measured) == 28
 
 
 def test_outside_is_beyond_a_quarter_of_the_range_or_off_a_constant():

@@ -89,7 +89,7 @@ def test_a_share_carries_over_only_to_a_floor_as_high_and_not_to_a_real_noise(
 
 
 def test_the_scores_are_those_of_the_narrower_intervals(fit):
-    scores = score(replace(PLAN, data=with_errors(1 / 2)), [Fold(fit, SEEN, UNSEEN)], 1 / 2)
+    scores = score(with_errors(1 / 2), PLAN.random, [Fold(fit, SEEN, UNSEEN)], 1 / 2)
     # Under the whole noise they would hold 98%.
     assert scores.overall()["coverage"] == pytest.approx(0.9, abs=4 * np.sqrt(0.09 / len(UNSEEN)))
 
@@ -98,9 +98,9 @@ def test_the_scores_are_those_of_the_narrower_intervals(fit):
     ("weights", "said"), [(None, "keeps the whole"), (np.full(200, 1 / 2), "new rows get 50%")]
 )
 def test_the_report_tells_the_saved_fits_share_from_the_short_runs(fit, weights, said):
-    scores = score(PLAN, [Fold(fit, SEEN, UNSEEN[:50])], 1 / 2)
+    scores = score(PLAN.data, PLAN.random, [Fold(fit, SEEN, UNSEEN[:50])], 1 / 2)
     saved = replace(fit, problem=replace(fit.problem, sample_weight=weights))
-    assert said in method(Study(PLAN, saved, scores, None, [], []))
+    assert said in method(Study(PLAN, saved, scores, None, None, [], []))
 
 
 @pytest.mark.thorough

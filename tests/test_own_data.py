@@ -151,3 +151,15 @@ def test_one_hot_labels_may_be_standardised_column_by_column():
 def test_labels_that_code_no_classes_have_no_class_probabilities(labels):
     with pytest.raises(ValueError, match="not classes"):
         bfl.nngp(NET, X, labels).predict(X).class_probabilities()
+
+
+def test_a_whole_number_names_its_column_as_a_float_too():
+    fit = bfl.nngp(NET, pd.DataFrame(X, columns=[400, 500]), Y)
+    swapped = pd.DataFrame(X[:, ::-1], columns=[500.0, 400.0])
+    assert np.array_equal(fit.predict(swapped).mean, fit.predict(X).mean)
+
+
+def test_variances_that_were_tuned_by_column_refuse_another_order():
+    net = bfl.tune(NET.replace(g_in=(1.0, 1.0)), FRAME, Y, parameters="g_in", prior_sd=1)
+    with pytest.raises(ValueError, match="tuned for the columns a, b, in that order"):
+        bfl.nngp(net, FRAME[["b", "a"]], Y)

@@ -85,6 +85,7 @@ in_a_child(
     lambda: bfl.sample_model(net.model, (X, y)),
     lambda: fit.predict(2 * X),
     lambda: net.kernel(X),
+    lambda: bfl.load("fit.nc"),
     lambda: bfl.MLP(3, activation=lambda h: 2 * h),
     lambda: bfl.distributions.NNGP(net, X),
 )
@@ -94,4 +95,4 @@ in_a_child(
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks safely")
 def test_a_child_forked_after_a_fit_is_told_to_spawn():
     printed = subprocess.check_output([sys.executable, "-c", FORKS], text=True)
-    assert printed.split() == ["ran"] + 6 * ["spawn"]
+    assert printed.split() == ["ran"] + 7 * ["spawn"]

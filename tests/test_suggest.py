@@ -152,3 +152,21 @@ def test_an_unconverged_fit_says_so(folder):
         result = run(folder, "--maximize", "--count", 2, "--out", folder / "next.csv", fit="rough")
         assert (result.exit_code, "did not converge" in result.stderr) == (3, True)
     assert pd.read_csv(folder / "next.csv")["converged"].tolist() == [False, False]
+
+
+def test_a_measured_row_is_known_in_spite_of_rounding():
+    done = np.array([0, 0.1, 0.3, 0.6, 0.7, 1])[:, None]
+    fit, grid = bfl.nngp(bfl.MLP(5, g_bias=1.0), done, np.sin(done[:, 0])), np.linspace(0, 1, 11)
+    for candidates in grid, grid.astype("f4").astype(float):
+        found = best_batch(fit, candidates[:, None], 11, maximize=True)
+        assert sorted(found.places[~found.is_repeat]) == [2, 4, 5, 8, 9]
+
+
+def test_p_better_is_over_every_training_row():
+    """The best row is far out, and its noisy label is only a middling one."""
+    rng = np.random.default_rng(0)
+    X = np.r_[rng.uniform(-1, 1, 399), 1.5][:, None]
+    y = np.r_[X[:-1, 0] + rng.normal(size=399), 0]
+    fit = bfl.nngp(bfl.MLP(5, activation="linear", noise=1.0), X, y)
+    found = best_batch(fit, np.array([[1.2], [1.6]]), 2, maximize=True)
+    assert dict(zip(found.places, found.p_better, strict=True)) == {0: 0, 1: 1}

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesnet_fl.data.wild import is_wild, tame_range
+from bayesnet_fl.data.wild import is_wild, tame_ranges
 
 # A column is nearly constant if fewer than this share of its rows leave its usual value.
 RARE_SHARE = 0.05
@@ -44,15 +44,19 @@ class Scaling:
         shared_scale: bool,
         shared_label_scale: bool = False,
         sample_weight: np.ndarray | None = None,
+        held_labels: np.ndarray | None = None,
     ) -> "Scaling":
-        """All positions of an image or sequence get the same, since they share their weights."""
+        """All positions of an image or sequence get the same, since they share their weights.
+
+        `held_labels` are `y` with its tails cut, if those should not count in its units.
+        """
         shares = row_shares(sample_weight)
-        y_mean, y_scale = _mean_and_scale(y, tame_range(y, shares), shares, shared_label_scale)
+        ends, y_ends = tame_ranges(X, y, shares, shared_scale=shared_scale)
+        y = y if held_labels is None else held_labels
+        y_mean, y_scale = _mean_and_scale(y, y_ends, shares, shared_label_scale)
 
         X, positions = X.reshape(-1, X.shape[-1]), X[0].size // X.shape[-1]
         shares = None if shares is None else np.repeat(shares, positions)
-        # A pixel that is seldom lit is as bright as any other, so all are judged together.
-        ends = tame_range(X.reshape(-1, 1)) if shared_scale else tame_range(X, shares)
         x_mean, x_scale = _mean_and_scale(X, ends, shares, shared_scale, spare_rare=True)
         x_range = (ends - x_mean) / x_scale if np.isfinite(ends).any() else None
         return cls(x_mean, x_scale, y_mean, y_scale, x_range=x_range)

@@ -1,6 +1,9 @@
 """Wild cells: a slipped decimal point, or a logger's −9999 for "no reading"."""
 
 import numpy as np
+from scipy.sparse.linalg import lsqr
+
+UNBOUNDED = -np.inf, np.inf
 
 # Wild values lie this many times the range of the others beyond them.
 GAP = 3.0
@@ -9,6 +12,53 @@ DISTINCT = 10
 # There are two at most, or this share of the rows. More would be a regime of their own, unless
 # they are a code that repeats.
 ROWS, SHARE, SHARE_OF_CODES = 2, 0.005, 0.05
+# Beyond a gap of this many ranges lies no measurement, so this larger share may be wild.
+ABSURD, SHARE_OF_ABSURD = 100.0, 0.1
+# The inputs explain a far label if they put its row within this share of that end of the others.
+TOP, NEIGHBOURS = 0.1, 3
+
+
+def tame_ranges(
+    X: np.ndarray, y: np.ndarray, weights: np.ndarray | None, *, shared_scale: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The `tame_range` of the inputs, by channel, and of the labels.
+
+    A far label that the inputs explain was measured, and so were the far inputs of its row.
+    """
+    channels, positions = X.reshape(-1, X.shape[-1]), X[0].size // X.shape[-1]
+    if shared_scale:
+        # A pixel that is seldom lit is as bright as any other, so all are judged together.
+        x_ends = np.tile(tame_range(X.reshape(-1, 1)), X.shape[-1])
+    else:
+        x_ends = tame_range(channels, None if weights is None else np.repeat(weights, positions))
+    labels = y.reshape(len(y), -1)
+    y_ends = tame_range(labels, weights)
+    for place, is_far in enumerate(is_wild(labels, y_ends).T):
+        if is_far.any() and _are_explained(X.reshape(len(X), -1), labels[:, place], is_far):
+            y_ends[:, place] = UNBOUNDED
+            elsewhere = is_wild(X[~is_far].reshape(-1, X.shape[-1]), x_ends)
+            x_ends[:, ~elsewhere.any(axis=0)] = np.array(UNBOUNDED)[:, None]
+    return x_ends, y_ends.reshape(2, *y.shape[1:])
+
+
+def _are_explained(X: np.ndarray, y: np.ndarray, is_far: np.ndarray) -> bool:
+    """Whether the other rows expect extreme labels there, by their trend or as its neighbours."""
+    others, centre = y[~is_far], np.median(y[~is_far])
+    spread = X[~is_far].std(axis=0)
+    X = (X - X[~is_far].mean(axis=0)) / np.where(spread > 0, spread, np.inf)
+    trend = X @ lsqr(X[~is_far], others - others.mean(), damp=1.0)[0]
+    for row in np.flatnonzero(is_far):
+        excess = y[row] - centre
+        if abs(excess) > ABSURD * np.ptp(others):
+            is_expected = 0.5 < trend[row] / excess < 2
+        else:
+            nearest = np.argsort(np.linalg.norm(X[~is_far] - X[row], axis=1))[:NEIGHBOURS]
+            by_trend = np.mean(excess * trend[~is_far] >= excess * trend[row])
+            by_neighbours = np.mean(excess * others > excess * np.median(others[nearest]))
+            is_expected = min(by_trend, by_neighbours) <= TOP
+        if not is_expected:
+            return False
+    return True
 
 
 def tame_range(values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
@@ -31,7 +81,7 @@ def is_wild(values: np.ndarray, ends: np.ndarray) -> np.ndarray:
 
 def _possibly_wild(columns: np.ndarray) -> list[int]:
     """Most columns fail a quick test: their whole range is not much more than their middle's."""
-    most = min(max(int(SHARE_OF_CODES * len(columns)), ROWS), (len(columns) - 1) // 2)
+    most = min(max(int(SHARE_OF_ABSURD * len(columns)), ROWS), (len(columns) - 1) // 2)
     low, inner_low, inner_high, high = np.sort(columns, axis=0)[[0, most, -most - 1, -1]]
     return np.flatnonzero((high - low) / GAP > inner_high - inner_low).tolist()
 
@@ -44,15 +94,17 @@ def _ends(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
     low, high = np.minimum.accumulate(ranked)[:-1], np.maximum.accumulate(ranked)[:-1]
     gaps, spans = np.maximum(low - ranked[1:], ranked[1:] - high), high - low
     beyond, rows_beyond = inside[-1] - inside[:-1], np.arange(len(values) - 1, 0, -1)
-    are_few = (beyond <= SHARE_OF_CODES * inside[-1]) | (rows_beyond <= ROWS)
-    # In a column that is mostly one value, the few others are all that it has to tell.
+    are_few = (beyond <= SHARE_OF_ABSURD * inside[-1]) | (rows_beyond <= ROWS)
     varied = np.cumsum(weights[order] * (ranked != median))[:-1]
-    for last in np.flatnonzero(are_few & (varied >= GAP * beyond) & (gaps / GAP > spans)):
-        distinct, rest = len(np.unique(ranked[: last + 1])), ranked[last + 1 :]
-        is_regime = beyond[last] > max(ROWS, SHARE * inside[-1]) and len(np.unique(rest)) > ROWS
-        if not is_regime and gaps[last] / GAP > spans[last] * DISTINCT / distinct:
+    for last in np.flatnonzero(are_few & (varied >= beyond) & (gaps / GAP > spans)):
+        rest, distinct = ranked[last + 1 :], len(np.unique(ranked[: last + 1]))
+        reach = spans[last] * max(DISTINCT / distinct, 1)
+        share = SHARE_OF_CODES if len(np.unique(rest)) <= ROWS else SHARE
+        # In a column that is mostly one value, the few others are all that it has to tell.
+        is_rare = beyond[last] <= min(max(ROWS, share * inside[-1]), varied[last] / GAP)
+        if gaps[last] / (GAP if is_rare else ABSURD) > reach:
             return (
                 low[last] if rest.min() < low[last] else -np.inf,
                 high[last] if rest.max() > high[last] else np.inf,
             )
-    return -np.inf, np.inf
+    return UNBOUNDED

@@ -82,7 +82,7 @@ if TYPE_CHECKING:
 
 FORMAT, FORMAT_VERSION = "bayesnet-fl fit", 9
 SCALING = stored_names("x_mean", "x_scale", "y_mean", "y_scale", "log_labels", "x_range")
-TUNING = stored_names("policy", "names", "options", "start")
+TUNING = stored_names("policy", "names", "options", "start", "temperature")
 
 
 def content(fit: "Fit") -> bytes:

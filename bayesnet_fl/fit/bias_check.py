@@ -7,6 +7,7 @@ the labels from the others.
 
 import jax
 import numpy as np
+from scipy.special import stdtrit
 
 from bayesnet_fl.activations.base import Activation
 from bayesnet_fl.networks import Network
@@ -18,10 +19,12 @@ FEWEST_ROWS, MOST_ROWS = 8, 200
 GAIN, BIAS = 2.0, 1.0
 RIDGES = np.logspace(-7, 2, 19)
 # Biases are plainly needed if they divide the squared error by this, or if what they explain is
-# this large a share of the labels' mean square. Below the small share it hardly matters.
-RATIO, LARGE_SHARE, SMALL_SHARE = 4.0, 1 / 3, 0.05
-# The rows' gains must also be this far from chance.
-STANDARD_ERRORS = 3.0
+# this large a share of the labels' mean square.
+RATIO, LARGE_SHARE = 4.0, 1 / 3
+# Below the small share it hardly matters, unless that is many times the stated noise.
+SMALL_SHARE, TIMES_NOISE, TINY_SHARE = 0.05, 10.0, 0.005
+# Chance must also give the rows' gains this seldom, unless the error falls by this factor.
+SIGNIFICANCE, BEYOND_CHANCE = 3e-4, 30.0
 
 REFUSAL = (
     "These labels need biases, and `g_bias` was left out, so the network has none. Without them, "
@@ -54,15 +57,20 @@ def needs_biases(net: Network, X: np.ndarray, y: np.ndarray, shares: np.ndarray 
         for bias in (0.0, BIAS)
     )
     gain, power = np.mean(without - with_biases), np.mean(labels**2)
-    # A misfit within the stated noise does no harm.
-    is_stated = net.label_model.HAS_NOISE and "noise" not in net.hyperpriors
-    noise = np.min(net.noise) / largest_label / largest_label if is_stated else 0
-    is_far = without.mean() > RATIO * with_biases.mean() and gain > max(noise, SMALL_SHARE * power)
+    harmless = SMALL_SHARE * power
+    if net.label_model.HAS_NOISE and "noise" not in net.hyperpriors:
+        noise = np.min(net.noise) / largest_label / largest_label
+        harmless = max(noise, np.clip(TIMES_NOISE * noise, TINY_SHARE * power, harmless))
+    is_far = without.mean() > RATIO * with_biases.mean() and gain > harmless
     if not (is_far or gain > LARGE_SHARE * power):
         return False
-    # Each lies between −1 and 1, so that no single row decides.
-    gains = (without - with_biases) / np.maximum(without + with_biases, np.finfo(float).tiny)
-    return bool(gains.mean() > STANDARD_ERRORS * gains.std(ddof=1) / np.sqrt(len(rows)))
+    if without.mean() > BEYOND_CHANCE * with_biases.mean():
+        return True
+    # Under much noise the plain gains tell more. Under little, a few large ones would swamp them.
+    gains = without - with_biases
+    both = np.array([gains, gains / np.maximum(without + with_biases, np.finfo(float).tiny)])
+    errors = both.std(axis=1, ddof=1) / np.sqrt(len(rows))
+    return bool(np.any(both.mean(axis=1) > stdtrit(len(rows) - 1, 1 - SIGNIFICANCE) * errors))
 
 
 @double_precision()

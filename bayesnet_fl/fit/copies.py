@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.linalg import orth
 from scipy.sparse import coo_array, vstack
 from scipy.sparse.csgraph import connected_components
-from scipy.stats import rankdata
 
 from bayesnet_fl.fit.inputs import Input, inputs_of
 
@@ -59,6 +59,6 @@ def bundles_of(fit: "Fit", X: np.ndarray) -> list[Bundle]:
 def _basis(own: Input, X: np.ndarray) -> np.ndarray:
     """Orthonormal columns that span its centred ranks. A constant input gets one of zeros."""
     values = X[:, own.features]
-    ranks = rankdata(values if own.column.categories else values[:, :1], axis=0)
+    ranks = pd.DataFrame(values if own.column.categories else values[:, :1]).rank().to_numpy()
     basis = orth(ranks - ranks.mean(axis=0), rcond=1e-9)
     return basis if basis.size else np.zeros((len(X), 1))

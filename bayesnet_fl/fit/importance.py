@@ -1,11 +1,9 @@
 """How much each input matters to a fit, by giving it the values of other rows."""
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from scipy.stats import qmc
 
 from bayesnet_fl.fit.copies import Bundle, bundles_of
 from bayesnet_fl.gaussian.mixture import Mixture
@@ -58,39 +56,34 @@ def _sobol_indices(
 
     The variance is that of these mixed rows. In a wide table, the real rows' is far larger.
     """
-    # Sobol's even points pick the rows by rank. The last dimension picks every replacement.
-    dimensions = min(len(found) + 1, qmc.Sobol.MAXDIM)
-    levels = qmc.Sobol(dimensions, rng=rng).random(pairs)
-    ranks, base, changes = (
-        (levels * len(points)).astype(int),
-        np.empty((pairs, points.shape[1])),
-        [],
-    )
-    for place, bundle in enumerate(found):
+    from scipy.stats import qmc  # Late, since `predict` should not wait for it.
+
+    # Sobol's even points pick the rows by rank. Their first dimension picks every replacement.
+    levels = qmc.Sobol(min(len(found) + 1, qmc.Sobol.MAXDIM), rng=rng).random(MOST_PAIRS)
+    ranks = (levels * len(points)).astype(int)
+    dimensions = 1 + np.arange(len(found)) % (levels.shape[1] - 1)
+    base, replacements = np.empty((MOST_PAIRS, points.shape[1])), []
+    for bundle, dimension in zip(found, dimensions, strict=True):
         values = points[:, bundle.features]
         values = values[np.lexsort(values.T[::-1])]
-        base[:, bundle.features] = values[ranks[:, place % (dimensions - 1)]]
-        changes.append(values[ranks[:, -1]])
-
-    def changed_rows() -> Iterator[np.ndarray]:
-        for bundle, values in zip(found, changes, strict=True):
-            rows = base.copy()
-            rows[:, bundle.features] = values
-            yield rows
-
+        base[:, bundle.features] = values[ranks[:, dimension]]
+        replacements.append(values[ranks[:pairs, 0]])
     means, few = _label_means(fit, base), max(pairs // 8, FEWEST_DRAWN)
     _check_varies(means, "predictions")
+
     shares, by_posterior, by_rows = np.empty((3, len(found)))
-    for place, rows in enumerate(changed_rows()):
-        others = _label_means(fit, rows)
-        shares[place] = _index(means, others)
+    for place, bundle in enumerate(found):
+        rows = base[:pairs].copy()
+        rows[:, bundle.features] = replacements[place]
+        changed = _label_means(fit, rows)
+        squares = np.sum((means[:pairs] - changed) ** 2, axis=1)
+        shares[place] = squares.mean() / (2 * means.var(axis=0).sum())
+        by_range = sum(_by_range(squares, levels[:pairs, own]) for own in (0, dimensions[place]))
+        by_rows[place] = np.var(by_range) / (squares.mean() ** 2 or 1) / min(len(points), pairs)
         # On the same few rows, so that their choice drops out of the difference.
         draws = drawn_label_means(fit, np.vstack([base[:few], rows[:few]]), DRAWS, rng)
-        differences = _index(draws[:, :few], draws[:, few:]) - _index(means[:few], others[:few])
+        differences = _index(draws[:, :few], draws[:, few:]) - _index(means[:few], changed[:few])
         by_posterior[place] = np.mean(differences**2)
-        squares = np.sum((means - others) ** 2, axis=1)
-        by_range = sum(_by_range(squares, levels[:, own]) for own in (place % (dimensions - 1), -1))
-        by_rows[place] = np.var(by_range) / (squares.mean() ** 2 or 1) / min(len(points), pairs)
     # An input's part of the variance acts on its own share, and through their sum on all.
     weights = shares / shares.sum()
     relative = (1 - 2 * weights) * by_rows + np.sum(weights**2 * by_rows)

@@ -13,6 +13,7 @@ from bayesnet_fl.fit import bias_check
 from bayesnet_fl.fit.scale_check import scale_mismatches
 from bayesnet_fl.gaussian.process import GaussianProcess
 from bayesnet_fl.memory import check_memory
+from bayesnet_fl.names import listed
 from bayesnet_fl.networks.base import Network, check_network
 from bayesnet_fl.networks.origin import row_digests
 from bayesnet_fl.networks.settings import check_columns, shape_of
@@ -62,6 +63,13 @@ class Problem:
         if (tuning := net.origin.tuning) and tuning.rows.isdisjoint(row_digests(inputs, labels)):
             net = net.tuned_by(None)
         problem = cls(net, inputs, labels, column_names(X), weights, label_names(y))
+        for name, before in tuning.columns.items() if tuning else ():
+            now = problem.columns[name]
+            if shape_of(getattr(net, name)) and now != before and set(now) == set(before):
+                raise ValueError(
+                    f"`{name}` was tuned for the columns {listed(before, 8)}, in that order. "
+                    "Put them in that order, or tune again."
+                )
         if any_scale:
             return problem
         if bias_check.needs_biases(problem.net, inputs, problem.label_matrix, row_shares(weights)):
@@ -73,6 +81,11 @@ class Problem:
                 stacklevel=3,
             )
         return problem
+
+    @property
+    def columns(self) -> dict[str, tuple[str, ...]]:
+        """The names that a variance with an entry for each column goes by."""
+        return {"g_in": self.names, "noise": self.label_names}
 
     @property
     def label_matrix(self) -> np.ndarray:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayesnet_fl.data.scaling import Scaling, logarithms, row_shares
-from bayesnet_fl.data.wild import is_wild, tame_range
+from bayesnet_fl.data.wild import is_wild, tame_ranges
 from bayesnet_fl.likelihoods import Likelihood
 from bayesnet_fl.likelihoods.normal import Normal
 
@@ -32,7 +32,8 @@ def scaling_for(
     labels = logarithms(y) if log_labels else y
     scaling = Scaling.of(
         X,
-        likelihood.as_regression(labels) if likelihood.HAS_NOISE else labels,
+        labels,
+        held_labels=likelihood.as_regression(labels) if likelihood.HAS_NOISE else None,
         shared_scale=shared_scale,
         shared_label_scale=shared_label_scale,
         sample_weight=sample_weight,
@@ -56,7 +57,8 @@ def row_weights(
     if not isinstance(likelihood, Normal):
         return sample_weight, []
     labels = y.reshape(len(y), -1)
-    is_far = is_wild(labels, tame_range(labels, row_shares(sample_weight))).any(axis=1)
+    _, ends = tame_ranges(X, labels, row_shares(sample_weight), shared_scale=False)
+    is_far = is_wild(labels, ends).any(axis=1)
     is_absurd = (np.abs(X - scaling.tamed(X)) > np.arcsinh(ABSURD)).reshape(len(X), -1).any(axis=1)
     is_far |= is_absurd & (is_absurd.mean() <= MOST_ABSURD)
     weights = np.ones(len(y)) if sample_weight is None else sample_weight

@@ -345,7 +345,9 @@ class Network(ABC):
                 "likelihood is no change of its `noise`."
             )
         names = [name for name in VARIANCES if name != "g_bias" or self.has_bias]
-        return self.given({n: jax.tree.map(lambda v: T * v, getattr(self, n)) for n in names})
+        net = self.given({n: jax.tree.map(lambda v: T * v, getattr(self, n)) for n in names})
+        tuning = self.origin.tuning
+        return net.tuned_by(tuning and replace(tuning, temperature=T * tuning.temperature))
 
     @full_products()
     def model(

@@ -21,14 +21,18 @@ class Tuning:
         names: The variances that it chose.
         options: The policy's arguments, as plain JSON values.
         start: The network's settings before, as plain JSON values.
+        temperature: The factor that `tempered` has put on all variances since.
         rows: A digest of each row that it saw.
+        columns: The names that the entries of `g_in` and of `noise` belong to, if they had any.
     """
 
     policy: str
     names: tuple[str, ...]
     options: Mapping[str, Any] = field(default_factory=dict)
     start: Mapping[str, object] = field(default_factory=dict)
+    temperature: float = 1.0
     rows: frozenset[int] = frozenset()
+    columns: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,7 @@ class Origin:
 
 
 def row_digests(X: np.ndarray, y: np.ndarray) -> frozenset[int]:
-    return frozenset(
-        zlib.crc32(row.tobytes() + label.tobytes()) for row, label in zip(X, y, strict=True)
-    )
+    """They survive float32, and another order of the columns."""
+    with np.errstate(over="ignore"):
+        rows = np.column_stack([X.reshape(len(X), -1), y]).astype(np.float32)
+    return frozenset(zlib.crc32(row.tobytes()) for row in np.sort(rows, axis=1))

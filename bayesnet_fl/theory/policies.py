@@ -18,6 +18,9 @@ def retuned(problem: Problem) -> Network:
     net = problem.net
     if (tuning := net.origin.tuning) is None:
         return net
+    if (T := tuning.temperature) != 1:
+        cold = net.tempered(1 / T).tuned_by(replace(tuning, temperature=1.0))
+        return retuned(replace(problem, net=cold)).tempered(T)
     start = net.replace(**{name: tuning.start[name] for name in tuning.names})
     if (parameterization := tuning.start["parameterization"]) != net.parameterization:
         start = start.replace(parameterization=parameterization)

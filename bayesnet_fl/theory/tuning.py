@@ -60,7 +60,8 @@ class Tuned(NamedTuple):
         if not (names := tuple(dict.fromkeys(names))):
             return self
         start = {name: getattr(problem.net, name) for name in (*names, "parameterization")}
-        tuning = Tuning(policy, names, options, start, row_digests(problem.X, problem.y))
+        rows, columns = row_digests(problem.X, problem.y), problem.columns
+        tuning = Tuning(policy, names, options, start, rows=rows, columns=columns)
         return self._replace(net=self.net.tuned_by(tuning))
 
 

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from bayesnet_fl.fit import Fit, archive
+from bayesnet_fl.forks import check_not_forked
 from bayesnet_fl.netcdf import reading, restored
 from bayesnet_fl.networks import Network
 from bayesnet_fl.networks.base import check_network
@@ -21,6 +22,7 @@ def load(path: str | os.PathLike[str], *, net: Network | None = None) -> Fit:
         net: The network that was fitted. Needed only if it holds Python code, such as an
             activation of your own, since files hold none.
     """
+    check_not_forked()
     file = Path(path).expanduser()
     if net is not None:
         check_network(net)
