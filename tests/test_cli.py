@@ -51,7 +51,7 @@ def test_the_report_in_a_browser_leads_with_the_verdict_and_keeps_markup_as_text
     summary = json.loads((finished[1] / "summary.json").read_text())
     lines = list(filter(None, seen["text"].splitlines()))
     assert lines[:3] == [f"Predicting {TARGET}", summary["headline"], summary["verdict"]]
-    assert seen["sections"] == ["Evidence", "Warnings", "Settings", "To reproduce this"]
+    assert seen["sections"] == ["Warnings", "Evidence", "Settings", "To reproduce this"]
     assert (seen["scripts"], seen["pictures"], seen["overflows"]) == (0, 3, False)
     assert summary["command"] in lines
     assert f"jax {summary['versions']['jax']}" in seen["text"]

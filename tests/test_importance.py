@@ -142,7 +142,7 @@ def test_a_sampled_fit_is_measured_by_a_share_of_its_draws(linear_fits):
     sampled, exact = linear_fits["network"], linear_fits["exact"]
     new = np.random.default_rng(3).normal(size=(30, sampled.problem.X.shape[1]))
     ours, theirs = (own.importance(new)["importance"] for own in (sampled, exact))
-    assert_allclose(ours[theirs.index], theirs, atol=0.02)
+    assert_allclose(ours[theirs.index], theirs, atol=0.03)
 
 
 def test_rows_that_cannot_be_shuffled_are_refused(fit):

@@ -134,15 +134,13 @@ def test_later_rows_are_scored_whatever_the_dates_form_and_the_rows_order(planne
     days = np.random.default_rng(0).permutation(80) // 2
     dates = (pd.Timestamp("2023-12-10") + pd.to_timedelta(days, "D")).strftime(form)
     split = planned(plain().assign(date=dates), target="y").structure
-    assert [(days[seen].max(), days[unseen].min()) for seen, unseen in split.folds] == [
-        (19, 20),
-        (29, 30),
-    ]
+    ((seen, unseen),) = split.folds
+    assert (days[seen].max(), days[unseen].min()) == (19, 20)
 
 
 def test_dates_that_may_start_with_day_or_month_are_read_only_if_the_rows_order_tells(planned):
     dates = np.array([f"{day}/{month}/2024" for month in range(1, 9) for day in range(1, 11)])
-    (seen, unseen), _ = planned(plain().assign(date=dates), target="y").structure.folds
+    ((seen, unseen),) = planned(plain().assign(date=dates), target="y").structure.folds
     assert seen.max() < unseen.min()
     mixed = plain().assign(date=np.random.default_rng(0).permutation(dates))
     with pytest.raises(ValueError, match="may start with the day or with the month"):
@@ -195,7 +193,19 @@ def test_the_headline_gives_the_harder_way_first_if_the_two_differ(planned):
     assert [own.split.kind for own in study.quoted] == ["random"]
 
 
-def test_a_rare_class_is_judged_by_log_loss_and_auc(planned):
+def test_inputs_that_only_drift_with_the_target_show_no_skill(planned):
+    walks = np.cumsum(np.random.default_rng(0).normal(size=(120, 4)), axis=0) / 5
+    frame = pd.DataFrame(walks, columns=list("abcy")).assign(
+        date=pd.date_range("2024", periods=120)
+    )
+    study = study_of(planned(frame, target="y"))
+    later, random = (own.overall()["rmse"] for own in study.quoted)
+    assert later > 2 * random
+    assert wording.headline(study).startswith("On 60 later rows (by 'date')")
+    assert "no skill" in wording.headline(study)
+
+
+def test_a_rare_class_is_judged_by_log_loss_and_auc():
     rng = np.random.default_rng(0)
     risk = 1 / (1 + np.exp(3.3 - 1.2 * rng.normal(size=1000)))
     y, shares = (rng.random(1000) < risk) * 1, np.c_[1 - risk, risk]
@@ -209,7 +219,13 @@ def test_a_rare_class_is_judged_by_log_loss_and_auc(planned):
     assert np.array_equal(scores.confusion(), confusion_matrix(y, risk > 0.5))
     assert found["accuracy"] < found["naive_accuracy"] + 0.005
     assert scores.has_skill
-    assert not scoring.Scores(None, scores.rows.assign(y=rng.permutation(y)), True).has_skill
+    shuffled = scores.rows.assign(y=rng.permutation(y))
+    assert scoring.Scores(None, shuffled, True).has_skill is False
+    few = shuffled[:40].assign(y=np.arange(40) == np.argsort(risk[:40])[20]).astype({"y": int})
+    assert scoring.Scores(None, few, True).has_skill is None
+    assert {y[unseen].sum() for _, unseen in folds(np.arange(1000), 0, y)} <= {
+        y.sum() // 5 + k for k in (0, 1)
+    }
 
 
 def pasted_noise():

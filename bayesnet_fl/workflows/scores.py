@@ -61,16 +61,22 @@ def class_scores(shares: np.ndarray, naive: np.ndarray, classes: np.ndarray) -> 
         for own in np.flatnonzero((counts > 0) & (counts < len(rows)))
     ]
     found |= {"auc": np.mean(areas) if areas else np.nan, "confidence": shares.max(axis=1).mean()}
+    # That of a guess between the rarest class and the others (Mann and Whitney, 1947).
+    rarest = counts[counts > 0].min()
+    found["auc_se"] = np.sqrt((len(rows) + 1) / (12 * rarest * max(len(rows) - rarest, 1)))
     return {name: float(value) for name, value in found.items()}
 
 
-def has_skill(scores: Mapping[str, float]) -> bool:
-    """Whether they beat a constant guess. Accuracy cannot tell, since it ignores a rare class."""
-    if "auc" in scores:
-        return (
-            scores["log_loss"] < LEAST_GAIN * scores["naive_log_loss"] or scores["auc"] > GOOD_AUC
-        )
-    return scores["rmse"] < LEAST_GAIN * scores["naive_rmse"]
+def has_skill(scores: Mapping[str, float]) -> bool | None:
+    """Whether they beat a constant guess; None if a class is too rare to tell.
+
+    Accuracy is no guide, since ignoring a rare class costs it little.
+    """
+    if "auc" not in scores:
+        return bool(scores["rmse"] < LEAST_GAIN * scores["naive_rmse"])
+    if scores["log_loss"] < LEAST_GAIN * scores["naive_log_loss"] or scores["auc"] > GOOD_AUC:
+        return True
+    return False if scores["auc"] + 2 * scores["auc_se"] < GOOD_AUC else None
 
 
 def is_off(share: float, expected: float, rows: int) -> bool:

@@ -56,7 +56,7 @@ def _on_predictions(study: Study) -> list[Advice]:
         lower = study.fits[study.lead].predict(study.plan.test[0]).interval(LEVEL)[0]
         if problem := negative_bounds(data.y, lower):
             found.append(Advice(problem, "Use `bayesnet-fl fit` with --log-target."))
-    if not has_skill(scores):
+    if has_skill(scores) is False:
         problem = f"{subject} predicts hardly better than a constant guess."
         found.append(Advice(problem, "Check --target and the input columns, or raise --train."))
     return found

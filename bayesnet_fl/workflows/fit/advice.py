@@ -18,7 +18,7 @@ def advice(study: Study) -> list[Advice]:
         *_on_convergence(study),
         *_on_structure(study),
         *on_scores(study),
-        *[_USELESS] * (not has_skill),
+        *_ON_SKILL[has_skill],
     ]
 
 
@@ -128,7 +128,18 @@ def _for_uneven_noise(study: Study) -> str:
     return f"If the noise differs from row to row, try {' or '.join(ways)}."
 
 
-_USELESS = Advice(
-    "The network predicts hardly better than a constant guess.",
-    "Check --target and the input columns, or measure more rows.",
-)
+_ON_SKILL = {
+    True: [],
+    False: [
+        Advice(
+            "The network predicts hardly better than a constant guess.",
+            "Check --target and the input columns, or measure more rows.",
+        )
+    ],
+    None: [
+        Advice(
+            "The scores are uncertain, since a class has few rows.",
+            "Measure more rows, above all of that class.",
+        )
+    ],
+}

@@ -15,7 +15,7 @@ from bayesnet_fl.fit.base import predictions_in_blocks
 from bayesnet_fl.workflows.fit.plan import Plan
 from bayesnet_fl.workflows.fit.sampling import Effort, sampled
 from bayesnet_fl.workflows.fit.splits import Split
-from bayesnet_fl.workflows.scores import LEVEL, base_rates, class_scores, has_skill
+from bayesnet_fl.workflows.scores import LEVEL, base_rates, class_scores, has_skill, naive_rmse
 
 RANGES, FEWEST_IN_RANGE = 4, 20
 # Two ways of scoring differ if their errors are this many standard errors and this factor apart.
@@ -67,12 +67,12 @@ class Scores:
         return "confidence" in self.rows
 
     @property
-    def has_skill(self) -> bool:
+    def has_skill(self) -> bool | None:
         if has_skill(scores := self.overall()) or self.are_classes:
             return has_skill(scores)
         # A few wild rows rule the squared error, of the network and of a guess alike.
         y = self.rows["y"]
-        return scores["median_error"] < 0.75 * (y - y.median()).abs().median()
+        return bool(scores["median_error"] < 0.75 * (y - y.median()).abs().median())
 
     def overall(self) -> dict[str, float]:
         rows = self.rows
@@ -125,10 +125,14 @@ def fit_folds(
 
 
 def score(data: Data, split: Split, fitted: list[Fold], noise_share: float) -> Scores:
-    parts = [
-        _predicted([own.predict(data, noise_share)], data, own.unseen, data.y[own.seen])
-        for own in fitted
-    ]
+    parts = []
+    for fold in fitted:
+        seen = data.y[fold.seen]
+        if split.kind == "time" and not data.classes:
+            # Where the target drifts, its latest level is the constant guess to beat.
+            guesses = seen, seen[-math.isqrt(len(seen)) :]
+            seen = min(guesses, key=lambda own: naive_rmse(own, data.y[fold.unseen]))
+        parts.append(_predicted([fold.predict(data, noise_share)], data, fold.unseen, seen))
     converged = all(own.fit.diagnostics.converged for own in fitted)
     return Scores(split, pd.concat(parts), converged, noise_share)
 

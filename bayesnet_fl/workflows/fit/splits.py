@@ -4,9 +4,11 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from bayesnet_fl.data import Data
 from bayesnet_fl.data.batches import shared_inputs
+from bayesnet_fl.data.classes import class_indices
 from bayesnet_fl.data.groups import cut, equal_rows, merged, numbered, shuffled, value_codes
 from bayesnet_fl.names import listed
 from bayesnet_fl.tables.keys import FEWEST_GROUPS, KeyRequest, Keys
@@ -44,7 +46,8 @@ def splits(data: Data, keys: Keys, wanted: KeyRequest, seed: int) -> tuple[Split
     repeats = equal_rows(codes)
     if not repeats.any():
         raise ValueError("Every row has the same inputs, so there is nothing to predict from.")
-    random = Split("random", "rows that it had not seen", folds(repeats, seed), repeats)
+    classes = class_indices(data.y) if data.classes else None
+    random = Split("random", "rows that it had not seen", folds(repeats, seed, classes), repeats)
     by_groups = _by_named_groups(keys, wanted, repeats, seed)
     by_time = _by_time(keys, wanted, by_groups or random, seed)
     if wanted.time is not None or (by_time and wanted.group is None):
@@ -61,9 +64,15 @@ def splits(data: Data, keys: Keys, wanted: KeyRequest, seed: int) -> tuple[Split
     return first, second
 
 
-def folds(groups: np.ndarray, seed: int) -> Folds:
-    """All training sets have one size, so they compile once."""
+def folds(groups: np.ndarray, seed: int, classes: np.ndarray | None = None) -> Folds:
+    """All training sets have one size, so they compile once. They share any `classes` evenly."""
     order = shuffled(groups, seed)
+    if classes is not None:
+        # A fold with too many of a rare class would be scored by a fit that has seen too few.
+        by_class = pd.Series(order).groupby(classes[order])
+        places = (by_class.cumcount() + 0.5) / by_class.transform("size")
+        first = places.groupby(groups[order]).transform("first")
+        order = order[np.lexsort([numbered(groups[order]), first])]
     parts = cut(order, groups, max(FOLDS, math.ceil(len(order) / LARGEST_FOLD)))
     parts = parts[: np.searchsorted(np.cumsum([len(own) for own in parts]), ENOUGH_ROWS) + 1]
     size = len(order) - max(map(len, parts))
@@ -118,33 +127,32 @@ def _by_shared_inputs(data: Data, codes: np.ndarray, seed: int) -> Split | None:
 
 
 def _by_time(keys: Keys, wanted: KeyRequest, within: Split, seed: int) -> Split | None:
-    """Half of the rows predict the next quarter, twice. `within` has the groups to keep whole."""
+    """The first half of the rows predicts the second. `within` has the groups to keep whole.
+
+    Errors grow with the time since the last training row. A saved fit may serve for long, so the
+    split looks as far ahead as it looks back.
+    """
     if not keys.times:
         return None
     ((name, times),), groups = keys.times.items(), within.clusters
-    order = np.argsort(times, kind="stable")[: np.isfinite(times).sum()]
-    moments = numbered(times)
-    parts, found = cut(order, moments, 4), []
-    for last in range(max(min(len(parts) - 1, 2), 1), len(parts)):
-        seen, unseen = np.concatenate(parts[max(last - 2, 0) : last]), parts[last]
-        kept = seen[~np.isin(groups[seen], groups[unseen])]
-        if wanted.time is None and 2 * len(kept) < len(seen):
+    order, moments = np.argsort(times, kind="stable")[: np.isfinite(times).sum()], numbered(times)
+    earlier, later, *_ = *cut(order, moments, 2), order[:0]
+    seen = earlier[~np.isin(groups[earlier], groups[later])]
+    is_usable = len(seen) >= 2 and len(later) > 0
+    if wanted.time is None:
+        has_order = len(set(moments[order])) >= FEWEST_GROUPS
+        if not (is_usable and has_order and 2 * len(seen) >= len(earlier)):
             return None
-        found.append((kept, np.random.RandomState(seed).permutation(unseen)[: LARGEST_FOLD // 2]))
-    size = min((len(seen) for seen, _ in found), default=0)
-    if wanted.time is None and (size < 2 or len(set(moments[order])) < FEWEST_GROUPS):
-        return None
-    if size < 2:
+    elif not is_usable:
         raise ValueError(
             f"--time {name!r} leaves too few earlier rows to train on: it has hardly any values, "
             "or later rows repeat their inputs or groups. Leave out --time or --group."
         )
+    unseen = np.random.RandomState(seed).permutation(later)[:LARGEST_FOLD]
     # Neighbours in time err alike, so stretches of them count as one.
     stretches = np.arange(len(times))
     for number, stretch in enumerate(cut(order, moments, math.isqrt(4 * len(order)))):
         stretches[stretch] = -1 - number
     rows = f"later rows (by {name!r})" + " of new groups" * (within.kind == "groups")
-    trimmed = [(seen[-size:], unseen) for seen, unseen in found]
-    return Split(
-        "time", rows, trimmed, numbered(stretches), wanted.time is not None or within.is_certain
-    )
+    is_certain = wanted.time is not None or within.is_certain
+    return Split("time", rows, [(seen, unseen)], numbered(stretches), is_certain)

@@ -24,10 +24,14 @@ def tables(study: Study) -> list[Table]:
 
 
 def one_curve(study: Study, effect: Effect) -> tuple[Effect, str]:
-    """The effect on one number, and its name: for classes, the probability that moves most."""
+    """The effect on one number, and its name: the rarer of two classes, or the most moved."""
     if not (classes := study.plan.data.classes):
         return effect, study.plan.data.target_name
-    own = 1 if len(classes) == 2 else int(np.ptp(effect.mean, axis=0).argmax())
+    own = (
+        int(study.plan.data.y.mean() <= 0)
+        if len(classes) == 2
+        else int(np.ptp(effect.mean, axis=0).argmax())
+    )
     mean, lower, upper = (values[:, own] for values in (effect.mean, effect.lower, effect.upper))
     return effect._replace(mean=mean, lower=lower, upper=upper), f"P({classes[own]})"
 

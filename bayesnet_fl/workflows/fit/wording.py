@@ -18,6 +18,11 @@ from bayesnet_fl.workflows.report.phrases import (
 from bayesnet_fl.workflows.scores import LEVEL
 
 NAMED_INPUTS = 3
+SKILL = {
+    True: [],
+    False: ["So it shows no skill: it does hardly better than a constant guess, or worse."],
+    None: ["A class has too few rows to tell how good the network is."],
+}
 
 
 def lead(study: Study) -> list[str]:
@@ -31,9 +36,10 @@ def headline(study: Study) -> str:
     if first.are_classes:
         sentences = [f"{start} {on_classes(target, scores)}"]
     else:
+        guess = "the earlier level" if first.split.kind == "time" else "the average"
         sentences = [
             f"{start} predicts {target!r} with a typical error (RMSE) of "
-            f"{rounded(scores['rmse'])}; always guessing the average gives "
+            f"{rounded(scores['rmse'])}; always guessing {guess} gives "
             f"{rounded(scores['naive_rmse'])}. Half of the errors are below "
             f"{rounded(scores['median_error'])}. Its {LEVEL:.0%} intervals hold "
             f"{scores['coverage']:.0%} of the true values."
@@ -42,10 +48,7 @@ def headline(study: Study) -> str:
         count = len(first.rows) - len(rest.rows)
         rows = "the row that looks" if count == 1 else f"the {count:,} rows that look"
         sentences.append(f"Without {rows} mistyped, {_error(rest)}.")
-    if not (rest or first).has_skill:
-        sentences.append(
-            "So it shows no skill: it does hardly better than a constant guess, or worse."
-        )
+    sentences += SKILL[(rest or first).has_skill]
     for own in others:
         rows = "rows picked at random from the table" if own is study.random else own.split.rows
         sentences.append(f"On {len(own.rows):,} {rows}, {_error(own)}.")
@@ -100,7 +103,7 @@ def method(study: Study) -> str:
     seen, unseen = {
         "random": ("random rows", "others"),
         "groups": ("rows", "those of other groups"),
-        "time": ("rows", "the next ones"),
+        "time": ("earlier rows", "later ones"),
     }[scores.split.kind]
     status = "" if scores.converged else ". Such runs are too short to converge"
     outlook = "" if study.is_worse_than_scored else ", so it should do a little better"

@@ -44,7 +44,7 @@ def on_classes(target: str, scores: Mapping[str, float]) -> str:
     auc = (
         ""
         if math.isnan(scores["auc"])
-        else f"Its AUC is {scores['auc']:.2f}, where chance gives 0.5. "
+        else f"Its AUC is {scores['auc']:.2f} ± {scores['auc_se']:.2f}, where chance gives 0.5. "
     )
     return (
         f"predicts {target!r} with a log loss of {rounded(scores['log_loss'])}; always guessing "
