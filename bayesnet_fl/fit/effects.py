@@ -21,7 +21,7 @@ class Effect(NamedTuple):
 
     Attributes:
         values: Numbers over the input's training range, or the names of its categories. Of near
-            copies they are the first one's, and the others follow it.
+            copies they are those of the one named `lead`, and the others follow it.
         measured: That input's numbers in the training rows; none for categories.
     """
 
@@ -32,6 +32,7 @@ class Effect(NamedTuple):
     name: str
     is_categorical: bool
     measured: np.ndarray
+    lead: str
 
 
 def effect(fit: Fit, X: ArrayLike, bundle: Bundle, *, seed: int = 0) -> Effect:
@@ -51,7 +52,10 @@ def effect(fit: Fit, X: ArrayLike, bundle: Bundle, *, seed: int = 0) -> Effect:
     curves = draws.reshape(DRAWS, len(values), len(rows), -1).mean(axis=2)
     band = np.quantile(curves, [(1 - BAND) / 2, (1 + BAND) / 2], axis=0)
     mean, lower, upper = (units.bounded(fit._as_labels(v)) for v in (curves.mean(axis=0), *band))
-    return Effect(values, mean, lower, upper, bundle.name, bool(lead.column.categories), measured)
+    column = lead.column
+    return Effect(
+        values, mean, lower, upper, bundle.name, bool(column.categories), measured, column.name
+    )
 
 
 def _cubic(features: np.ndarray) -> np.ndarray:

@@ -77,8 +77,9 @@ def _on_numbers(study: Study) -> list[Advice]:
         found.append(Advice("The target has two values.", "Add --classify to get probabilities."))
 
     def is_wrong(coverage: float, count: int) -> bool:
-        # An interval of whole numbers holds more than it must.
-        return is_off(coverage, LEVEL, count) and not (likelihood.is_discrete and coverage > LEVEL)
+        # An interval of whole numbers, or one that ends on a pile, holds more than it must.
+        has_steps = likelihood.is_discrete or study.fit.view.bounds is not None
+        return is_off(coverage, LEVEL, count) and not (has_steps and coverage > LEVEL)
 
     uneven = [own for own in study.scores.by_range() if is_wrong(own.coverage, own.rows)]
     if is_wrong(scores["coverage"], len(rows)):

@@ -13,6 +13,7 @@ from bayesnet_fl.plot.style import COLOURS, GUIDE, literal, several_axes
 from bayesnet_fl.workflows.fit.study import Study
 from bayesnet_fl.workflows.fit.tables import (
     MOST_INPUTS,
+    effect_label,
     importance_caption,
     one_curve,
     shown_categories,
@@ -57,7 +58,7 @@ def _effects(study: Study) -> Illustration:
     for place, (ax, whole) in enumerate(zip(axes, study.effects, strict=False)):
         effect, quantity = one_curve(study, whole)
         _draw_effect(ax, effect)
-        ax.set_xlabel(_short(shortened(effect.name), 32))
+        ax.set_xlabel(_short(effect_label(effect), 32))
         if place % columns == 0 or study.scores.are_classes:
             ax.set_ylabel(_short(quantity, 32))
     for ax in axes[count:]:

@@ -36,6 +36,10 @@ def one_curve(study: Study, effect: Effect) -> tuple[Effect, str]:
     return effect._replace(mean=mean, lower=lower, upper=upper), f"P({classes[own]})"
 
 
+def effect_label(effect: Effect) -> str:
+    return effect.name if effect.lead == effect.name else f"{effect.lead}, with its near copies"
+
+
 def shown_categories(effect: Effect) -> np.ndarray:
     """From the lowest prediction to the highest. Of many, those at the two ends."""
     order, half = np.argsort(effect.mean), MOST_CATEGORIES // 2
@@ -76,9 +80,7 @@ def _effects(study: Study) -> Table:
         for number, (place, value) in enumerate(values.items()):
             mean, *band = with_band(*(own[place] for own in effect[1:4]))
             mean = f"{quantity} {mean}" if study.scores.are_classes else mean
-            rows.append(
-                ["" if number else wording.shortened(effect.name), value, mean, " to ".join(band)]
-            )
+            rows.append(["" if number else effect_label(effect), value, mean, " to ".join(band)])
     average = "geometric mean" if study.plan.request.log_target else "average"
     return Table(
         "What does each main input do?",

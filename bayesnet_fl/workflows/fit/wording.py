@@ -70,9 +70,12 @@ def verdict(study: Study) -> str:
 
 
 def _main_inputs(study: Study) -> str:
-    names = [repr(shortened(own.name)) for own in study.effects[:NAMED_INPUTS]]
+    shares = study.importance.loc[[own.name for own in study.effects]]
+    # A share within its own error may well be none.
+    clear = shares.index[shares["importance"] > shares["se"]]
+    names = [repr(shortened(name)) for name in clear[:NAMED_INPUTS]]
     if not names:
-        return "No single input moves the prediction much."
+        return "No single input clearly moves the prediction."
     return f"{names[0]} matters most" + (f", then {' and '.join(names[1:])}." if names[1:] else ".")
 
 
