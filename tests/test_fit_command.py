@@ -201,7 +201,7 @@ def test_a_saved_fit_that_is_worse_than_its_scores_says_so():
     for sign in 1, -1:
         fit = bfl.nngp(bfl.MLP(4), X, sign * data.y)
         fit = replace(fit, diagnostics=replace(fit.diagnostics, converged=False))
-        study = Study(planned, fit, scores, None, pd.DataFrame(), [], [])
+        study = Study(planned, fit, scores, [], pd.DataFrame(), [], [])
         assert ("worse than these scores" in verdict(study)) == (sign < 0)
 
 

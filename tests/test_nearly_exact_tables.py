@@ -100,7 +100,7 @@ def test_the_scores_are_those_of_the_narrower_intervals(fit):
 def test_the_report_tells_the_saved_fits_share_from_the_short_runs(fit, weights, said):
     scores = score(PLAN.data, PLAN.random, [Fold(fit, SEEN, UNSEEN[:50])], 1 / 2)
     saved = replace(fit, problem=replace(fit.problem, sample_weight=weights))
-    assert said in method(Study(PLAN, saved, scores, None, None, [], []))
+    assert said in method(Study(PLAN, saved, scores, [], None, [], []))
 
 
 @pytest.mark.thorough

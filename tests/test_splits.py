@@ -62,13 +62,15 @@ def keeps_apart(split, groups):
 def study_of(planned, net=NET):
     """With the NNGP in the place of the sampler, since the scores do not depend on the model."""
     data, found = planned.data, []
-    for split in planned.random, planned.structure:
+    for split in planned.random, *planned.structures:
         fits = [
             scoring.Fold(bfl.nngp(net, data.X[own], data.y[own]), own, rest)
             for own, rest in split.folds
         ]
         found.append(scoring.score(data, split, fits, 1.0))
-    return Study(planned, bfl.nngp(net, data.X, data.y), *found, pd.DataFrame(), [], [])
+    return Study(
+        planned, bfl.nngp(net, data.X, data.y), found[0], found[1:], pd.DataFrame(), [], []
+    )
 
 
 @given(st.integers(5, 20_000), st.integers(1, 6), st.integers(0, 99))
@@ -90,7 +92,7 @@ def test_a_table_without_structure_is_split_by_the_plain_shuffle(planned):
     )
     parts = np.array_split(np.random.RandomState(0).permutation(80), 5)
     for found in map(planned, (plain(), factorial)):
-        assert found.structure is None
+        assert not found.structures
         assert np.array_equal([unseen for _, unseen in found.random.folds], parts)
 
 
@@ -107,6 +109,8 @@ def test_rows_are_the_same_but_for_rounding_and_only_so():
         ("batch_id", 7 * BATCHES, True),
         ("Lot No.", BATCHES + 100, True),
         ("heat", [f"H{own}" for own in BATCHES], True),
+        ("heat_no", 41002 + 7 * BATCHES, True),
+        ("order no", [f"A{own}" for own in BATCHES], True),
         ("heat", 200 + 10 * BATCHES, False),
         ("alloy", [f"S{own}" for own in BATCHES], False),
         ("machine_id", BATCHES % 3, False),
@@ -116,44 +120,99 @@ def test_an_identifier_that_repeats_names_groups_and_is_no_input(planned, name, 
     frame = pd.concat([pd.DataFrame({name: labels}), plain()], axis=1)
     found = planned(frame)
     assert (name not in [column.name for column in found.data.columns]) == is_group
-    assert (found.structure is not None and keeps_apart(found.structure, BATCHES)) == is_group
-    assert planned(frame, categorical=(name,)).structure is None
+    assert any(keeps_apart(own, BATCHES) for own in found.structures) == is_group
+    assert not planned(frame, categorical=(name,)).structures
 
 
 def test_batches_are_found_by_their_shared_inputs_where_two_others_vary(planned):
     frame = batches().assign(d=lambda own: own["a"] * own["b"], load=np.tile([0, 0, 1, 1], 20))
     found = planned(frame.assign(rate=np.tile([0, 1], 40)), target="y")
-    assert keeps_apart(found.structure, BATCHES)
+    assert keeps_apart(found.structures[0], BATCHES)
     assert not keeps_apart(found.random, BATCHES)
 
 
 @pytest.mark.parametrize(
-    "form", ["%Y-%m-%d", "%d.%m.%Y", "%m/%d/%Y", "%d/%m/%y %H:%M", "%d %b %Y", "%Y%m%d"]
+    "form",
+    [
+        "%Y-%m-%d",
+        "%d.%m.%Y",
+        "%m/%d/%Y",
+        "%d/%m/%y %H:%M",
+        "%d %b %Y",
+        "%Y%m%d",
+        "%y-%m-%d",
+        "%Y%m%dT%H%M%S",
+    ],
 )
 def test_later_rows_are_scored_whatever_the_dates_form_and_the_rows_order(planned, form):
     days = np.random.default_rng(0).permutation(80) // 2
     dates = (pd.Timestamp("2023-12-10") + pd.to_timedelta(days, "D")).strftime(form)
-    split = planned(plain().assign(date=dates), target="y").structure
+    split = planned(plain().assign(date=dates), target="y").structures[0]
     ((seen, unseen),) = split.folds
     assert (days[seen].max(), days[unseen].min()) == (19, 20)
 
 
 def test_dates_that_may_start_with_day_or_month_are_read_only_if_the_rows_order_tells(planned):
     dates = np.array([f"{day}/{month}/2024" for month in range(1, 9) for day in range(1, 11)])
-    ((seen, unseen),) = planned(plain().assign(date=dates), target="y").structure.folds
+    ((seen, unseen),) = planned(plain().assign(date=dates), target="y").structures[0].folds
     assert seen.max() < unseen.min()
     mixed = plain().assign(date=np.random.default_rng(0).permutation(dates))
-    with pytest.raises(ValueError, match="may start with the day or with the month"):
+    with pytest.raises(ValueError, match="can be read in several ways"):
         planned(mixed, time="date", target="y")
     assert "Later rows cannot be scored" in " ".join(planned(mixed, target="y").notes)
+
+
+def test_the_finest_dates_count_and_clock_times_over_midnight_are_refused(planned):
+    moments = pd.date_range("2024-01-01 14:00", periods=80, freq="7h")
+    others = {"clock": moments.strftime("%H:%M"), "serviced": moments.strftime("%Y-01-01")}
+    frame = plain().assign(
+        **others, date=moments.date, hours=[f"{900.5 + 3 * own:,}" for own in range(80)]
+    )
+    frame["a"] = frame["a"].round(2)
+    for time in None, "hours":
+        ((seen, unseen),) = (
+            planned(
+                frame[["hours", "a", "b", "y"]] if time else frame.drop(columns="hours"),
+                time=time,
+                target="y",
+            )
+            .structures[0]
+            .folds
+        )
+        assert seen.max() < unseen.min()
+    with pytest.raises(ValueError, match="order of 'clock' is unclear"):
+        planned(frame.drop(columns="hours"), time="clock", target="y")
+
+
+def test_groups_and_time_are_both_scored_where_neither_covers_the_other(planned):
+    dates = pd.date_range("2024", periods=80)
+    machines = planned(plain().assign(machine_id=np.arange(80) % 6, date=dates), target="y")
+    tested = planned(batches().assign(date=np.random.default_rng(0).permutation(dates)), target="y")
+    for found in machines, tested:
+        assert [own.kind for own in found.structures] == ["groups", "time"]
+    (both,) = planned(batches().assign(date=dates), target="y").structures
+    assert both.kind == "time"
+    assert keeps_apart(both, BATCHES)
+
+
+def test_a_reference_sample_in_every_batch_or_one_huge_batch_leaves_the_others_scored(planned):
+    frame = plain().assign(batch_id=BATCHES)
+    frame.loc[::4, ["a", "b"]] = 0.5
+    (split,) = planned(frame, target="y").structures
+    assert keeps_apart(split, BATCHES)
+    assert sorted(np.concatenate([own for _, own in split.folds])) == [
+        own for own in range(80) if own % 4
+    ]
+    (split,) = planned(plain().assign(batch_id=np.maximum(BATCHES, 11)), target="y").structures
+    assert min(len(seen) for seen, _ in split.folds) >= 60
 
 
 def test_the_flags_name_any_column_and_may_be_combined(planned):
     frame = plain().assign(oven=BATCHES * 2.5, week=np.arange(80)[::-1] // 3)
     found = planned(frame, group="oven", time="week", target="y")
     assert [column.name for column in found.data.columns] == ["a", "b", "week"]
-    assert keeps_apart(found.structure, BATCHES)
-    assert all(seen.min() > unseen.max() for seen, unseen in found.structure.folds)
+    assert keeps_apart(found.structures[0], BATCHES)
+    assert all(seen.min() > unseen.max() for seen, unseen in found.structures[0].folds)
 
 
 @pytest.mark.parametrize(
@@ -161,7 +220,7 @@ def test_the_flags_name_any_column_and_may_be_combined(planned):
     [
         ({"group": "y"}, "is the target"),
         ({"group": "ovn"}, "Did you mean 'oven'"),
-        ({"group": "site"}, "leaves one group"),
+        ({"group": "site"}, "has one value"),
         ({"group": "oven"}, r"line 2, column 2 .* is empty, but --group"),
         ({"time": "site"}, "--time needs a date or a number"),
         ({"test": plain()}, "has the inputs of a training row"),

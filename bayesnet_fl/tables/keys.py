@@ -10,18 +10,21 @@ import pandas as pd
 from bayesnet_fl.tables.grid import Grid
 from bayesnet_fl.tables.kinds import ID_NAME, Kind
 from bayesnet_fl.tables.labels import categories_of, codes_of
-from bayesnet_fl.tables.spellings import DATE
+from bayesnet_fl.tables.times import has_years, time_order
 
 # With fewer values, an identifier is a category that new rows will have too.
 FEWEST_GROUPS = 5
 # At least this share of the rows must repeat an identifier.
 LEAST_REPEATS = 0.1
-_GROUP_NAME = re.compile(
-    r"(batch|lot|heat|melt|cast|run|sample|specimen|subject|patient|participant|group)"
-    r"[\W_]*(no|nr|num(ber)?|code|name)?\W*",
-    re.I,
-)
-_DAY_AND_MONTH = re.compile(r"(?<![\d/.-])(\d\d?)([-/.])(\d\d?)\2\d\d")
+# In a column that is not named as one, no value and no gap may fill more than this share.
+LARGEST_SHARE = 0.2
+_NUMBER_WORD = r"[\W_]*(no|nr|num(ber)?|code|name)\W*"
+_GROUP_WORD = "batch|lot|heat|melt|cast|coil|wafer|run|sample|specimen|subject|patient|group"
+_GROUP_NAME = re.compile(rf"({_GROUP_WORD})({_NUMBER_WORD})?", re.I)
+# Of text only, since a Reynolds no. is measured.
+_NUMBERED_NAME = re.compile(r".*[\W_](no|nr)\.?", re.I)
+# `heat` and `run` may be measured, but these are not.
+_SURE_NAME = re.compile(rf"batch|lot|({_GROUP_WORD}){_NUMBER_WORD}", re.I)
 
 
 class KeyRequest(NamedTuple):
@@ -55,35 +58,41 @@ def read_keys(
         _check_whole(grid, groups[0], found[grid.names[groups[0]]], "--group needs a group")
     if request.time is not None:
         column = grid.find("--time", request.time)
-        times[grid.names[column]] = _times(grid, column)
+        times[grid.names[column]] = time_order(grid, column)
         _check_whole(grid, column, times[grid.names[column]], "--time needs a date or a number")
     elif dates := [column for column, kind in kinds.items() if kind is Kind.DATES]:
+        column = max(dates, key=lambda own: (has_years(grid, own), len(set(grid.texts(own)))))
         try:
-            times[grid.names[dates[0]]] = _times(grid, dates[0])
+            times[grid.names[column]] = time_order(grid, column)
         except ValueError as error:
-            # Whatever their order, the rows of one date belong together.
-            found[grid.names[dates[0]]] = _group_codes(grid, dates[0])
             notes.append(f"Later rows cannot be scored, because {error}")
+            # Whatever their order, the rows of one day belong together.
+            if has_years(grid, column) and _repeats(codes := _group_codes(grid, column)):
+                found[grid.names[column]] = codes
     return Keys({name: _with_lone_gaps(codes) for name, codes in found.items()}, times), notes
 
 
 def _names_groups(grid: Grid, column: int, kind: Kind) -> bool:
     name, numbers = grid.names[column], grid.source.plain[0][grid.places[:, column]]
-    is_id = bool(ID_NAME.fullmatch(name))
+    is_id, is_named = ID_NAME.fullmatch(name), _GROUP_NAME.fullmatch(name)
     if kind is Kind.NUMBERS:
-        # `heat` and `index` may also be measured, so their values must number the groups.
+        is_sure = (is_id and name.lower().endswith("id")) or _SURE_NAME.fullmatch(name)
+        if not (is_sure or is_named):
+            return False
         values = np.unique(numbers[np.isfinite(numbers)])
-        is_numbering = values.size and np.median(np.diff(values, append=values[-1] + 1)) == 1
-        is_sure = is_id and name.lower().endswith("id")
-        is_label = is_sure or (is_numbering and bool(_GROUP_NAME.fullmatch(name)))
-        is_label = is_label and not np.any(values % 1)
+        is_numbering = values.size > 1 and np.median(np.diff(values)) == 1
+        is_label = (is_sure or is_numbering) and not np.any(values % 1)
+    elif kind in (Kind.IDENTIFIERS, Kind.MANY_CATEGORIES):
+        largest = np.bincount(pd.factorize(grid.texts(column))[0]).max()
+        is_label = is_id or is_named or largest <= LARGEST_SHARE * len(numbers)
     else:
-        is_named = kind is Kind.CATEGORIES and (is_id or _GROUP_NAME.fullmatch(name))
-        is_label = is_named or kind is Kind.MANY_CATEGORIES or (is_id and kind is Kind.IDENTIFIERS)
-    if not is_label:
-        return False
-    sizes = np.bincount(_with_lone_gaps(_group_codes(grid, column)))
-    return len(sizes) >= FEWEST_GROUPS and sizes[sizes > 1].sum() >= LEAST_REPEATS * sizes.sum()
+        is_label = kind is Kind.CATEGORIES and (is_id or is_named or _NUMBERED_NAME.fullmatch(name))
+    return bool(is_label) and _repeats(_group_codes(grid, column))
+
+
+def _repeats(codes: np.ndarray) -> bool:
+    sizes = np.bincount(_with_lone_gaps(codes))
+    return len(sizes) >= FEWEST_GROUPS and sizes[sizes > 1].sum() >= LEAST_REPEATS * len(codes)
 
 
 def _group_codes(grid: Grid, column: int) -> np.ndarray:
@@ -98,38 +107,3 @@ def _with_lone_gaps(codes: np.ndarray) -> np.ndarray:
 def _check_whole(grid: Grid, column: int, values: np.ndarray, need: str) -> None:
     if (rows := np.flatnonzero(np.isnan(values))).size:
         raise ValueError(f"{grid.quote(rows[0], column)}, but {need} in every row. Fill it in.")
-
-
-def _times(grid: Grid, column: int) -> np.ndarray:
-    cells, texts = pd.factorize(grid.texts(column))
-    dates = pd.Series(texts).where([bool(DATE.fullmatch(text)) for text in texts])
-    if dates.isna().all():
-        return pd.to_numeric(pd.Series(texts).str.replace(",", "."), "coerce").to_numpy(float)[
-            cells
-        ]
-    readings = [_ranks(dates, day_first)[cells] for day_first in _day_orders(dates.dropna())]
-    if len(readings) > 1 and not np.array_equal(readings[0], readings[1], equal_nan=True):
-        # Only one reading may put the file's rows in order, forwards or backwards.
-        steps = [np.diff(own[np.isfinite(own)]) for own in readings]
-        are_sorted = [(own >= 0).all() or (own <= 0).all() for own in steps]
-        if sum(are_sorted) != 1:
-            raise ValueError(
-                f"the dates in {grid.names[column]!r}, such as {dates.dropna().iloc[0]!r}, may "
-                "start with the day or with the month. Write them as 2024-01-31."
-            )
-        return readings[are_sorted.index(True)]
-    return readings[0]
-
-
-def _day_orders(dates: pd.Series) -> list[bool]:
-    """The values of `dayfirst` that suit them all."""
-    parts = dates.str.extract(_DAY_AND_MONTH).dropna()
-    first, second = (parts[place].astype(int).max() for place in (0, 2))
-    if parts.empty or second > 12:
-        return [False]
-    return [True] if first > 12 or (parts[1] == ".").all() else [False, True]
-
-
-def _ranks(dates: pd.Series, day_first: bool) -> np.ndarray:
-    times = pd.to_datetime(dates, errors="coerce", dayfirst=day_first, utc=True, format="mixed")
-    return times.rank(method="dense").to_numpy(float)

@@ -34,7 +34,7 @@ _COUNTER_NAME = re.compile(
     r"|num(ber)?)\W*_?(no|nr|num(ber)?)?\W*",
     re.I,
 )
-_COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(T?\d{6})?")
+COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(T?\d{6})?")
 _DATE_NAME = re.compile(r"(?i:(?<![a-z])dat(e|um))|(?<=[a-z])Date")
 # Spreadsheets count days from 1900. Any amount may look like that, so the name must be that of a
 # date, as `order_date` is and `sales_to_date` is not.
@@ -76,14 +76,14 @@ def kind_of(grid: Grid, column: int) -> Kind:
     if not (texts := {text: count for text, count in tally.items() if not MISSING.fullmatch(text)}):
         return Kind.NUMBERS if any(map(ERROR.fullmatch, tally)) else Kind.EMPTY
     if _most(texts, is_number):
-        if may_be_date and all(map(_COMPACT_DATE.fullmatch, texts)):
+        if may_be_date and all(map(COMPACT_DATE.fullmatch, texts)):
             return Kind.DATES
         if is_day and all(map(_DAY_COUNT.fullmatch, texts)):
             return Kind.DATES
         is_distinct = len(texts) > max(0.9 * sum(texts.values()), 2)
         is_identifier = is_distinct and all(map(_WHOLE.fullmatch, texts))
         return Kind.IDENTIFIERS if is_identifier and is_id else Kind.NUMBERS
-    if _most(texts, DATE.fullmatch) or _most(texts, _COMPACT_DATE.fullmatch):
+    if _most(texts, DATE.fullmatch) or _most(texts, COMPACT_DATE.fullmatch):
         return Kind.DATES
     if not (is_id or is_day) and _holds_measurements(texts):
         return Kind.NUMBERS

@@ -73,8 +73,7 @@ def summary(study: Study) -> dict[str, object]:
             "split": scores.split.kind,
             "splits": {
                 own.split.kind: {"rows": len(own.rows), **own.overall()}
-                for own in (study.random, study.other)
-                if own is not None
+                for own in (study.random, *study.others)
             },
         },
         "coverage_by_range": [own._asdict() for own in scores.by_range()],

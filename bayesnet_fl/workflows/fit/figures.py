@@ -63,11 +63,12 @@ def _effects(study: Study) -> Illustration:
             ax.set_ylabel(_short(quantity, 32))
     for ax in axes[count:]:
         ax.remove()
+    has_copies = any(own.lead != own.name for own in study.effects)
     caption = (
         f"The average prediction as one input changes, with its {BAND:.0%} band, which leaves out "
         "the noise. Marks along the bottom show where the rows lie."
-        + " The sampler did not converge."
-        * (not study.converged)
+        + " Near copies move together, so an effect of their difference does not show." * has_copies
+        + " The sampler did not converge." * (not study.converged)
     )
     return Illustration("What does each main input do?", caption, figure)
 

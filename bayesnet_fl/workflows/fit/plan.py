@@ -53,7 +53,7 @@ class Request:
 class Plan:
     """All rows in their original units, a network, and those of its variances that are open.
 
-    It is scored on `random` rows, and also on the `test` rows or by the table's `structure`.
+    It is scored on `random` rows, and also on the `test` rows or by the table's `structures`.
     """
 
     request: Request
@@ -63,7 +63,7 @@ class Plan:
     seconds: float
     notes: tuple[str, ...]
     random: Split
-    structure: Split | None
+    structures: list[Split]
     test: Data | None
 
     @property
@@ -96,18 +96,18 @@ def plan(request: Request, whole: Data, keys: Keys | None = None) -> Plan:
         notes.append(f"--input-shape has no effect on the flat rows of {request.architecture}.")
     usual = SMALL_SECONDS if len(data.X) <= SMALL_ROWS else LARGE_SECONDS
     to_choose = tuple(name for name in tunable if name not in settings)
-    random, structure = splits(data, keys or Keys(), request.keys, request.seed)
-    notes = [*data.notes, *notes, *[dataset.REPEATS] * has_repeats(random.clusters)]
+    random, structures, remarks = splits(data, keys or Keys(), request.keys, request.seed)
+    notes = [*data.notes, *notes, *remarks, *[dataset.REPEATS] * has_repeats(random.clusters)]
     test = None
     if request.test_file is not None:
-        test, structure = read_test_rows(request.test_file, data, request.data), None
+        test, structures = read_test_rows(request.test_file, data, request.data), []
         if not data.classes:
             net.label_model.check_labels(
                 "--test", logarithms(test.y) if request.log_target else test.y
             )
         notes += test.notes
     seconds = request.max_seconds or usual
-    return Plan(request, data, net, to_choose, seconds, tuple(notes), random, structure, test)
+    return Plan(request, data, net, to_choose, seconds, tuple(notes), random, structures, test)
 
 
 def command(plan: Plan) -> str:

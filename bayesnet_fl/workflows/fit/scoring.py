@@ -68,11 +68,18 @@ class Scores:
 
     @property
     def has_skill(self) -> bool | None:
-        if has_skill(scores := self.overall()) or self.are_classes:
-            return has_skill(scores)
+        if self.are_classes:
+            return has_skill(self.overall())
+        scores, y = self.overall(), self.rows["y"]
+        gains = (y - self.rows["naive"]) ** 2 - (y - self.rows["mean"]) ** 2
+        error = _standard_error([(gains, self.split.clusters[gains.index])])
+        # A small gain may be luck, above all among few groups.
+        is_clear = (
+            scores["naive_rmse"] > FACTOR * scores["rmse"] or gains.mean() > STANDARD_ERRORS * error
+        )
         # A few wild rows rule the squared error, of the network and of a guess alike.
-        y = self.rows["y"]
-        return bool(scores["median_error"] < 0.75 * (y - y.median()).abs().median())
+        is_mostly_near = scores["median_error"] < 0.75 * (y - y.median()).abs().median()
+        return bool((has_skill(scores) and is_clear) or is_mostly_near)
 
     def overall(self) -> dict[str, float]:
         rows = self.rows
@@ -147,16 +154,20 @@ def score_on_test(plan: Plan, fit: Fit, test: Data) -> Scores:
 
 def differ(random: Scores, other: Scores) -> bool:
     """Whether their mean losses do, by more than chance. The `other`'s clusters count as one."""
-    means, parts = [], []
-    for sign, own in (1, other), (-1, random):
-        # A test file has rows of its own.
-        is_apart = own is random and other.split.kind == "test"
-        losses = own.losses
-        clusters = -1 - losses.index if is_apart else other.split.clusters[losses.index]
-        means.append(losses.mean())
-        parts.append(pd.Series(sign * (losses.to_numpy() - means[-1]) / len(losses), clusters))
-    error = np.linalg.norm(pd.concat(parts).groupby(level=0).sum())
-    return bool(max(means) > FACTOR * min(means) and np.ptp(means) > STANDARD_ERRORS * error)
+    clusters, rows = other.split.clusters, random.rows.index.to_numpy()
+    # A test file has rows of its own.
+    of_random = -1 - rows if other.split.kind == "test" else clusters[rows]
+    error = _standard_error(
+        [(other.losses, clusters[other.rows.index]), (-random.losses, of_random)]
+    )
+    least, most = sorted(own.losses.mean() for own in (random, other))
+    return bool(most > FACTOR * least and most - least > STANDARD_ERRORS * error)
+
+
+def _standard_error(terms: list[tuple[pd.Series, np.ndarray]]) -> float:
+    """Of a sum of means. Each comes with its values' clusters, within which they err alike."""
+    parts = [pd.Series((v - v.mean()).to_numpy() / len(v), clusters) for v, clusters in terms]
+    return float(np.linalg.norm(pd.concat(parts).groupby(level=0).sum()))
 
 
 def _predicted(

@@ -15,10 +15,11 @@ from bayesnet_fl.tables.keys import FEWEST_GROUPS, KeyRequest, Keys
 
 # A fold is a fifth of the rows at most. There are as many as it takes to score enough rows.
 FOLDS, LARGEST_FOLD, ENOUGH_ROWS = 5, 2000, 400
-# Groups that were found, and not named, are of no use if one holds this share of the rows.
+# A group with more than this share of the rows is not held out, if others can be.
 LARGEST_GROUP = 0.4
 # So that both ways share one compiled sampler, they may give up this share of their training rows.
 SPARE_ROWS = 0.05
+NEW_GROUPS = " of new groups"
 
 # Rows to train on, and rows to score.
 Folds = list[tuple[np.ndarray, np.ndarray]]
@@ -40,28 +41,47 @@ class Split(NamedTuple):
     is_certain: bool = False
 
 
-def splits(data: Data, keys: Keys, wanted: KeyRequest, seed: int) -> tuple[Split, Split | None]:
-    """The random one, and any other. Rows with the same inputs are on one side of both."""
+class Splits(NamedTuple):
+    """The `random` one, and the `others` that the table or the flags call for."""
+
+    random: Split
+    others: list[Split]
+    notes: list[str]
+
+
+def splits(data: Data, keys: Keys, wanted: KeyRequest, seed: int) -> Splits:
+    """No scored row has the inputs of a row that its fit has seen."""
     codes = value_codes(data.X)
     repeats = equal_rows(codes)
     if not repeats.any():
         raise ValueError("Every row has the same inputs, so there is nothing to predict from.")
     classes = class_indices(data.y) if data.classes else None
     random = Split("random", "rows that it had not seen", folds(repeats, seed, classes), repeats)
-    by_groups = _by_named_groups(keys, wanted, repeats, seed)
-    by_time = _by_time(keys, wanted, by_groups or random, seed)
-    if wanted.time is not None or (by_time and wanted.group is None):
-        return random, by_time
-    if not (other := by_groups or _by_shared_inputs(data, codes, seed)):
-        return random, None
-    sizes = [len(own.folds[0][0]) for own in (random, other)]
-    if min(sizes) < (1 - SPARE_ROWS) * max(sizes):
-        return random, other
-    first, second = (
-        own._replace(folds=[(seen[: min(sizes)], unseen) for seen, unseen in own.folds])
-        for own in (random, other)
-    )
-    return first, second
+    by_groups = _by_named_groups(keys, repeats, seed) or _by_shared_inputs(data, codes, seed)
+    by_time = None
+    if wanted.time is not None or wanted.group is None:
+        by_time = _by_time(keys, wanted, by_groups, seed)
+    # Later rows of new groups tell all that new groups would.
+    if by_time is not None and (wanted.time is not None or by_time.rows.endswith(NEW_GROUPS)):
+        by_groups = None
+    others, notes = [], []
+    for split in filter(None, (by_groups, by_time)):
+        kept = [(seen, own[~np.isin(repeats[own], repeats[seen])]) for seen, own in split.folds]
+        if kept := [(seen, unseen) for seen, unseen in kept if unseen.size]:
+            others.append(split._replace(folds=kept))
+            continue
+        notes.append(f"All {split.rows} repeat the inputs of training rows, so none is scored.")
+        if any(wanted):
+            raise ValueError(f"{notes[-1]} Leave out --group and --time, to score new inputs.")
+    if others and others[0].kind == "groups":
+        random, others[0] = _of_one_size(random, others[0])
+    return Splits(random, others, notes)
+
+
+def _of_one_size(*both: Split) -> list[Split]:
+    least, most = sorted(len(own.folds[0][0]) for own in both)
+    size = least if least >= (1 - SPARE_ROWS) * most else most
+    return [own._replace(folds=[(seen[:size], rest) for seen, rest in own.folds]) for own in both]
 
 
 def folds(groups: np.ndarray, seed: int, classes: np.ndarray | None = None) -> Folds:
@@ -74,6 +94,9 @@ def folds(groups: np.ndarray, seed: int, classes: np.ndarray | None = None) -> F
         first = places.groupby(groups[order]).transform("first")
         order = order[np.lexsort([numbered(groups[order]), first])]
     parts = cut(order, groups, max(FOLDS, math.ceil(len(order) / LARGEST_FOLD)))
+    # Holding out one huge group would leave every fold with few rows to train on.
+    if len(usual := [own for own in parts if len(own) <= LARGEST_GROUP * len(order)]) > 1:
+        parts = usual
     parts = parts[: np.searchsorted(np.cumsum([len(own) for own in parts]), ENOUGH_ROWS) + 1]
     size = len(order) - max(map(len, parts))
     if size < 2:
@@ -89,23 +112,18 @@ def _are_usable(groups: np.ndarray) -> bool:
     return len(sizes) >= FEWEST_GROUPS and sizes.max() <= LARGEST_GROUP * len(groups)
 
 
-def _by_named_groups(
-    keys: Keys, wanted: KeyRequest, repeats: np.ndarray, seed: int
-) -> Split | None:
-    """Of several identifiers, the finest come first, for as long as enough groups remain."""
-    groups = repeats
-    names: list[str] = []
-    for name in sorted(keys.groups, key=lambda name: -keys.groups[name].max()):
-        joined = merged(groups, keys.groups[name])
-        if wanted.group is not None and not joined.any():
-            raise ValueError(
-                f"--group {name!r} leaves one group: it has one value, or its groups repeat each "
-                "other's inputs. Choose another column, or leave --group out."
-            )
-        if wanted.group is not None or _are_usable(joined):
-            groups, names = joined, [*names, name]
-    if not names:
+def _by_named_groups(keys: Keys, repeats: np.ndarray, seed: int) -> Split | None:
+    """The finest identifier's. The others, and repeated inputs, join groups while enough remain."""
+    if not keys.groups:
         return None
+    first, *others = sorted(keys.groups, key=lambda name: -keys.groups[name].max())
+    groups, names = keys.groups[first], [first]
+    if not groups.any():
+        raise ValueError(f"--group {first!r} has one value. Choose another column.")
+    for name in others:
+        if _are_usable(joined := merged(groups, keys.groups[name])):
+            groups, names = joined, [*names, name]
+    groups = joined if _are_usable(joined := merged(groups, repeats)) else groups
     rows = f"rows with a new {' and '.join(map(repr, names))}"
     return Split("groups", rows, folds(groups, seed), groups, is_certain=True)
 
@@ -126,33 +144,35 @@ def _by_shared_inputs(data: Data, codes: np.ndarray, seed: int) -> Split | None:
     )
 
 
-def _by_time(keys: Keys, wanted: KeyRequest, within: Split, seed: int) -> Split | None:
-    """The first half of the rows predicts the second. `within` has the groups to keep whole.
+def _by_time(keys: Keys, wanted: KeyRequest, batches: Split | None, seed: int) -> Split | None:
+    """The first half of the rows predicts the second. `batches` stay whole, unless they last.
 
     Errors grow with the time since the last training row. A saved fit may serve for long, so the
     split looks as far ahead as it looks back.
     """
     if not keys.times:
         return None
-    ((name, times),), groups = keys.times.items(), within.clusters
+    ((name, times),) = keys.times.items()
     order, moments = np.argsort(times, kind="stable")[: np.isfinite(times).sum()], numbered(times)
-    earlier, later, *_ = *cut(order, moments, 2), order[:0]
-    seen = earlier[~np.isin(groups[earlier], groups[later])]
-    is_usable = len(seen) >= 2 and len(later) > 0
-    if wanted.time is None:
-        has_order = len(set(moments[order])) >= FEWEST_GROUPS
-        if not (is_usable and has_order and 2 * len(seen) >= len(earlier)):
+    if wanted.time is None and len(set(moments[order])) < FEWEST_GROUPS:
+        return None
+    seen, later, *_ = *cut(order, moments, 2), order[:0]
+    rows, is_certain = f"later rows (by {name!r})", wanted.time is not None
+    if batches is not None:
+        apart = seen[~np.isin(batches.clusters[seen], batches.clusters[later])]
+        # Machines, say, serve all the time, and later rows will come from the same ones.
+        if wanted.group is not None or 2 * len(apart) >= len(seen):
+            seen, rows, is_certain = apart, rows + NEW_GROUPS, is_certain or batches.is_certain
+    if len(seen) < 2 or not later.size:
+        if wanted.time is None:
             return None
-    elif not is_usable:
         raise ValueError(
             f"--time {name!r} leaves too few earlier rows to train on: it has hardly any values, "
-            "or later rows repeat their inputs or groups. Leave out --time or --group."
+            "or every --group lasts into the later rows. Leave out one of those flags."
         )
     unseen = np.random.RandomState(seed).permutation(later)[:LARGEST_FOLD]
     # Neighbours in time err alike, so stretches of them count as one.
     stretches = np.arange(len(times))
     for number, stretch in enumerate(cut(order, moments, math.isqrt(4 * len(order)))):
         stretches[stretch] = -1 - number
-    rows = f"later rows (by {name!r})" + " of new groups" * (within.kind == "groups")
-    is_certain = wanted.time is not None or within.is_certain
     return Split("time", rows, [(seen, unseen)], numbered(stretches), is_certain)

@@ -31,30 +31,32 @@ class Study:
 
     Attributes:
         random: The scores on random rows.
-        other: Those on new groups, on later rows or on a test file, if there are any.
+        others: Those on new groups, on later rows or on a test file.
     """
 
     plan: Plan
     fit: Fit
     random: Scores
-    other: Scores | None
+    others: list[Scores]
     importance: pd.DataFrame
     effects: list[Effect]
     suspects: list[Suspect]
 
     @cached_property
     def quoted(self) -> list[Scores]:
-        """Those of the headline: one, or both if they differ.
+        """Those of the headline: one, or all that differ from the random ones.
 
-        The way in which the model will be used comes first, or in doubt the harder one.
+        The hardest comes first, but the random ones never precede a way that is certain.
         """
-        random, other = self.random, self.other
-        if other is None:
-            return [random]
-        is_different = differ(random, other)
-        is_harder = is_different and other.losses.mean() > random.losses.mean()
-        both = [other, random] if other.split.is_certain or is_harder else [random, other]
-        return both if is_different else both[:1]
+        found = [own for own in self.others if own.split.is_certain or differ(self.random, own)]
+        found.sort(key=lambda own: -own.losses.mean())
+        if found and not any(differ(self.random, own) for own in found):
+            return found[:1]
+        is_certain = any(own.split.is_certain for own in found)
+        is_first = not (
+            is_certain or (found and found[0].losses.mean() > self.random.losses.mean())
+        )
+        return [self.random, *found] if is_first else [*found, self.random]
 
     @property
     def scores(self) -> Scores:
@@ -96,15 +98,14 @@ def run_study(plan: Plan, announce: Callable[[str], None], deliver: Callable[[Fi
     announce(f"Sampling the network on all {len(data.X):,} rows, for at most {seconds:.0f} seconds")
     fit = sampled(plan, np.arange(len(data.X)), Effort(seconds), [own.fit for own in folds], share)
     deliver(fit)
-    other = None if plan.test is None else score_on_test(plan, fit, plan.test)
-    if (split := plan.structure) is not None:
-        # After the saved fit, so that they take none of its time.
-        other = score(
-            data, split, fit_folds(plan, split, SCORING_SHARE * plan.seconds, announce), share
-        )
+    others = [] if plan.test is None else [score_on_test(plan, fit, plan.test)]
+    # After the saved fit, so that they take none of its time.
+    for split in plan.structures:
+        seconds = SCORING_SHARE * plan.seconds / len(plan.structures)
+        others.append(score(data, split, fit_folds(plan, split, seconds, announce), share))
     announce("Scoring, and measuring the inputs' effects")
     random, importance = score(data, plan.random, folds, share), fit.importance(data.X, seed=seed)
     main = importance.index[importance["importance"] >= LEAST_IMPORTANCE][:MOST_EFFECTS]
     bundles = {bundle.name: bundle for bundle in bundles_of(fit, fit.problem.X)}
     effects = [effect(fit, data.X, bundles[name], seed=seed) for name in main]
-    return Study(plan, fit, random, other, importance, effects, suspects(fit, data))
+    return Study(plan, fit, random, others, importance, effects, suspects(fit, data))

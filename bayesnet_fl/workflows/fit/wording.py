@@ -114,9 +114,10 @@ def method(study: Study) -> str:
         f"{fits} of the same network saw {len(folds[0][0]):,} {seen} and predicted {unseen}"
         f"{status}. The saved fit has all {rows:,} rows and more time{outlook}."
     )
-    if study.other is not None and len(study.quoted) == 1:
-        rest = "random rows" if scores is study.other else study.other.split.rows
-        text += f" On {rest}, the error is the same within chance."
+    for own in study.random, *study.others:
+        if not any(own is quoted for quoted in study.quoted):
+            rest = "random rows" if own is study.random else own.split.rows
+            text += f" On {rest}, the error is no larger, within chance."
     if scores.noise_share == 1:
         return text
     if share_in(study.fit) == 1:
