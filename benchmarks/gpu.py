@@ -66,7 +66,7 @@ def main():
     probe = "import sys, jax; sys.exit(jax.default_backend() != 'gpu')"
     if not dry_run and run(["-c", probe], "gpu", TEST_SECONDS, dry_run):
         sys.exit('JAX finds no GPU. Install it with `pip install ".[cuda]"`, or add --dry-run.')
-    tests = ["-m", "pytest", "-q", "-m", "gpu and not slow", ROOT / "tests" / "test_devices.py"]
+    tests = ["-m", "pytest", "-q", "-m", "gpu and not slow", ROOT / "tests/mcmc/test_devices.py"]
     failures = {"The tests": run(tests, "gpu", end - time.monotonic(), dry_run)}
 
     print(HEADER, flush=True)

@@ -21,7 +21,7 @@ from numpyro.infer import MCMC, NUTS
 import bayesnet_fl as bfl
 from bayesnet_fl.mcmc.convergence import mean_error, mixing
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 from posteriordb_models import MODELS, REFERENCE, beside_reference, data_of
 
 CHAINS, PEER_WARMUP = 4, 1000

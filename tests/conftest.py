@@ -1,11 +1,11 @@
 import gc
 import os
-from pathlib import Path
 
 import jax
 import pytest
 from cases import EXAMPLES_RUN, sharp_problem
 from hypothesis import settings
+from paths import ROOT
 
 import bayesnet_fl as bfl
 
@@ -19,7 +19,7 @@ gc.set_threshold(50_000, 20, 100)
 
 # Workers, subprocesses and later runs share compiled programs.
 if not worker:
-    cache = str(Path(__file__).parents[1] / ".cache")
+    cache = str(ROOT / ".cache")
     os.environ["XDG_CACHE_HOME"] = os.environ["JAX_COMPILATION_CACHE_DIR"] = cache
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.03"
     jax.config.update("jax_compilation_cache_dir", cache)

@@ -53,24 +53,6 @@ def input_blocks(
             yield from _encoded(read_grids(file, sheet, BLOCK), columns, shape, drop_missing)
 
 
-def read_inputs(
-    path: str | os.PathLike[str],
-    columns: Sequence[Column],
-    shape: tuple[int, ...],
-    *,
-    drop_missing: bool = False,
-    sheet: str | None = None,
-) -> Inputs:
-    """All of `input_blocks` at once."""
-    blocks = input_blocks(path, columns, shape, drop_missing=drop_missing, sheet=sheet)
-    X, rows, others, notes = zip(*blocks, strict=True)
-    joined = [
-        (parts[0][0], np.concatenate([cells for _, cells in parts]))
-        for parts in zip(*others, strict=True)
-    ]
-    return Inputs(np.concatenate(X), np.concatenate(rows), joined, notes[-1])
-
-
 def _encoded(
     grids: Iterable[Grid], columns: Sequence[Column], shape: tuple[int, ...], drop_missing: bool
 ) -> Iterator[Inputs]:
