@@ -128,7 +128,8 @@ def _dealt(whole: Data, request: DataRequest, seed: int) -> Data:
         unseen = order[-test:]
         seen = order[~np.isin(groups[order], groups[unseen])][:train]
     else:
-        seen = order[:train]
+        # By default one group is always left to test on, however few there are.
+        seen = (order if request.train else order[groups[order] != groups[order[-1]]])[:train]
         unseen = order[~np.isin(groups[order], groups[seen])][:test]
     if not (len(seen) and len(unseen)):
         raise ValueError(

@@ -196,13 +196,12 @@ def test_a_flow_that_rounding_decides_has_not_converged():
 
 @pytest.mark.parametrize("rows", [[0, 1, 2, 3], [0, 1, 2, 0]], ids=["regular", "repeated"])
 def test_leave_one_out_is_that_of_refitting(rows):
-    fits = {
-        "ntk": bfl.ntk(
-            bfl.MLP(8, activation="linear", g_bias=0.2), ROWS[rows], [0.5, -1.0, 0.8, 0.3]
-        )
-    }
-    closed, refitted = (bfl.compare(fits, method=method) for method in ("loo", "kfold"))
-    np.testing.assert_allclose(closed[["elpd", "rmse"]], refitted[["elpd", "rmse"]], rtol=1e-8)
+    inputs, y = ROWS[rows], np.array([0.5, -1.0, 0.8, 0.3])
+    fit, expected = bfl.ntk(bfl.MLP(8, activation="linear", g_bias=0.2), inputs, y), 0
+    for left_out in np.eye(4, dtype=bool):
+        rest = fit.refit(inputs[~left_out], y[~left_out])
+        expected += rest.predict(inputs[left_out]).log_density(y[left_out]).sum()
+    assert fit._leave_one_out().log_density.sum() == pytest.approx(expected, rel=1e-8)
 
 
 def test_it_is_saved_and_set_beside_other_fits(tmp_path):

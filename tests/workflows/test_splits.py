@@ -347,3 +347,12 @@ def test_fit_claims_no_skill_on_pasted_noise_and_scores_a_test_file(tmp_path):
     assert summary["scoring"]["splits"]["random"]["rmse"] > 0.98 * table["y"].std()
     assert "no skill" in summary["headline"]
     assert "--test" in summary["command"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_small_design_with_many_replicates_leaves_one_recipe_to_test_on(seed):
+    recipes = np.tile([[0.0, 0.0], [0.0, 1.0], [1.0, 0.0]], (10, 1))
+    whole = bfl.data.Data(recipes, np.arange(30.0))
+    data = dataset.split(whole, dataset.DataRequest(source=whole), seed)
+    assert (len(data.X), len(data.X_test)) == (20, 6)
+    assert not set(map(tuple, data.X)) & set(map(tuple, data.X_test))
