@@ -27,7 +27,9 @@ def test_one_mistyped_label_in_120_hardly_harms_students_t():
     clean, robust = error(y[:120]), error(mistyped, likelihood="student_t")
     print(f"RMSE {clean:.4f} clean, and {robust:.4f} with the outlier")
     assert robust < 1.1 * clean
-    assert error(mistyped, method="nngp", g_in=1.0, g_out=1.0, g_bias=1.0) > y[120:].std()
+    # A plain Gaussian process shows the harm that this label can do.
+    plain = bfl.foundations.gaussian_process(bfl.foundations.RBFKernel(), X[:120], mistyped - 5)
+    assert rmse(5 + plain.predict(X[120:]).mean, y[120:]) > y[120:].std()
 
 
 def test_intervals_follow_a_noise_that_varies_tenfold_across_the_inputs():
