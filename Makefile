@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-thorough test-slow test-gpu test-lowest lowest calibration lint benchmark benchmark-gpu notebooks
+.PHONY: demo test test-slow test-gpu test-lowest lowest calibration lint benchmark benchmark-gpu notebooks
 
 demo: $(VENV)/.runtime
 	$(BIN)/bayesnet-fl compare digits --train 100 --test 500 --out results/demo
@@ -10,10 +10,6 @@ demo: $(VENV)/.runtime
 test: $(VENV)/.test
 	$(BIN)/pytest -n 2 --dist worksteal $(PYTEST_ARGS)
 
-test-thorough: $(VENV)/.test
-	$(BIN)/pytest -n 2 --dist worksteal -m 'thorough and not slow' $(PYTEST_ARGS)
-
-# Every method on every reference case.
 test-slow: $(VENV)/.test
 	$(BIN)/pytest -n 2 --dist worksteal -m slow $(PYTEST_ARGS)
 
@@ -43,7 +39,7 @@ benchmark: $(VENV)/.runtime
 test-lowest:
 	$(MAKE) lowest VENV=.venv-lowest
 	other=$$(.ci/other_python $(PYTHON)) && \
-	$(MAKE) lowest VENV=.venv-lowest-other-arviz PYTEST_ARGS="$(PYTEST_ARGS) -m 'arviz and not slow'" \
+	$(MAKE) lowest VENV=.venv-lowest-other-arviz PYTEST_ARGS="$(PYTEST_ARGS) -m arviz" \
 		PYTHON="$${other:?install Python 3.11 and a later one, to test both generations of ArviZ}"
 
 # Twice, since only an installed package tells which versions of its own parts it admits.

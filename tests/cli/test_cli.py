@@ -57,7 +57,7 @@ def test_the_report_in_a_browser_leads_with_the_verdict_and_keeps_markup_as_text
     assert f"jax {summary['versions']['jax']}" in seen["text"]
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_the_reports_command_repeats_the_run(finished, tmp_path):
     summary = json.loads((finished[1] / "summary.json").read_text())
     assert run(*shlex.split(summary["command"])[2:], "--out", tmp_path).exit_code == 0

@@ -132,7 +132,7 @@ def test_the_summary_keeps_its_released_keys(finished):
     assert saved["fits"]["network"].keys() <= finished[2]["fits"]["network"].keys()
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_the_recipe_repeats_the_run(finished, tmp_path):
     words = shlex.split(finished[2]["command"])
     assert run(*words[2:], "--out", tmp_path).exit_code == 0
@@ -235,7 +235,7 @@ def test_bad_input_is_refused_before_any_work(change, flags, message, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_a_run_that_is_cut_short_says_so_everywhere_and_advises_the_logarithm(tmp_path):
     frame = law().assign(life=lambda own: own["life"] ** 3)
     frame.loc[TYPO, "idle"] = 6000

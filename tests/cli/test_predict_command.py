@@ -142,7 +142,7 @@ def test_a_failed_write_is_named(folder, monkeypatch):
     assert (result.exit_code, str(folder / "full.csv") in result.stderr) == (2, True)
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_predicting_imports_no_library_that_it_does_not_need(folder):
     (folder / "new.csv").write_text(NEW)
     words = ["-X", "importtime", "-m", "bayesnet_fl", "predict", "price.nc", "new.csv"]
@@ -202,7 +202,7 @@ def test_an_unconverged_fit_says_so_in_every_row(folder):
     assert "did not converge" in result.stderr
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_many_rows_need_no_matrix_of_rows_by_draws(tmp_path):
     rng = np.random.default_rng(0)
     fit = bfl.exact(bfl.MLP(3, activation="linear"), rng.normal(size=(6, 2)), rng.normal(size=6))

@@ -195,7 +195,7 @@ def test_a_mask_or_a_scale_over_the_points_is_refused(name):
         NNGP(NET, X, outputs=2).mask(keep[:, None])
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_sample_model_refuses_a_density_from_too_few_particles():
     def few():
         net = NET.replace(noise=numpyro.sample("noise", PRIOR))

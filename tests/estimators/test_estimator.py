@@ -27,9 +27,7 @@ def curve(rows, seed):
 @pytest.mark.parametrize(
     "options",
     [
-        pytest.param(
-            {"method": "nngp", "activation": "erf"}, id="nngp", marks=pytest.mark.thorough
-        ),
+        pytest.param({"method": "nngp", "activation": "erf"}, id="nngp", marks=pytest.mark.slow),
         pytest.param(
             {"width": 8, "chains": 2, "warmup": 30, "draws": 20},
             id="sample",
@@ -48,7 +46,7 @@ def test_scikit_learns_checks(options):
     [
         "nngp",
         "scaling",
-        pytest.param("sample", marks=pytest.mark.thorough),
+        pytest.param("sample", marks=pytest.mark.slow),
         pytest.param("adaptation", marks=pytest.mark.slow),
     ],
 )
@@ -122,7 +120,7 @@ def test_outputs_get_a_noise_each_or_are_refused():
         BayesianNetworkRegressor(method="scaling", **options).fit(X, y)
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 @pytest.mark.example("own-data", 0)
 def test_the_manuals_example_beats_guessing():
     assert example("own-data")["scores"].mean() > 0.4

@@ -53,7 +53,7 @@ def test_exact_leave_one_out_follows_the_posterior_away_from_an_outlier():
     assert bfl.compare({"exact": fit})["rmse"].item() == pytest.approx(np.mean(errors**2) ** 0.5)
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_the_networks_leave_one_out_matches_the_exact_one():
     """More points than neurons, and then fewer. The tolerance is four errors of the weights."""
     for width in (4, 12):
@@ -120,7 +120,7 @@ def test_folds_are_shared_and_follow_the_seed(linear_fits):
     assert first["elpd"].iloc[0] == again["elpd"].iloc[0] != other["elpd"].iloc[0]
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_pure_noise_is_not_predicted_though_a_leaky_score_would_claim_so():
     rng = np.random.default_rng(0)
     X, y, net = rng.normal(size=(40, 200)), rng.normal(size=40), bfl.MLP(10, activation="linear")

@@ -55,7 +55,7 @@ def test_blocks_give_the_density_and_gradient_of_all_rows_at_once(float64, likel
         assert distances([gradient, slope])[0] < error
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_a_long_table_is_sampled_to_its_own_law():
     net = bfl.MLP(4, g_bias=1.0, noise=dist.LogNormal(-1, 1))
     grid = np.c_[np.linspace(-1.5, 1.5, 5), np.zeros(5)]

@@ -18,15 +18,8 @@ from bayesnet_fl.fit.arviz_adapter import _arviz, _is_legacy
 from bayesnet_fl.mcmc.convergence import mean_error
 
 NAMES = ["student_t", "heteroscedastic", "categorical", "poisson"]
-TIERS = {
-    "heteroscedastic": "thorough",
-    "weights": "slow",
-    "by_column": "slow",
-    "all_inferred": "slow",
-}
-EACH = [
-    pytest.param(n, marks=[getattr(pytest.mark, TIERS[n])] if n in TIERS else []) for n in CASES
-]
+SLOW = ("heteroscedastic", "weights", "by_column", "all_inferred")
+EACH = [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in CASES]
 
 
 @cache
@@ -244,7 +237,7 @@ def test_a_theory_says_what_covers_another_likelihood(fitter):
         fitter(CASES["poisson"].net, X, CASES["poisson"].y)
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 @pytest.mark.example("likelihoods", 0)
 @pytest.mark.example("likelihoods", 1)
 def test_the_page_passes_over_an_outlier_and_adds_a_likelihood(tmp_path):

@@ -199,9 +199,11 @@ def test_an_infinite_deviation_is_written_with_a_finite_mean_and_interval(tmp_pa
 def test_every_figure_takes_every_likelihood(name, tmp_path):
     fit, y, figure = fitted(name), CASES[name].y_test, Figure()
     axes, fits = figure.subplots(12), {"network": fit, "same": fit}
-    plot.predictions(fit, X_TEST, y, ax=axes[0])
-    (plot.reliability if name == "categorical" else plot.calibration)(fit, X_TEST, y, ax=axes[1])
-    plot.comparison(bfl.compare(fits, X_TEST, y), ax=axes[2])
+    weights = None if fit.problem.sample_weight is None else np.ones(len(y))
+    calibration = plot.reliability if name == "categorical" else plot.calibration
+    plot.predictions(fit, X_TEST, y, ax=axes[0], sample_weight=weights)
+    calibration(fit, X_TEST, y, ax=axes[1], sample_weight=weights)
+    plot.comparison(bfl.compare(fits, X_TEST, y, sample_weight=weights), ax=axes[2])
     plot.theory_against_network(fits, X_TEST, ax=axes[3])
     plot.kernels(fit, axes=axes[4:5])
     plot.readout_norm({"network": [fit]}, ax=axes[5])

@@ -15,7 +15,7 @@ def kernel_ratio(fits, X_test):
     return distances["adaptation"] / distances["nngp"]
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 @pytest.mark.example("README", 0)
 def test_the_readme_example_runs_and_adaptation_halves_the_kernel_error(capsys):
     example = cases.example("README")

@@ -9,7 +9,7 @@ from paths import ROOT
 import bayesnet_fl as bfl
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_the_example_model_recovers_the_noise():
     example = runpy.run_path(str(ROOT / "models" / "hierarchical_noise.py"))
     draws = np.log(example["infer_noise"]())
@@ -45,13 +45,13 @@ def test_each_example_of_a_custom_network_converges_and_learns(name):
     assert np.mean((prediction.mean - data.y_test) ** 2) < 0.75 * data.y_test.var()
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 @pytest.mark.example("sampler", 0)
 def test_the_page_on_the_sampler_infers_the_noise():
     check_noise(cases.example("sampler")["fit"].to_arviz())
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 @pytest.mark.example("numpyro", 0)
 @pytest.mark.example("numpyro", 1)
 def test_the_page_on_numpyro_infers_the_noise():

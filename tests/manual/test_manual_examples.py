@@ -102,15 +102,8 @@ def write_commands(folder):
     return f'make() {{ [ "$1" = test ] || command make -f {makefile} -o .venv/.runtime "$1"; }}\n'
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        pytest.param(
-            page, marks=pytest.mark.thorough if page == "command-line" else pytest.mark.slow
-        )
-        for page in COMMANDS
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("page", COMMANDS)
 def test_the_commands_run(page, tmp_path):
     write_inputs(tmp_path)
     commands = tmp_path / ".venv" / "bin"

@@ -30,7 +30,7 @@ X = np.random.default_rng(0).normal(size=(12, 3)).astype("float32")
 Y, KEY = X[:, 0], jax.random.key(0)
 # One layer has fewer neurons than there are points, and one has more.
 NET = bfl.MLP((10, 16), g_bias=0.5)
-thorough = pytest.mark.thorough
+slow = pytest.mark.slow
 
 
 def for_cuda(function, *arguments):
@@ -101,7 +101,7 @@ def rounded_products(text):
 
 
 @pytest.mark.parametrize(
-    "name", [*ENTRY_POINTS, *(pytest.param(name, marks=thorough) for name in SLOWER_ENTRY_POINTS)]
+    "name", [*ENTRY_POINTS, *(pytest.param(name, marks=slow) for name in SLOWER_ENTRY_POINTS)]
 )
 def test_no_product_is_left_to_tensorfloat32(name):
     assert not rounded_products(for_cuda((ENTRY_POINTS | SLOWER_ENTRY_POINTS)[name], X))
@@ -171,7 +171,7 @@ def warmed(place, name="hmc", moves_at_once=32):
 
 @pytest.mark.usefixtures("float64")
 @pytest.mark.parametrize(
-    "name", ["hmc", *(pytest.param(n, marks=thorough) for n in ("mala", "mclmc", "langevin"))]
+    "name", ["hmc", *(pytest.param(n, marks=slow) for n in ("mala", "mclmc", "langevin"))]
 )
 def test_a_batch_warms_up_as_threads_do_without_copying_its_positions(monkeypatch, name):
     monkeypatch.setattr(DeviceRows, "__array__", lambda *_, **__: pytest.fail("It copied them."))
@@ -221,7 +221,7 @@ class Compiled(Exception):
     pass
 
 
-@thorough
+@slow
 @pytest.mark.parametrize(("points", "width"), [(300, 300), (900, 50)])
 def test_the_estimate_covers_what_the_compiled_batch_needs(monkeypatch, points, width):
     """By the CPU's compiler. The same program is then lowered for CUDA."""

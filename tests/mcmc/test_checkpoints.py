@@ -44,7 +44,7 @@ def test_ctrl_c_loses_nothing_and_changes_no_draw(monkeypatch, tmp_path, interru
     assert sum(before) + sum(after) == sum(all_blocks)
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_draws(monkeypatch, tmp_path):
     script = f"""
 import os, runpy, signal

@@ -66,7 +66,7 @@ def run_on_two_devices(function):
     )
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_chains_are_sharded_and_numpyro_runs_them_in_parallel():
     run_on_two_devices("on_two_host_devices")
 

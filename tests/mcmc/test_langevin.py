@@ -35,7 +35,7 @@ def hand_written_losses(dt, chains=400, steps=3000):
 
 
 @pytest.mark.arviz
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_a_long_step_has_the_bias_of_the_notes_dynamics_and_reports_it():
     dt = 0.12
     fit = sample(step_size=dt, draws=6000)
@@ -95,7 +95,7 @@ def test_an_unstable_step_is_reported_and_leaves_no_nan():
     assert np.isfinite(fit.predict(CASE.X_test).mean).all()
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_minibatches_match_the_exact_posterior():
     prediction = sample(batch_size=2, target_ess=1000).predict(CASE.X_test)
     assert max(z_against(prediction, CASE.exact)) < 4

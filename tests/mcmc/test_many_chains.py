@@ -74,7 +74,7 @@ def test_every_chain_keeps_enough_weights_for_an_error_bar_whatever_the_budget(m
     assert max(z_against(prediction, {"mean": exact.mean, "var": exact.var})) < 4
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_64_short_chains_converge_where_plain_r_hat_would_go_on(monkeypatch):
     starts, compile_ = [], driver.Runner.compile
 

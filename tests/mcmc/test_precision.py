@@ -34,7 +34,7 @@ def test_precision_follows_the_rounding_error(linear_fits, tmp_path):
         bfl.sample(*stiff, method="hmc", dtype="float32", warmup=6, draws=4)
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 @pytest.mark.parametrize("noise", [1e-12, 1e-10])
 def test_even_the_layers_are_widened_where_they_must_be(noise):
     """At the larger noise, mixed precision still has the energy right, but not the force."""

@@ -88,7 +88,7 @@ def test_the_clock_changes_no_draw_of_a_run_that_ends_in_time(clock, method):
 
 
 @pytest.mark.filterwarnings("ignore::bayesnet_fl.ConvergenceWarning")
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_calls_that_are_cut_short_add_up_to_an_unbroken_run(clock, tmp_path):
     unbroken, clock.gradient_seconds = sample(), 1e-3
     fits = [sample(checkpoint=tmp_path / "run.nc", max_seconds=3) for _ in range(12)]

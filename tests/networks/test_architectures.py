@@ -32,15 +32,9 @@ def assert_tends_to(derived, narrow, wide):
 
 @pytest.mark.parametrize(
     "name",
-    [
-        *("resnet", "conv_flatten", "conv_pool", "rnn"),
-        *(
-            pytest.param(n, marks=pytest.mark.slow)
-            for n in ("conv_valid", "rnn_first_step", "uniform")
-        ),
-    ],
+    [*("resnet", "conv_flatten", "conv_pool", "rnn"), "conv_valid", "rnn_first_step", "uniform"],
 )
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_random_networks_tend_to_the_kernel_as_the_root_of_the_width(name):
     case = ARCHITECTURES[name]
     derived = propagation.kernel_trajectory(case.net, case.X)
@@ -152,7 +146,7 @@ def test_what_does_not_suit_an_architecture_is_named(make, shape, words):
         bfl.kernel_scaling(make(), np.ones(shape), np.ones(4))
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_the_nngp_classifies_mnist_with_the_settings_of_lee_et_al():
     data = bfl.data.read_table(shared("mnist_5k.csv.gz"), classify=True).split(1000)
     X, X_test = (x / np.sqrt(np.mean(x**2, axis=1, keepdims=True)) for x in (data.X, data.X_test))

@@ -11,13 +11,11 @@ from numpyro.infer import MCMC, NUTS, Predictive
 import bayesnet_fl as bfl
 
 
-def cases(quick=(), thorough=()):
+def cases(quick=()):
     """The rest are slow."""
 
     def marks(name):
-        return (
-            () if name in quick else pytest.mark.thorough if name in thorough else pytest.mark.slow
-        )
+        return () if name in quick else pytest.mark.slow
 
     own = [pytest.param(case, id=name, marks=marks(name)) for name, case in ARCHITECTURES.items()]
     return pytest.mark.parametrize("case", own)
@@ -32,7 +30,7 @@ def nngp_prediction(case):
     return bfl.nngp(case.net, case.X[:4], case.y[:4]).predict(case.X[4:])
 
 
-@cases(quick=["conv_pool"], thorough=["rnn", "uniform"])
+@cases(quick=["conv_pool"])
 def test_the_sampler_agrees_with_weighted_prior_draws(case):
     """Brute force: the prior's outputs, weighted by the likelihood."""
     f = bfl.propagation.prior_draws(case.net, case.X, 400_000)
@@ -73,7 +71,7 @@ def test_the_sampler_agrees_with_numpyros_nuts_on_the_full_model(case):
     assert max(z_against(nngp_prediction(case), expected)) > 4
 
 
-@cases(thorough=["conv_pool"])
+@cases()
 def test_the_posterior_tends_to_the_nngp_as_the_width_grows(case):
     narrow, wide = (sampled(case, N, target_ess=3000).predict(case.X[4:]) for N in (3, 48))
     far, near = distances([np.append(p.mean, p.var) for p in (nngp_prediction(case), narrow, wide)])

@@ -75,7 +75,7 @@ def test_predictions_take_each_draws_own_variances(fit, truth):
     assert worst_z(median.mean(axis=(0, 1)), truth["density"], mean_error(own)) > 4
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_the_evidence_averages_over_the_hyperpriors(fit, truth):
     evidence = fit.log_evidence()
     assert abs(evidence.value - truth["log_evidence"]) < 3 * evidence.se

@@ -20,7 +20,7 @@ def test_the_nngp():
     np.testing.assert_allclose(prediction.var, CASE["gp_var"], atol=2e-6)
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_the_networks_evidence_and_means():
     fit = bfl.sample(*PROBLEM, X_test=X_TEST)
     evidence = fit.log_evidence(target_se=0.05)

@@ -55,14 +55,8 @@ def test_sample_matches_the_exact_posterior(method, name):
         assert may_fail
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "relu_depth2",
-        *(pytest.param(n, marks=pytest.mark.slow) for n in ("depth1_width4", "depth3_three_roots")),
-    ],
-)
-@pytest.mark.thorough
+@pytest.mark.parametrize("name", ["relu_depth2", "depth1_width4", "depth3_three_roots"])
+@pytest.mark.slow
 def test_mean_se_is_honest_over_many_seeds(name):
     case, seeds = POSTERIORS[name], 16 if name == FALSE_MODE.name else 32
     scores = []
@@ -121,7 +115,7 @@ def test_kept_weights_predict_new_inputs_outside_the_training_span(linear_fits):
 
 
 @pytest.mark.parametrize("method", ["hmc", "direct"])
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_hidden_kernels_and_readout_norm_match_the_exact_ones(method):
     case = LINEAR["depth3_width5"]
     net = case.net.replace(width=(4, 6, 3))
@@ -140,7 +134,7 @@ def test_hidden_kernels_and_readout_norm_match_the_exact_ones(method):
     assert worst_z(fits["network"].readout_norm, fits["nngp"].readout_norm, error) > 4
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_several_outputs_with_biases_agree_between_hmc_and_nuts():
     rng = np.random.default_rng(3)
     X, y, X_test = rng.normal(size=(5, 8)), 2 * rng.normal(size=(5, 2)), rng.normal(size=(3, 8))

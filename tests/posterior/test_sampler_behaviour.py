@@ -109,7 +109,7 @@ def test_kept_positions_are_evenly_spaced_and_within_their_budget(keep, blocks):
     assert min(keep / 2, sum(blocks)) <= len(kept) <= len(trace.kept) <= keep
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_short_trajectories_keep_their_limit_and_the_posterior():
     fit, exact = sample(max_steps=3, target_ess=1000), bfl.exact(NET, X, Y)
     assert fit.records["n_steps"].max() <= 3

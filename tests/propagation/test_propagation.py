@@ -88,7 +88,7 @@ def test_simulated_networks_have_the_theorys_lyapunov_exponent(g_hidden):
     assert abs(simulated.value - expected) < 4 * simulated.se + 1 / 200 < abs(expected) / 4
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_sharing_weights_over_time_keeps_the_exponent_and_skipping_layers_has_no_fixed_point():
     settings = {"depth": 40, "g_hidden": 4.0, "g_bias": 0.3}
     expected = fixed_point(bfl.MLP(400, **settings))

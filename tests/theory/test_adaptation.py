@@ -132,7 +132,7 @@ def test_deep_linear_kernels_solve_the_saddle_point_equations(
     assert distances([expected[1], prediction.var[:, 0]])[0] < 1e-3
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_deep_particles_match_the_deterministic_solver_in_every_layer(linear_fits):
     net, X, y, X_test = sharp_problem()
     net = net.replace(width=(16, 20))

@@ -30,7 +30,7 @@ def test_it_finds_the_patch_with_the_label_and_refits_alike():
     np.testing.assert_array_equal(fit.refit(X, y).predict(X_test).mean, fit.predict(X_test).mean)
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_it_is_closer_to_the_sampled_network_than_plain_scaling():
     X, y, X_test, y_test = label_in_one_patch()
     fits = [bfl.sample(NET, X, y, X_test=X_test)]

@@ -41,7 +41,7 @@ def test_the_linear_network_nears_the_theory_as_it_widens_but_not_the_nngp():
     assert nngp.min() > 0.3
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_a_nonlinear_network_matches_quadrature_over_one_neuron():
     problem = mean_field(one_neuron.NET, 40, 1.0), one_neuron.X, one_neuron.Y
     fit, nngp = bfl.mean_field_readout(*problem), bfl.nngp(*problem).predict(one_neuron.X_TEST)

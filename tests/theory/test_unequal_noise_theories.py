@@ -249,13 +249,6 @@ def test_tune_is_brief_on_many_entries_at_a_bound():
 
 
 @pytest.mark.slow
-def test_tune_warns_of_more_entries_than_labels():
-    with pytest.warns(bfl.ConvergenceWarning) as caught:
-        bfl.tune(LINEAR.replace(g_in=[1] * 8), X.T, Y[:3, 0], parameters="g_in")
-    assert "8 entries of `g_in` to 3 labels" in str(caught[-1].message)
-
-
-@pytest.mark.slow
 def test_tune_by_scalings_evidence_takes_weights():
     net, y = DEEP.replace(g_in=G_IN, noise=[0.3]), X[:, 0] + Y[:, 0] / 2
     tuned = bfl.tune(

@@ -56,7 +56,7 @@ def has_ended(process):
     return True
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_killing_a_worker_and_then_the_command_loses_nothing(undisturbed, tmp_path):
     experiment, expected = undisturbed
     with command(experiment, tmp_path) as process:

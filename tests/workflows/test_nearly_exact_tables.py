@@ -103,7 +103,7 @@ def test_the_report_tells_the_saved_fits_share_from_the_short_runs(fit, weights,
     assert said in method(Study(PLAN, saved, scores, [], None, [], []))
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_only_new_rows_feel_the_share(fit):
     narrowed, probes = sampled(PLAN, SEEN, EFFORT, noise_share=1 / 4), X[UNSEEN[:20]]
     before, after = fit.records["noise"], 4 * narrowed.records["noise"]

@@ -78,7 +78,7 @@ def test_a_run_that_took_its_rows_for_noisy_does_not_count(pilot):
     assert corrected(tuned, NAMES, [as_if_under(pilot, noise=LogUniform(0.02, 10))]) is tuned
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_the_fit_of_a_table_takes_the_corrected_variances(monkeypatch):
     # The short fits stay as they are, and the saved one need not converge.
     monkeypatch.setattr(study, "Effort", partial(Effort, chains=2, warmup=4, draws=4))

@@ -224,7 +224,7 @@ main()
 
 @on_unix
 @pytest.mark.parametrize(
-    "script", [WRITE, pytest.param(PREDICT, marks=pytest.mark.thorough)], ids=["any", "predict"]
+    "script", [WRITE, pytest.param(PREDICT, marks=pytest.mark.slow)], ids=["any", "predict"]
 )
 def test_sigterm_ends_a_write_and_leaves_the_old_file_alone(script, tmp_path):
     out, table, fit = tmp_path / "out.csv", tmp_path / "new.csv", SAVED / "v8" / "scaling.nc"

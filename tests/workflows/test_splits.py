@@ -319,7 +319,7 @@ def test_a_commands_test_rows_repeat_no_training_row(fixed_test):
     assert set(data.y).isdisjoint(data.y_test)
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_fit_claims_no_skill_on_pasted_noise_and_scores_a_test_file(tmp_path):
     table, new = (
         pasted_noise(),

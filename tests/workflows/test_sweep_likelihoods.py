@@ -141,9 +141,9 @@ def test_counts_stay_counts_and_the_report_says_what_cannot_be_ranked(tmp_path):
 
 
 @pytest.mark.slow
-def test_students_t_shrugs_off_a_mistyped_label(tmp_path):
+def test_neither_likelihood_is_spoilt_by_a_mistyped_label(tmp_path):
     y = REAL * np.where(np.arange(60) == 3, 100, 1)
     changes = like("normal", "student_t") | {"network.df": 3, "network.noise": "infer"}
     table, _ = run(tmp_path, y, **changes)
     # The labels' own noise is 0.2, and guessing their mean gives 1.
-    assert table["rmse"][1] < 0.4 < 5 < table["rmse"][0]
+    assert table["rmse"].max() < 0.4

@@ -166,7 +166,7 @@ def test_only_a_fit_that_failed_is_tried_again_until_it_succeeds(failing, tmp_pa
     pd.testing.assert_frame_equal(run(), run(tmp_path / "undisturbed"))
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bayesnet_fl.ConvergenceWarning")
 def test_a_theory_is_tried_again_with_the_inferred_noise_and_no_sampling(tmp_path, monkeypatch):
     changes = ONE_CELL | cases.SHORT | {"network.noise": "infer", "reference": "network"}
@@ -273,7 +273,7 @@ def test_a_sweep_of_this_revision_is_reused_and_still_right(tmp_path):
         bfl.run_experiment(folder / "experiment.toml", out=folder)
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_a_sampled_loss_and_order_parameters_are_the_exact_ones(tmp_path):
     changes = {"network.width": 6, "network.depth": 2, "network.noise": 0.1, "seeds": [0]}
     changes |= {"fits.network.target_ess": 800, "report.details": ["order_parameters"]}
@@ -317,7 +317,7 @@ def test_every_shipped_experiment_is_listed():
     assert [line.split()[0] for line in listed] == list(cases.REDUCED) == list(catalogue.shipped())
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 @pytest.mark.parametrize("name", cases.REDUCED)
 def test_every_shipped_experiment_runs_at_a_reduced_size(name, tmp_path):
     changes = cases.reduced_flags(name)
