@@ -28,9 +28,9 @@ HYPERPRIORS = {
     "noise": (dist.InverseGamma(3.0, 0.3), stats.invgamma(3, scale=0.3)),
 }
 NETWORKS = {
-    "fixed variances": bfl.MLP(5, g_in=2.0, noise=0.05),
+    "fixed variances": bfl.MLP(5, g_in=2.0, g_bias=0, noise=0.05),
     "hyperpriors": bfl.MLP((4, 10), **{name: pair[0] for name, pair in HYPERPRIORS.items()}),
-    "linear": bfl.MLP((3, 4), activation="linear", noise=0.1),
+    "linear": bfl.MLP((3, 4), activation="linear", g_bias=0, noise=0.1),
     **{
         name: bfl.MLP(5, g_in=2.0, g_out=2.0, g_bias=0.5, noise=0.1, likelihood=name)
         for name in ("student_t", "heteroscedastic", "categorical", "poisson")
